@@ -1,0 +1,184 @@
+"""The step on a user's own arrays, wherever they lie in memory."""
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from libc.string cimport memcmp
+
+from fastopt._kernels.prefetch cimport prefetch
+from fastopt._kernels.spans cimport MAX_SLOTS, Span, width
+from fastopt._kernels.stepper cimport Stepper, address
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef inline char* shifted(char* pointer, Py_ssize_t skip) noexcept:
+    return pointer + skip if pointer else NULL
+
+
+def is_direct(array):
+    """Whether the kernels can work on an array where it lies. Others are copied, and back."""
+    return array.flags.forc and array.flags.aligned and array.dtype.isnative
+
+
+cdef class InPlace:
+    """Steps `arrays`, one for each of the stepper's parts.
+
+    A gradient that is laid out like its array is read where it is. Any other goes through
+    `conform(k, gradient)`, which returns row indices (None for all rows) and clean values.
+    `extents` holds the sorted first and last addresses of the memory that a step writes.
+    """
+
+    cdef Stepper stepper
+    cdef list arrays
+    cdef object conform
+    cdef const size_t[:, ::1] extents
+    cdef bint check_finite, stepping
+    cdef Span* spans
+    cdef Py_ssize_t count, capacity
+    cdef list held, borrowed
+
+    def __init__(self, Stepper stepper, list arrays, extents, conform, bint check_finite):
+        self.stepper = stepper
+        self.arrays = arrays
+        self.extents = extents
+        self.conform = conform
+        self.check_finite = check_finite
+        self.held, self.borrowed = [], []
+        for k, array in enumerate(arrays):
+            if is_direct(array):
+                stepper.own[k].x = stepper.own[k].out = address(array)
+
+    def __dealloc__(self):
+        PyMem_Free(self.spans)
+
+    def step(self, gradients, double rate):
+        """Step with a list or tuple of gradients, or raise and change nothing."""
+        cdef Stepper stepper = self.stepper
+        cdef Py_ssize_t k
+        cdef bint safe = True
+        if self.stepping:
+            raise RuntimeError("this Optimizer is already stepping in another thread")
+        self.stepping = True
+        self.count = 0
+        try:
+            for k in range(len(self.arrays)):
+                self.add(k, gradients[k])
+            stepper.spans, stepper.count = self.spans, self.count
+            if self.check_finite or stepper.clip_norm > 0:
+                safe = stepper.admit()
+            if not safe:
+                raise FloatingPointError(
+                    "the gradient is so large that its square overflows; clip it with clip_norm"
+                    if stepper.finite() else "the gradient is not finite; nothing was changed"
+                )
+            stepper.apply(rate)
+            for array, rows, copy in self.borrowed:
+                array[rows] = copy
+        finally:
+            stepper.spans, stepper.count = stepper.own, len(self.arrays)
+            if self.held:
+                self.held, self.borrowed = [], []
+            self.stepping = False
+
+    cdef int add(self, Py_ssize_t k, gradient) except -1:
+        """Add the spans of array `k`."""
+        cdef cnp.ndarray array = <cnp.ndarray>self.arrays[k]
+        cdef Span span = self.stepper.own[k]
+        rows = None
+        if span.x == NULL or not self.usable(array, gradient):
+            rows, gradient = self.conform(k, gradient)
+            order = "F" if rows is None and span.x and array.flags.fnc else "C"
+            gradient = np.require(gradient, requirements=[order, "A"])
+            if self.overlaps(gradient):
+                gradient = gradient.copy(order)
+            self.held.append(gradient)
+        span.g = cnp.PyArray_BYTES(<cnp.ndarray>gradient)
+        if span.x == NULL or (rows is not None and not cnp.PyArray_IS_C_CONTIGUOUS(array)):
+            self.borrow(k, &span, ... if rows is None else rows, gradient)
+        elif rows is not None:
+            return self.add_rows(span, rows, span.size // max(len(array), 1))
+        return self.append(span)
+
+    cdef bint usable(self, cnp.ndarray array, gradient) except -1:
+        if not cnp.PyArray_CheckExact(gradient):
+            return False
+        cdef cnp.ndarray g = <cnp.ndarray>gradient
+        cdef int ndim = cnp.PyArray_NDIM(array)
+        return (
+            cnp.PyArray_TYPE(g) == cnp.PyArray_TYPE(array)
+            and cnp.PyArray_NDIM(g) == ndim
+            and (ndim == 0 or not memcmp(
+                cnp.PyArray_DIMS(g), cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp)
+            ))
+            and (
+                cnp.PyArray_ISCARRAY_RO(g) if cnp.PyArray_IS_C_CONTIGUOUS(array)
+                else cnp.PyArray_ISFARRAY_RO(g)
+            )
+            and not self.overlaps(g)
+        )
+
+    cdef bint overlaps(self, cnp.ndarray g) except -1:
+        """Whether the step would write into this contiguous gradient before it had read it."""
+        cdef size_t first = <size_t>cnp.PyArray_BYTES(g)
+        cdef Py_ssize_t low = 0, high = self.extents.shape[0], middle
+        while low < high:  # find the first extent that ends after the gradient begins
+            middle = (low + high) // 2
+            if self.extents[middle, 1] <= first:
+                low = middle + 1
+            else:
+                high = middle
+        return low < self.extents.shape[0] and self.extents[low, 0] < first + cnp.PyArray_NBYTES(g)
+
+    cdef int add_rows(self, Span table, const Py_ssize_t[::1] rows, Py_ssize_t size) except -1:
+        """Add one span for each row of a C-ordered table."""
+        cdef Span span = table
+        cdef Py_ssize_t i, j, skip, row_bytes = size * width(&table)
+        span.size = size
+        for i in range(rows.shape[0]):
+            skip = rows[i] * row_bytes
+            span.x = span.out = table.x + skip
+            span.g = table.g + i * row_bytes
+            span.lower, span.upper = shifted(table.lower, skip), shifted(table.upper, skip)
+            prefetch(span.x)
+            for j in range(MAX_SLOTS):
+                span.slots[j] = shifted(table.slots[j], skip)
+                prefetch(span.slots[j])
+            self.append(span)
+        return 0
+
+    cdef int borrow(self, Py_ssize_t k, Span* span, rows, gradient) except -1:
+        """Point the span at contiguous copies of scattered memory, to be written back after."""
+        part = self.stepper.parts[k]
+        span.size = gradient.nbytes // width(span)
+        span.x = span.out = self.gather(self.arrays[k], rows, True)
+        if rows is not ...:
+            for j, slot in enumerate(part.slots.values()):
+                span.slots[j] = self.gather(slot, rows, True)
+            if span.lower:
+                span.lower = self.gather(part.lower, rows, False)
+                span.upper = self.gather(part.upper, rows, False)
+        return 0
+
+    cdef char* gather(self, array, rows, bint written) except? NULL:
+        copy = np.array(array[rows], dtype=array.dtype.newbyteorder("="), order="C")
+        self.held.append(copy)
+        if written:
+            self.borrowed.append((array, rows, copy))
+        return address(copy)
+
+    cdef int append(self, Span span) except -1:
+        cdef Span* grown
+        if self.count == self.capacity:
+            grown = <Span*>PyMem_Realloc(self.spans, (2 * self.count + 1) * sizeof(Span))
+            if grown == NULL:
+                raise MemoryError
+            self.spans, self.capacity = grown, 2 * self.count + 1
+        if self.count:
+            span.offset = self.spans[self.count - 1].offset + self.spans[self.count - 1].size
+        else:
+            span.offset = 0
+        self.spans[self.count] = span
+        self.count += 1
+        return 0

@@ -1,0 +1,238 @@
+# The serial passes over a span. All are inlined into each instruction set's module.
+#
+# Options beyond the plain rule (bounds, l1, units) work on one block at a time, which stays in
+# the first-level cache, so a step is still one pass over memory. Sums run in a fixed number of
+# lanes, so that they round alike on every instruction set.
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
+
+from fastopt._kernels.scalars cimport larger, real, sign, smaller
+from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
+
+cdef enum:
+    BLOCK = 512
+    LANES = 16
+
+
+cdef inline real pulled(const Affine* a, real x, real g) noexcept nogil:
+    return <real>a.gain * g + <real>a.pull * x
+
+
+cdef inline real stepped(const Affine* a, real x, real d) noexcept nogil:
+    return <real>a.keep * x - <real>a.rate * d
+
+
+cdef inline Affine affine(const Step* step, const Span* span, double clip) noexcept nogil:
+    cdef double rate = step.rate * span.lr
+    if step.decoupled:
+        return Affine(clip, 0, 1 - rate * span.weight_decay, rate)
+    return Affine(clip, span.weight_decay, 1, rate)
+
+
+cdef inline void sweep(
+    const Step* step, const Span* span, const Affine* a, real* x, real* out, real* g,
+    Py_ssize_t start, Py_ssize_t n
+) noexcept nogil:
+    """Run the rule on the state from element `start` on."""
+    cdef real* slots[MAX_SLOTS]
+    cdef int k
+    for k in range(MAX_SLOTS):
+        slots[k] = <real*>span.slots[k] + start if span.slots[k] else NULL
+    step.kernel.sweep[span.wide](
+        &step.rule, a, NULL if x == out else x, out, g, slots[0], slots[1], slots[2], n
+    )
+
+
+cdef inline void penalise(
+    const Span* span, const Affine* a, real* x, real* g, real* result, bint project,
+    Py_ssize_t start, Py_ssize_t n
+) noexcept nogil:
+    """Write the slope of the penalised objective. `x` and `g` point at element `start`.
+
+    At x = 0 the l1 term contributes the subgradient that leaves the least slope.
+    """
+    cdef real l1 = <real>span.l1, slope, low, high, here
+    cdef Affine local = a[0]
+    cdef Py_ssize_t i
+    for i in range(n):
+        result[i] = pulled(&local, x[i], g[i])
+    if l1 > 0:
+        for i in range(n):
+            slope, here = result[i], x[i]
+            low = l1 if here > 0 else -l1
+            high = -l1 if here < 0 else l1
+            result[i] = slope + smaller(high, larger(low, -slope))
+    if project and span.lower:
+        for i in range(n):
+            low, high = (<real*>span.lower)[start + i], (<real*>span.upper)[start + i]
+            slope, here = result[i], x[i]
+            slope = smaller(<real>0, slope) if here <= low else slope
+            result[i] = larger(<real>0, slope) if here >= high else slope
+
+
+cdef inline void shaped_block(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t n
+) noexcept nogil:
+    """One block of a step with l1 or per-coordinate units."""
+    cdef real slope[BLOCK]
+    cdef real move[BLOCK]
+    cdef real* out = <real*>span.out + start
+    cdef real* scale = <real*>span.scale + start if span.scale else NULL
+    cdef Affine a = affine(step, span, step.clip)
+    cdef Affine bare = Affine(step.unit, 0, 0, -1)  # leaves the direction in `move`
+    cdef real new, side
+    cdef Py_ssize_t i
+    penalise(span, &a, x, <real*>span.g + start, &slope[0], step.project, start, n)
+    if scale:
+        for i in range(n):
+            slope[i] *= scale[i]
+    memset(move, 0, n * sizeof(real))
+    sweep(step, span, &bare, &move[0], &move[0], &slope[0], start, n)
+    if scale:
+        for i in range(n):
+            move[i] *= scale[i]
+    for i in range(n):
+        move[i] = stepped(&a, x[i], move[i])
+    if span.l1 > 0:  # stay in the orthant: a coordinate that would change sign stops at 0
+        for i in range(n):
+            new, side = move[i], -slope[i]
+            side = sign(side if x[i] == 0 else x[i])
+            move[i] = new if new * side > 0 else <real>0
+    for i in range(n):
+        out[i] = move[i]
+
+
+cdef inline void update(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Step from `x` to `out`."""
+    cdef real* out = <real*>span.out
+    cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
+    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower else stop
+    cdef Affine a = affine(step, span, step.clip * step.unit)
+    a.pull *= step.unit
+    while start < stop:
+        n = min(block, stop - start)
+        if shaped:
+            shaped_block(step, span, x + start, start, n)
+        else:
+            sweep(step, span, &a, x + start, out + start, <real*>span.g + start, start, n)
+        if span.lower:
+            confine(out + start, <real*>span.lower + start, <real*>span.upper + start, n)
+        start += n
+
+
+cdef inline void confine(real* x, real* lower, real* upper, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        x[i] = smaller(upper[i], larger(lower[i], x[i]))
+
+
+cdef inline bint above(real* values, Py_ssize_t n, double limit) noexcept nogil:
+    """Whether any value is NaN or larger in size than `limit`.
+
+    The sizes of floats order as their bits do, with NaN last, and integer loops vectorise.
+    """
+    cdef real bound = <real>limit
+    cdef int32_t narrow = 0, narrow_bound
+    cdef int64_t wide = 0, wide_bound
+    cdef Py_ssize_t i
+    if real is float:
+        narrow_bound = (<int32_t*>&bound)[0]
+        for i in range(n):
+            narrow |= narrow_bound - ((<int32_t*>values)[i] & 0x7FFFFFFF)
+    else:
+        wide_bound = (<int64_t*>&bound)[0]
+        for i in range(n):
+            wide |= wide_bound - ((<int64_t*>values)[i] & 0x7FFFFFFFFFFFFFFFLL)
+    return narrow < 0 or wide < 0
+
+
+cdef inline void exceeds(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Add 1 if the gradient passes the step's limit."""
+    sums[0] += above(<real*>span.g + start, stop - start, step.limit[span.wide])
+
+
+cdef inline double dot(real* a, real* b, Py_ssize_t n, double factor) noexcept nogil:
+    """The sum of (factor·a)·(factor·b), in double."""
+    cdef double lanes[LANES]
+    cdef double total = 0
+    cdef Py_ssize_t i = 0, k
+    if n >= LANES:
+        memset(lanes, 0, sizeof(lanes))
+        while i + LANES <= n:
+            for k in range(LANES):
+                lanes[k] += (factor * a[i + k]) * (factor * b[i + k])
+            i += LANES
+        for k in range(LANES):
+            total += lanes[k]
+    for k in range(i, n):
+        total += (factor * a[k]) * (factor * b[k])
+    return total
+
+
+cdef inline void squares(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Add the squared norm of the gradient, as clipped."""
+    cdef real* g = <real*>span.g + start
+    sums[0] += dot(g, g, stop - start, step.clip)
+
+
+cdef inline void residual(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Write the projected, penalised gradient to `out`."""
+    cdef Affine a = affine(step, span, 1)
+    penalise(
+        span, &a, x + start, <real*>span.g + start, <real*>span.out + start, step.project,
+        start, stop - start,
+    )
+
+
+cdef inline void steep(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Add 1, at the first sight of it, if the projected, penalised gradient passes the limit."""
+    cdef real slope[BLOCK]
+    cdef Affine a = affine(step, span, 1)
+    cdef Py_ssize_t n
+    while start < stop and sums[0] == 0:
+        n = min(<Py_ssize_t>BLOCK, stop - start)
+        penalise(span, &a, x + start, <real*>span.g + start, &slope[0], True, start, n)
+        sums[0] += above(&slope[0], n, step.limit[span.wide])
+        start += n
+
+
+cdef inline void penalty(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Add l1·|x|₁, and weight_decay/2·|x|² unless the decay is decoupled."""
+    cdef real weight[BLOCK]
+    cdef real l1 = <real>span.l1, half = <real>(affine(step, span, 1).pull / 2)
+    cdef Py_ssize_t i, n
+    while start < stop:
+        n = min(<Py_ssize_t>BLOCK, stop - start)
+        for i in range(n):
+            weight[i] = l1 * sign(x[start + i]) + half * x[start + i]
+        sums[0] += dot(&weight[0], x + start, n, 1)
+        start += n
+
+
+cdef inline void moved(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Add |out - x|² and |out|²."""
+    cdef real move[BLOCK]
+    cdef real* out = <real*>span.out
+    cdef Py_ssize_t i, n
+    while start < stop:
+        n = min(<Py_ssize_t>BLOCK, stop - start)
+        for i in range(n):
+            move[i] = out[start + i] - x[start + i]
+        sums[0] += dot(&move[0], &move[0], n, 1)
+        sums[1] += dot(out + start, out + start, n, 1)
+        start += n

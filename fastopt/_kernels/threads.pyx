@@ -1,0 +1,105 @@
+"""Shares a pass among OpenMP threads. The only module that knows of OpenMP."""
+
+from cython.parallel cimport prange
+from libc.string cimport memset
+
+from fastopt._kernels.spans cimport SUMS
+
+cdef extern from *:
+    """
+    #ifdef _WIN32
+    #include <process.h>
+    #define getpid _getpid
+    #else
+    #include <unistd.h>
+    #endif
+    #ifdef _OPENMP
+    #include <omp.h>
+    #define HAS_OPENMP 1
+    #else
+    #define HAS_OPENMP 0
+    #define omp_get_max_threads() 1
+    #define omp_get_wtime() 0.0
+    #endif
+    """
+    bint HAS_OPENMP
+    int getpid() nogil
+    int omp_get_max_threads() nogil
+    double omp_get_wtime() nogil
+
+cdef enum:
+    GRAIN = 16384  # the fewest elements worth a thread
+    PIECES = 64    # a large pass is cut alike for any thread count, so that its sums round alike
+
+OPENMP = HAS_OPENMP
+cdef int importer = getpid()
+
+
+cpdef int available() noexcept nogil:
+    """OpenMP's limit, or 1 in a forked child, where libgomp would wait for threads it lost."""
+    return omp_get_max_threads() if getpid() == importer else 1
+
+
+cdef void run_range(
+    Pass work, const Step* step, const Span* spans, Py_ssize_t count,
+    Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Work on elements [start, stop) of the spans, laid end to end."""
+    cdef Py_ssize_t k = 0, end = count, middle
+    cdef const Span* span
+    while end - k > 1:
+        middle = (k + end) // 2
+        if spans[middle].offset <= start:
+            k = middle
+        else:
+            end = middle
+    memset(sums, 0, SUMS * sizeof(double))
+    while k < count and spans[k].offset < stop:
+        span = &spans[k]
+        work(step, span, max(start - span.offset, 0), min(stop - span.offset, span.size), sums)
+        k += 1
+
+
+cdef class Team:
+    """The threads of one optimizer: at most `cap`, and one whenever more would be slower."""
+
+    def __init__(self, cap):
+        self.cap = min(cap or PIECES, PIECES)
+        self.governor = Governor()
+
+    cdef void run(
+        self, Pass work, const Step* step, const Span* spans, Py_ssize_t count, double* sums
+    ) noexcept nogil:
+        """Do one pass over the spans, and write its totals. A large one releases the GIL."""
+        cdef Py_ssize_t total = spans[count - 1].offset + spans[count - 1].size if count else 0
+        if total < 2 * GRAIN:
+            run_range(work, step, spans, count, 0, total, sums)
+            return
+        cdef double partial[PIECES][SUMS]
+        cdef Py_ssize_t piece = (total // PIECES // 16 + 1) * 16  # whole cache lines
+        cdef int k, j, threads = 1
+        cdef double began = omp_get_wtime()
+        if self.governor.parallel:
+            threads = min(available(), self.cap, total // GRAIN)
+        with nogil:
+            if threads > 1:
+                for k in prange(PIECES, num_threads=threads, schedule="static"):
+                    run_range(work, step, spans, count, k * piece, (k + 1) * piece, partial[k])
+            else:
+                for k in range(PIECES):
+                    run_range(work, step, spans, count, k * piece, (k + 1) * piece, partial[k])
+        for j in range(SUMS):
+            sums[j] = 0
+            for k in range(PIECES):
+                sums[j] += partial[k][j]
+        self.busy += omp_get_wtime() - began
+
+    cdef void end_turn(self) noexcept nogil:
+        """Mark the end of a step, for the governor."""
+        if self.busy == 0 or self.cap == 1:
+            return
+        cdef double now = omp_get_wtime()
+        if self.turn_began:
+            self.governor.observe(self.busy, now - self.turn_began)
+        self.turn_began = now
+        self.busy = 0

@@ -1,0 +1,100 @@
+"""Builds the Cython modules, and the SIMD loops once for each instruction set."""
+
+import os
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import numpy
+from Cython import Tempita
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+# Instruction set: its flags for GCC and clang, and for MSVC. `_kernels/isa.py` picks at import.
+INSTRUCTION_SETS = {"baseline": ("", "")}
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    INSTRUCTION_SETS["avx2"] = ("-mavx2", "/arch:AVX2")
+    INSTRUCTION_SETS["avx512"] = (
+        "-mavx512f -mavx512vl -mavx512dq -mavx512bw -mprefer-vector-width=512",
+        "/arch:AVX512",
+    )
+
+# None of these changes a result. Without contraction every instruction set gives the same bits;
+# sqrt vectorises only without errno, and a comparison only when it may not trap.
+FLAGS = (
+    "-O3 -g0 -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing -fno-wrapv",
+    "/O2 /fp:precise",
+)
+OPENMP = ("-fopenmp", "/openmp")
+THREADED = "fastopt._kernels.threads"
+
+CHECKED = bool(os.environ.get("FASTOPT_BOUNDSCHECK"))
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": CHECKED,
+    "initializedcheck": CHECKED,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+GENERATED = Path("build", "checked" if CHECKED else "cython")
+
+
+class Build(build_ext):
+    """Adds the flags that suit the compiler, and OpenMP where it has it."""
+
+    def build_extensions(self) -> None:
+        msvc = self.compiler.compiler_type == "msvc"
+        for extension in self.extensions:
+            isa = extension.name.rpartition("sweeps_")[2]
+            flags = f"{FLAGS[msvc]} {INSTRUCTION_SETS.get(isa, ('', ''))[msvc]}"
+            extension.extra_compile_args = flags.split()
+            if extension.name == THREADED and self.links_with(OPENMP[msvc]):
+                extension.extra_compile_args.append(OPENMP[msvc])
+                extension.extra_link_args = [] if msvc else [OPENMP[msvc]]
+        self.parallel = self.parallel or os.cpu_count()
+        super().build_extensions()
+
+    def links_with(self, flag: str) -> bool:
+        """Whether a small OpenMP program builds with `flag`."""
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
+            try:
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=[flag])
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=[flag])
+            except (CompileError, LinkError):
+                self.warn("no OpenMP: fastopt will step on one thread")
+                return False
+        return True
+
+
+def sources() -> dict[str, Path]:
+    """Each module's Cython source. The loops' template is written out once per instruction set."""
+    found = {".".join(p.with_suffix("").parts): p for p in sorted(Path("fastopt").rglob("*.pyx"))}
+    loops = Tempita.sub(Path("fastopt/_kernels/sweeps.pyx.tp").read_text(encoding="utf-8"))
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    for isa in INSTRUCTION_SETS:
+        path = found[f"fastopt._kernels.sweeps_{isa}"] = GENERATED / f"sweeps_{isa}.pyx"
+        if not path.exists() or path.read_text(encoding="utf-8") != loops:
+            path.write_text(loops, encoding="utf-8")
+    return found
+
+
+extensions = [
+    Extension(
+        name,
+        [path.as_posix()],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+    )
+    for name, path in sources().items()
+]
+setup(
+    ext_modules=cythonize(
+        extensions, build_dir=str(GENERATED), include_path=["."], compiler_directives=DIRECTIVES
+    ),
+    cmdclass={"build_ext": Build},
+)
