@@ -7,7 +7,7 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from fastopt._kernels.scalars cimport larger, real, sign, smaller
+from fastopt._kernels.scalars cimport larger, magnitude, real, sign, smaller
 from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
 
 cdef enum:
@@ -235,4 +235,54 @@ cdef inline void moved(
             move[i] = out[start + i] - x[start + i]
         sums[0] += dot(&move[0], &move[0], n, 1)
         sums[1] += dot(out + start, out + start, n, 1)
+        start += n
+
+
+cdef inline double peak(real* sizes, Py_ssize_t n) noexcept nogil:
+    """The largest of some values that are at least 0, compared as integers as in `above`."""
+    cdef int32_t narrow = 0
+    cdef int64_t wide = 0
+    cdef Py_ssize_t i
+    if real is float:
+        for i in range(n):
+            narrow = max(narrow, (<int32_t*>sizes)[i])
+        return (<float*>&narrow)[0]
+    else:
+        for i in range(n):
+            wide = max(wide, (<int64_t*>sizes)[i])
+        return (<double*>&wide)[0]
+
+
+cdef inline void slopes(
+    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Describe the step from `x` to `out`.
+
+    The totals are the slope along it at each end, its largest entry in the coordinates' units,
+    and the same relative to x where x is the larger.
+    """
+    cdef real move[BLOCK]
+    cdef real work[BLOCK]
+    cdef real* out = <real*>span.out
+    cdef real* scale = <real*>span.scale
+    cdef real length = <real>step.length
+    cdef Affine a = affine(step, span, 1)
+    cdef Py_ssize_t i, n
+    while start < stop:
+        n = min(<Py_ssize_t>BLOCK, stop - start)
+        for i in range(n):
+            move[i] = out[start + i] - x[start + i]
+        penalise(span, &a, x + start, <real*>span.g + start, &work[0], True, start, n)
+        sums[0] += dot(&work[0], &move[0], n, 1)
+        penalise(span, &a, out + start, <real*>span.g_out + start, &work[0], True, start, n)
+        sums[1] += dot(&work[0], &move[0], n, 1)
+        for i in range(n):
+            move[i], work[i] = magnitude(move[i]), magnitude(x[start + i])
+        if scale:
+            for i in range(n):
+                move[i], work[i] = move[i] / scale[start + i], work[i] / scale[start + i]
+        sums[2] = max(sums[2], peak(&move[0], n) / length)
+        for i in range(n):
+            move[i] /= larger(length, work[i])
+        sums[3] = max(sums[3], peak(&move[0], n))
         start += n

@@ -4,7 +4,8 @@ from fastopt._kernels.rules cimport Rule
 
 cdef enum:
     MAX_SLOTS = 3  # state arrays of one rule
-    SUMS = 4       # totals that one pass may return
+    SUMS = 4       # totals that one pass may return:
+    ADDED = 2      # this many sums, then maxima
 
 
 cdef struct Span:
@@ -19,7 +20,7 @@ cdef struct Span:
     char* slots[MAX_SLOTS]
     char* lower        # with `upper`, or NULL
     char* upper
-    char* scale        # each coordinate's unit, or NULL
+    char* scale        # each coordinate's unit relative to the largest, or NULL
     double lr
     double weight_decay
     double l1
@@ -50,6 +51,7 @@ cdef struct Step:
     double rate     # multiplies each span's lr
     double clip     # multiplies the gradient
     double unit     # multiplies the penalised gradient, to free it of the units of f
+    double length   # with a span's `scale`, what a step's length is measured against
     double limit[2]  # for the passes that compare with one; indexed by `wide`
     bint decoupled
     bint project    # whether the rule sees a gradient of 0 where a bound blocks it
@@ -67,6 +69,7 @@ cdef struct Passes:
     Pass steep
     Pass penalty
     Pass moved
+    Pass slopes
 
 
 cdef inline Py_ssize_t width(const Span* span) noexcept nogil:

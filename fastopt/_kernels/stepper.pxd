@@ -14,13 +14,16 @@ cdef class Stepper:
     cdef readonly Team team
     cdef readonly list parts
     cdef readonly str rule
-    cdef readonly bint penalised
+    cdef readonly bint penalised, has_momentum
+    cdef readonly object scale
     cdef public long long t
 
     cdef double run(self, Pass work) noexcept nogil
-    cdef void aim(self, char* x, char* out, char* g) noexcept nogil
+    cdef void aim(self, char* x, char* out, char* g, char* g_out=*) noexcept nogil
+    cdef void halt(self) noexcept nogil
     cdef bint finite(self) noexcept nogil
     cdef bint admit(self) noexcept nogil
+    cdef void prepare(self, double rate) noexcept nogil
     cdef void apply(self, double rate) noexcept nogil
     cdef bint flat(self, double limit) noexcept nogil
 

@@ -4,6 +4,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport isfinite, sqrt
+from libc.string cimport memset
 
 from fastopt._kernels.spans cimport Kernel, width
 
@@ -37,6 +38,7 @@ cdef class Stepper:
     ):
         kernel, _, squares = sweeps.RULES[rule]
         self.rule = rule
+        self.has_momentum = slot_names(rule)[:1] == ["m"]
         self.passes = <Passes*>PyCapsule_GetPointer(sweeps.PASSES, NULL)
         self.step.kernel = <Kernel*>PyCapsule_GetPointer(kernel, NULL)
         self.step.rule = {**<dict>self.step.rule, "product": 1, **hyper}
@@ -90,6 +92,15 @@ cdef class Stepper:
         for k in range(len(self.parts)):
             self.own[k].lr = rates[k]
 
+    def set_scale(self, double length, scale):
+        """Measure steps in units of `length`, times a flat array `scale` unless that is None."""
+        cdef char* memory = address(scale)
+        cdef Span* span = self.own
+        self.step.length, self.scale = length, scale
+        for _ in range(self.count):
+            span.scale = memory + span.offset * width(span) if memory else NULL
+            span += 1
+
     def penalty(self, x):
         """The l1 and coupled weight-decay terms at a flat `x`."""
         self.aim(address(x), NULL, NULL)
@@ -104,6 +115,20 @@ cdef class Stepper:
         self.step.project = project
         return out
 
+    def direction(self, g, out):
+        """Advance the rule on a flat gradient, and write its bare direction into `out`."""
+        cdef Span bare
+        cdef Py_ssize_t k
+        out.fill(0)
+        self.aim(address(out), address(out), address(g))
+        self.admit()
+        self.prepare(-1)
+        for k in range(self.count):
+            bare = self.own[k]
+            bare.lr, bare.weight_decay, bare.l1, bare.lower = 1, 0, 0, NULL
+            self.passes.update(&self.step, &bare, 0, bare.size, self.sums)
+        return out
+
     def is_flat(self, x, g, double limit):
         """`flat`, for flat arrays."""
         self.aim(address(x), NULL, address(g))
@@ -114,7 +139,7 @@ cdef class Stepper:
         self.team.run(work, &self.step, self.spans, self.count, self.sums)
         return self.sums[0]
 
-    cdef void aim(self, char* x, char* out, char* g) noexcept nogil:
+    cdef void aim(self, char* x, char* out, char* g, char* g_out=NULL) noexcept nogil:
         """Point the spans into flat arrays."""
         cdef Py_ssize_t k, skip
         for k in range(self.count):
@@ -122,6 +147,14 @@ cdef class Stepper:
             self.spans[k].x = x + skip
             self.spans[k].out = out + skip if out else NULL
             self.spans[k].g = g + skip if g else NULL
+            self.spans[k].g_out = g_out + skip if g_out else NULL
+
+    cdef void halt(self) noexcept nogil:
+        """Clear the momentum."""
+        cdef Py_ssize_t k
+        for k in range(self.count if self.has_momentum else 0):
+            if self.spans[k].size:
+                memset(self.spans[k].slots[0], 0, self.spans[k].size * width(&self.spans[k]))
 
     cdef bint finite(self) noexcept nogil:
         """Whether the gradient is finite."""
@@ -147,11 +180,14 @@ cdef class Stepper:
         self.step.limit[1] = min(DBL_MAX, self.ceiling[1] / gain)
         return self.run(self.passes.exceeds) == 0
 
-    cdef void apply(self, double rate) noexcept nogil:
-        """Take one step, at `rate` times each part's learning rate."""
+    cdef void prepare(self, double rate) noexcept nogil:
         self.t += 1
         self.step.rate = rate
         self.step.kernel.prepare(&self.step.rule, <double>self.t)
+
+    cdef void apply(self, double rate) noexcept nogil:
+        """Take one step, at `rate` times each part's learning rate."""
+        self.prepare(rate)
         self.run(self.passes.update)
         self.team.end_turn()
 

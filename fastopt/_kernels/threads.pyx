@@ -3,7 +3,7 @@
 from cython.parallel cimport prange
 from libc.string cimport memset
 
-from fastopt._kernels.spans cimport SUMS
+from fastopt._kernels.spans cimport ADDED, SUMS
 
 cdef extern from *:
     """
@@ -91,7 +91,7 @@ cdef class Team:
         for j in range(SUMS):
             sums[j] = 0
             for k in range(PIECES):
-                sums[j] += partial[k][j]
+                sums[j] = sums[j] + partial[k][j] if j < ADDED else max(sums[j], partial[k][j])
         self.busy += omp_get_wtime() - began
 
     cdef void end_turn(self) noexcept nogil:

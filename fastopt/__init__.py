@@ -1,0 +1,49 @@
+"""Compiled gradient optimizers behind SciPy's call.
+
+`minimize` runs a whole optimisation, and `Optimizer` steps arrays in your own loop.
+"""
+
+from fastopt import objectives, schedules
+from fastopt._batches import minibatches
+from fastopt._config import show_config
+from fastopt._methods import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    Method,
+    NAdam,
+    RAdam,
+    RMSprop,
+)
+from fastopt._minimize import minimize
+from fastopt._optimizer import Optimizer
+from fastopt._rows import Rows
+from fastopt._state import State
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lion",
+    "Method",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Rows",
+    "State",
+    "minibatches",
+    "minimize",
+    "objectives",
+    "schedules",
+    "show_config",
+]

@@ -1,0 +1,1 @@
+"""Runs on exact gradients: their steps, step-length control and convergence test."""

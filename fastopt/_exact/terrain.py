@@ -1,0 +1,86 @@
+"""The penalised objective around the current point, for probing."""
+
+import math
+from contextlib import nullcontext
+
+import numpy as np
+
+from fastopt._exact.steps import Exact
+from fastopt._input.bounds import Box
+from fastopt._run.budget import Budget
+from fastopt._run.problem import Problem
+from fastopt._types import Array
+
+
+class Terrain:
+    """`f` and `g` at `x`, and their values elsewhere, with the penalties but not projected.
+
+    With l1, the box shrinks to the orthant of x, where the penalty is smooth. `accuracy` is the
+    gradient's, relative to its size: finite differences are central here.
+    """
+
+    def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
+        self.stepper, self.budget, self.differences = descent.stepper, budget, problem.differences
+        self.precision = self.accuracy = problem.layout.precision
+        self.x, self.f, self.g = descent.x, descent.f + descent.penalty, descent.g
+        self.scratch = np.empty_like(self.x) if descent.pending else descent.other
+        if self.differences and not self.differences.complex_step:
+            self.accuracy = self.precision ** (2 / 3)
+        if self.differences and self.differences.is_rough:
+            self.g = self.gradient(self.x)
+        elif self.stepper.penalised:
+            self.g = self.stepper.residual(self.x, self.g, project=False)
+        self.box = problem.box
+        if any(part.l1 for part in self.stepper.parts):
+            self.box = self._orthant()
+
+    def value(self, y: Array) -> float:
+        return self.budget.probe_value(y) + self.stepper.penalty(y)
+
+    def gradient(self, y: Array) -> Array:
+        """A new array."""
+        with self.differences.accurately() if self.differences else nullcontext():
+            f, g = self.budget.probe(y)
+        if not math.isfinite(f):
+            g.fill(np.nan)
+        return self.stepper.residual(y, g, project=False, out=g) if self.stepper.penalised else g
+
+    def near(self, y: Array, direction: Array, length: float = 1.0) -> Array:
+        """`y + length·direction`, brought inside the box. The next call overwrites it."""
+        point = np.multiply(direction, length, out=self.scratch, casting="same_kind")
+        point += y
+        return self.inside(point)
+
+    def inside(self, y: Array) -> Array:
+        """Clip in place."""
+        return np.clip(y, *self.box, out=y) if self.box else y
+
+    def free(self, y: Array, g: Array) -> Array:
+        """Which coordinates no bound holds."""
+        if not self.box:
+            return np.broadcast_to(True, y.shape)
+        lower, upper = self.box
+        held: Array = (lower == upper) | ((y <= lower) & (g > 0)) | ((y >= upper) & (g < 0))
+        return ~held
+
+    def change(self, y: Array, g: Array, step: Array) -> Array:
+        """The gradient's change over a short step from `y`, where it is `g`."""
+        ahead = np.add(y, step, out=self.scratch, casting="same_kind")
+        if self.box and ((ahead < self.box.lower) | (ahead > self.box.upper)).any():
+            g = self.gradient(
+                self.inside((self.inside(ahead) - step).astype(y.dtype))
+            )  # slide back
+        change = self.gradient(ahead)
+        change -= g
+        return change
+
+    def _orthant(self) -> Box:
+        parts = self.stepper.parts
+        has_l1 = np.repeat([part.l1 > 0 for part in parts], [part.size for part in parts])
+        side = np.where(self.x == 0, -self.g, self.x)
+        free = self.x.dtype.type(np.inf)
+        lower, upper = self.box or (-free, free)
+        return Box(
+            np.where(has_l1 & (side >= 0), np.maximum(lower, 0), lower),
+            np.where(has_l1 & (side <= 0), np.minimum(upper, 0), upper),
+        )

@@ -1,0 +1,66 @@
+"""Each coordinate's own unit, from its value and its curvature.
+
+Its *size* is what a small change is relative to: |x|, raised where x is merely near zero. Its
+*scale* is the unit of its steps: one over the root of its curvature, up to a common factor.
+"""
+
+import math
+
+import numpy as np
+
+from fastopt._exact.terrain import Terrain
+from fastopt._types import Array
+from fastopt._vectors import peak
+
+PEER = 0.1  # in f's eyes, a coordinate is at least this share of the weightiest one
+CAP = 3.0  # a flat coordinate's scale is at most this many times its size
+
+
+def measure(terrain: Terrain, size: Array, top: float) -> tuple[Array, Array]:
+    """The sizes and scales, from earlier sizes and x's extent. A pass takes n gradients."""
+    x, g, box = terrain.x, terrain.g, terrain.box
+    root = np.empty(x.size)
+    for _ in range(3):
+        probed = np.clip(size, abs(x), top)
+        steps = math.sqrt(terrain.accuracy) * probed
+        if box:
+            steps[box.upper - x < x - box.lower] *= -1
+        for i, h in enumerate(steps):
+            y = x.copy()
+            y[i] += h
+            change = abs(terrain.gradient(terrain.inside(y))[i] - g[i])
+            # A change that is lost in rounding bounds the curvature; it does not make it zero.
+            root[i] = np.sqrt((change + terrain.accuracy * abs(g[i])) / abs(h))
+        size, scale = _from_curvature(x, root, top)
+        if (size <= 1e3 * probed).all():  # otherwise some probe was too short to trust
+            break
+    return size, scale
+
+
+def sketch(terrain: Terrain, top: float) -> Array:
+    """Rough scales from nine gradients, for any n: rescale until the Hessian's rows are alike."""
+    rng = np.random.default_rng(0)
+    scale = np.full(terrain.x.size, top)
+    for _ in range(3):
+        rows = np.zeros_like(scale)
+        for _ in range(3):
+            step = rng.standard_normal(scale.size)
+            step *= scale
+            step *= math.sqrt(terrain.accuracy)
+            rows += np.abs(terrain.change(terrain.x, terrain.g, step), out=step)
+        del step
+        rows /= scale
+        scale = _from_curvature(terrain.x, np.sqrt(rows, out=rows), top)[1]
+    return scale
+
+
+def _from_curvature(x: Array, root: Array, top: float) -> tuple[Array, Array]:
+    """The sizes and scales, given the roots of the curvatures, which are overwritten."""
+    root[~np.isfinite(root)] = 0
+    if not root.any():
+        return np.full(x.size, top), np.full(x.size, top)
+    weight = max(peak(root * x), root.min(where=root > 0, initial=np.inf) * top)
+    length = np.divide(PEER * weight, root, out=root)  # infinite where f is flat
+    size = np.minimum(length, top)
+    np.maximum(size, abs(x), out=size)
+    return size, np.minimum(length, CAP * size)

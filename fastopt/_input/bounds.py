@@ -1,0 +1,81 @@
+"""Reads bounds in SciPy's forms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt._input.form import Form
+from fastopt._input.layout import Leaf
+from fastopt._types import Array
+
+
+class Box(NamedTuple):
+    """Lower and upper bounds, each laid out like the flat parameters."""
+
+    lower: Array
+    upper: Array
+
+
+def _sides(bounds: Any, name: str) -> list[Array]:
+    if hasattr(bounds, "lb"):
+        sides = [np.asarray(bounds.lb), np.asarray(bounds.ub)]
+    else:
+        pairs = bounds if isinstance(bounds, np.ndarray) else np.array(list(bounds), dtype=object)
+        if pairs.shape[-1:] != (2,):
+            raise ValueError(
+                f"{name} must be (low, high) pairs, but has shape {pairs.shape}; "
+                "for two arrays of limits, use scipy.optimize.Bounds(low, high)"
+            )
+        sides = [pairs[..., 0], pairs[..., 1]]
+    return [
+        np.where(np.equal(side, np.array(None)), free, side).astype(float)
+        if side.dtype == object
+        else side
+        for side, free in zip(sides, (-np.inf, np.inf), strict=True)
+    ]
+
+
+def _read(bounds: Any, leaves: list[Leaf], name: str) -> Box:
+    """One limit for each entry of the leaves, in flattened order."""
+    size = sum(math.prod(leaf.shape) for leaf in leaves)
+    flat = []
+    for side in _sides((None, None) if bounds is None else bounds, name):
+        try:
+            whole = side.size in (1, size) or len(leaves) > 1
+            shaped = side.reshape(-1) if whole else np.broadcast_to(side, leaves[0].shape).ravel()
+            flat.append(np.broadcast_to(shaped, size))
+        except ValueError:
+            raise ValueError(f"{name} has {side.size} entries for {size} parameters") from None
+    box = Box(*flat)
+    wrong = np.flatnonzero(
+        ~(box.lower <= box.upper) | (box.lower == np.inf) | (box.upper == -np.inf)
+    )
+    if wrong.size:
+        k = wrong[0]
+        raise ValueError(f"{name} leave no room at entry {k}: ({box.lower[k]}, {box.upper[k]})")
+    return box
+
+
+def _inward(box: Box, leaf: Leaf) -> Box:
+    """The box in the leaf's precision, rounded so that it does not grow."""
+    with np.errstate(over="ignore"):
+        lower, upper = (side.astype(np.finfo(leaf.dtype).dtype) for side in box)
+        inner = np.nextafter(lower, np.inf, out=lower.copy(), where=lower < box.lower)
+        outer = np.nextafter(upper, -np.inf, out=upper.copy(), where=upper > box.upper)
+    room = inner <= outer  # an interval that holds no such number keeps the nearest
+    repeats = 2 if leaf.dtype.kind == "c" else 1  # real and imaginary parts are bounded alike
+    return Box(*(np.where(room, side, lower).repeat(repeats) for side in (inner, outer)))
+
+
+def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:
+    """One box for each leaf. A key that a dict of bounds leaves out is free."""
+    if isinstance(bounds, Mapping):
+        pairs = zip(form.spread(bounds, "bounds", missing=None), leaves, strict=True)
+        return [_inward(_read(item, [leaf], f"bounds{leaf.path}"), leaf) for item, leaf in pairs]
+    if not hasattr(bounds, "lb") and not np.iterable(bounds):
+        raise TypeError(f"bounds must be (low, high) pairs or a Bounds, not {bounds!r}")
+    cuts = np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1]
+    lowers, uppers = (np.split(side, cuts) for side in _read(bounds, leaves, "bounds"))
+    return [_inward(Box(*box), leaf) for *box, leaf in zip(lowers, uppers, leaves, strict=True)]

@@ -1,0 +1,100 @@
+"""Checks on single option values. Each takes the name and the value, and returns it clean."""
+
+import difflib
+import math
+import numbers
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Check = Callable[[str, Any], Any]
+
+
+class Default(float):
+    """A hyper-parameter that the user left out. Without an `lr`, fastopt may adapt it."""
+
+
+def suggest(name: object, valid: Iterable[str]) -> str:
+    """A sentence that names the nearest valid name, or all of them."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return value if isinstance(value, Default) else float(value)
+
+
+def within(wanted: str, holds: Callable[[float], bool]) -> Callable[[str, Any], float]:
+    def check(name: str, value: Any) -> float:
+        clean = number(name, value)
+        if not holds(clean):
+            raise ValueError(f"{name} must be {wanted}, not {value!r}")
+        return clean
+
+    return check
+
+
+nonnegative = within("finite and at least 0", lambda v: 0 <= v < math.inf)
+positive = within("finite and above 0", lambda v: 0 < v < math.inf)
+limit = within("above 0", lambda v: v > 0)
+duration = within("at least 0", lambda v: v >= 0)
+memory = within("at least 0 and below 1", lambda v: 0 <= v < 1)
+share = within("between 0 and 1", lambda v: 0 <= v <= 1)
+
+UNLIMITED = sys.maxsize // 2
+
+
+def whole(least: int) -> Callable[[str, Any], int]:
+    check = within(
+        f"a whole number, at least {least}",
+        lambda v: v >= least and (v.is_integer() or v == math.inf),
+    )
+    return lambda name, value: int(min(check(name, value), UNLIMITED))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, numbers.Integral | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def betas(name: str, value: Any) -> tuple[float, float]:
+    if np.shape(value) != (2,):
+        raise ValueError(f"{name} must be a pair of numbers, not {value!r}")
+    return memory(f"{name}[0]", value[0]), memory(f"{name}[1]", value[1])
+
+
+def by_key(name: str, value: Any) -> float | dict[Any, float]:
+    if isinstance(value, Mapping):
+        return {key: nonnegative(f"{name}[{key!r}]", item) for key, item in value.items()}
+    return nonnegative(name, value)
+
+
+def one_of(*choices: str) -> Callable[[str, Any], str]:
+    def check(name: str, value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise ValueError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+        return value.lower()
+
+    return check
+
+
+def function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+    return value
+
+
+def path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a file's path, not {value!r}")
+    return Path(value).expanduser().absolute()

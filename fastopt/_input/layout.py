@@ -1,0 +1,95 @@
+"""Maps the user's `x0`, in whatever form, to one flat real vector and back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt._input.arrays import as_gradient, as_numbers
+from fastopt._input.form import Form
+from fastopt._rows import Rows
+from fastopt._types import Array, Tree
+
+
+class Leaf(NamedTuple):
+    """One array of the parameters, and its place in the flat vector."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    place: slice
+
+
+def _working_type(array: Array) -> np.dtype[Any]:
+    if array.dtype.kind == "c":
+        return np.dtype(np.complex64 if array.itemsize == 8 else np.complex128)
+    narrow = array.dtype.kind == "f" and array.itemsize <= 4
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def describe(form: Form, arrays: list[Array]) -> list[Leaf]:
+    """The leaves for these arrays. A complex entry takes two places."""
+    leaves, start = [], 0
+    for path, array in zip(form.paths(), arrays, strict=True):
+        dtype = _working_type(array)
+        stop = start + array.size * (2 if dtype.kind == "c" else 1)
+        leaves.append(Leaf(path, array.shape, dtype, slice(start, stop)))
+        start = stop
+    return leaves
+
+
+class Layout:
+    """The form, shapes and types of `x0`. With mixed precisions the flat vector is float64."""
+
+    def __init__(self, x0: Tree, finite: bool = True) -> None:
+        self.form = Form(x0)
+        arrays = []
+        for path, value in zip(self.form.paths(), self.form.leaves(x0, "x0"), strict=True):
+            array = as_numbers(value, f"x0{path}")
+            if finite and not np.isfinite(array).all():
+                raise ValueError(f"x0{path} holds NaN or infinity")
+            arrays.append(array if path and isinstance(value, np.ndarray) else np.atleast_1d(array))
+        self.leaves = describe(self.form, arrays)
+        self.size: int = self.leaves[-1].place.stop if arrays else 0
+        if not self.size:
+            raise ValueError("x0 is empty")
+        kinds = [np.finfo(leaf.dtype) for leaf in self.leaves]
+        self.dtype: np.dtype[Any] = np.result_type(*{kind.dtype for kind in kinds})
+        self.precision = max(float(kind.eps) for kind in kinds)
+        self.is_complex = any(leaf.dtype.kind == "c" for leaf in self.leaves)
+        # The shape, if the user's form is just the flat vector reshaped.
+        self.shape = self.leaves[0].shape if not (self.form.kind or self.is_complex) else None
+
+    def unflatten(self, flat: Array) -> Tree:
+        """`flat` in the user's form, as views where the types allow."""
+        if self.shape is not None:
+            return flat.reshape(self.shape)
+        if flat.dtype.kind == "c":  # a complex step from real parameters
+            return self.form.build(self._view(flat, leaf) for leaf in self.leaves)
+        return self.form.build(
+            self._view(flat, leaf).astype(leaf.dtype, copy=False) for leaf in self.leaves
+        )
+
+    def export(self, flat: Array) -> Tree:
+        """A copy of `flat` in the user's form."""
+        return self.unflatten(flat.copy())
+
+    def flatten(self, tree: Tree, name: str, out: Array | None = None) -> Array:
+        """A flat copy of a tree in the user's form, such as a gradient."""
+        out = np.empty(self.size, self.dtype) if out is None else out
+        for leaf, value in zip(self.leaves, self.form.leaves(tree, name), strict=True):
+            view = self._view(out, leaf)
+            if isinstance(value, Rows):
+                rows, values = value.summed(leaf.shape, view.dtype, name + leaf.path)
+                view[...] = 0
+                view[rows] = values
+            elif type(value) is np.ndarray and (value.shape, value.dtype) == leaf[1:3]:
+                view[...] = value
+            else:
+                view[...] = as_gradient(value, leaf.shape, view.dtype, name + leaf.path)
+        return out
+
+    def _view(self, flat: Array, leaf: Leaf) -> Array:
+        part = flat[leaf.place]
+        if leaf.dtype.kind == "c":
+            part = part.view(np.result_type(flat.dtype, np.complex64))
+        return part.reshape(leaf.shape)

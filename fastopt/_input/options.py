@@ -1,0 +1,122 @@
+"""Every option's name, type and check, stated once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Annotated, Any, TypedDict, cast, get_type_hints
+
+import numpy as np
+
+from fastopt._input import checks
+from fastopt._state import State
+
+ByKey = Annotated[float | Mapping[Any, float], checks.by_key]
+Flag = Annotated[bool, checks.flag]
+NonNegative = Annotated[float, checks.nonnegative]
+Memory = Annotated[float, checks.memory]
+Count = Annotated[int, checks.whole(1)]
+
+SCHEMES = ("2-point", "3-point", "cs")
+
+
+class MethodOptions(TypedDict, total=False):
+    """Hyper-parameters. Each method takes those that are fields of its class."""
+
+    lr: ByKey
+    weight_decay: ByKey
+    alpha: Memory
+    amsgrad: Flag
+    betas: Annotated[tuple[float, float], checks.betas]
+    centered: Flag
+    dampening: Annotated[float, checks.share]
+    eps: Annotated[float, checks.positive]
+    initial_accumulator_value: NonNegative
+    lr_decay: NonNegative
+    momentum: Memory
+    momentum_decay: NonNegative
+    nesterov: Flag
+    rho: Memory
+
+
+class StepOptions(MethodOptions, total=False):
+    """What `minimize` and `Optimizer` share."""
+
+    schedule: str | Callable[..., float]
+    maxiter: Annotated[int, checks.whole(0)]
+    clip_norm: Annotated[float, checks.limit]
+    l1: ByKey
+    threads: Count
+    state: State
+
+
+class OptimizerOptions(StepOptions, total=False):
+    """The options of `Optimizer`."""
+
+    bounds: Any
+    check_finite: Flag
+
+
+class Options(StepOptions, total=False):
+    """The options of `minimize`."""
+
+    data: Any
+    batch_size: Count
+    epochs: Count
+    sampling: Annotated[str, checks.one_of("shuffle", "random", "sequential")]
+    batches: Iterable[Any] | Callable[[np.random.Generator], Any]
+    rng: Any
+    diff_scheme: Annotated[str, checks.one_of(*SCHEMES)]
+    maxfev: Count
+    maxtime: Annotated[float, checks.duration]
+    gtol: NonNegative
+    ftol: NonNegative
+    xtol: NonNegative
+    validation: Annotated[Callable[[Any], float], checks.function]
+    patience: Count
+    checkpoint: Annotated[str | PathLike[str], checks.path]
+    checkpoint_every: Annotated[float, checks.duration]
+    resume: Flag
+    disp: Flag
+    return_all: Flag
+    comm: Any
+
+
+CHECKS: dict[str, checks.Check] = {
+    name: hint.__metadata__[0]
+    for table in (Options, OptimizerOptions)
+    for name, hint in get_type_hints(table, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+
+# What other libraries call them.
+FOREIGN = {
+    "learning_rate": "lr",
+    "step_size": "lr",
+    "stepsize": "lr",
+    "eta0": "lr",
+    "epsilon": "eps",
+    "b1": "betas",
+    "b2": "betas",
+    "seed": "rng",
+    "random_state": "rng",
+    "shuffle": "sampling",
+    "verbose": "disp",
+    "maxfun": "maxfev",
+}
+
+
+def checked(given: Mapping[str, Any], table: Any, method: str, fields: Iterable[str]) -> Options:
+    """Clean values for the options of `table` and a method's `fields`. None means left out."""
+    hyper = MethodOptions.__annotations__
+    valid = [*fields, *(name for name in table.__annotations__ if name not in hyper)]
+    clean = {}
+    for name, value in given.items():
+        if value is None:
+            continue
+        if name in hyper and name not in valid:
+            own = ", ".join(field for field in valid if field in hyper)
+            raise TypeError(f"{method} has no option {name!r}; its options are {own}")
+        if name not in valid:
+            hint = checks.suggest(FOREIGN.get(name, name), valid)
+            raise TypeError(f"unknown option {name!r}. {hint}")
+        clean[name] = CHECKS[name](name, value) if name in CHECKS else value
+    return cast(Options, clean)

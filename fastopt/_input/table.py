@@ -1,0 +1,85 @@
+"""The user's `data`: arrays with equally many rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastopt._input.arrays import as_array
+from fastopt._types import Array
+
+
+def _check_range(indices: Array, size: int, name: str) -> None:
+    if indices.size and not (indices.min() >= 0 and indices.max() < size):
+        raise ValueError(
+            f"{name} is corrupt: its indices run from {indices.min()} to {indices.max()}, "
+            f"on an axis of length {size}"
+        )
+
+
+def as_csr(matrix: Any, name: str) -> Any:
+    """A sparse matrix as CSR, once its indices are known to be safe to follow."""
+    if matrix.ndim != 2:
+        return matrix.toarray()
+    if matrix.format in ("csr", "csc"):
+        major, minor = matrix.shape[:: 1 if matrix.format == "csr" else -1]
+        starts, stored = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+        if (
+            starts.shape != (major + 1,)
+            or starts[0] != 0
+            or starts[-1] > stored
+            or (starts[1:] < starts[:-1]).any()
+        ):
+            raise ValueError(
+                f"{name} is corrupt: its indptr must have {major + 1} entries "
+                f"that rise from 0 to at most {stored}, the number of stored indices"
+            )
+        _check_range(matrix.indices[: starts[-1]], minor, name)
+    elif matrix.format == "coo":
+        for indices, size in zip(matrix.coords, matrix.shape, strict=True):
+            _check_range(indices, size, name)
+    return matrix.tocsr()
+
+
+def as_column(value: Any, name: str) -> Any:
+    """One array of `data`, as a NumPy array or CSR matrix. A memmap stays on disk."""
+    if sparse.issparse(value):
+        return as_csr(value, name)
+    if isinstance(value, list) and len({np.shape(item) for item in value[:8]}) > 1:
+        raise ValueError(f"{name} is a ragged list; several arrays go in a tuple, as in (X, y)")
+    array = as_array(value, name)
+    if isinstance(value, Mapping) or array.ndim == 0:
+        raise TypeError(
+            f"{name} must be an array with rows, not {type(value).__name__}; "
+            "pass other values in args, and a stream of batches as batches"
+        )
+    return array
+
+
+def _take(column: Any, rows: Array) -> Any:
+    if not isinstance(column, np.ndarray):
+        return column[rows]
+    if column.flags.c_contiguous and column.flags.aligned:  # else take() would copy all of it
+        return column.take(rows, axis=0)
+    return np.ascontiguousarray(column[rows])
+
+
+class Table:
+    """Checked `data`."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, tuple):
+            self.columns = tuple(as_column(item, f"data[{k}]") for k, item in enumerate(data))
+        else:
+            self.columns = (as_column(data, "data"),)
+        lengths = [column.shape[0] for column in self.columns]
+        if len(set(lengths)) != 1:
+            raise ValueError(f"the arrays of data must have equally many rows, not {lengths}")
+        self.rows: int = lengths[0]
+
+    def take(self, rows: Array | None) -> tuple[Any, ...]:
+        """Copies of some rows of each array; with None, the arrays themselves."""
+        if rows is None:
+            return self.columns
+        return tuple([_take(column, rows) for column in self.columns])

@@ -1,0 +1,1 @@
+"""Linear models in compiled code: the implementation of `fastopt.objectives.Linear`."""

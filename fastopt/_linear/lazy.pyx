@@ -1,0 +1,154 @@
+"""Plain SGD on single sparse rows, at a cost that follows the row's non-zeros.
+
+This is the one second form of a rule. The l2 term shrinks every weight at every step, so the
+weights are kept as scale·v: the shrinking goes into the scale, and the row's part into v.
+"""
+
+from libc.math cimport copysign, fabs, isfinite
+
+from fastopt._kernels.passes cimport dot
+from fastopt._kernels.scalars cimport real
+from fastopt._kernels.stepper cimport Stepper, address
+from fastopt._linear.model cimport Model, Problem, finish_row
+from fastopt._linear.storage cimport column, entry, look_ahead, row_times, start
+from fastopt._run.descent cimport Alarm
+from fastopt._stochastic.steps cimport Stochastic
+
+import numpy as np
+
+cdef double LEAST_SCALE = 1e-9  # below this, the scale is multiplied into v
+
+
+def suits(objective, Stepper stepper):
+    """Whether the lazy form gives the same steps as the ordinary one."""
+    part = stepper.parts[0]
+    return (
+        isinstance(objective, Model) and objective.is_sparse and objective.feed.varies
+        and objective.feed.sampler.batch_size == 1
+        and stepper.rule == "sgd" and not stepper.clip_norm
+        and not stepper.penalised and part.lower is None
+    )
+
+
+cdef class LazySGD(Stochastic):
+    """The current array holds v, then the intercept as it is.
+
+    `undo` holds what the last step overwrote, so that the point before it can be rebuilt.
+    """
+
+    cdef Model model
+    cdef public double scale, squares
+    cdef double scale_before
+    cdef Py_ssize_t size, last_row
+    cdef object undo, margins
+    cdef char* undo_memory
+    cdef char* margin_memory
+
+    saved = (*Stochastic.saved, "scale", "squares")
+
+    def __init__(self, Model model, Stepper stepper, x, long long per_epoch):
+        super().__init__(model, stepper, x, per_epoch)
+        self.model = model
+        self.size = model.p.features * model.p.classes
+        cdef Py_ssize_t row, longest = 0
+        for row in range(model.total):
+            longest = max(longest, start(model.p.sparse, row + 1) - start(model.p.sparse, row))
+        self.undo = np.empty((longest + 1, model.p.classes), x.dtype)
+        self.margins = np.empty(model.p.classes, x.dtype)
+        self.undo_memory, self.margin_memory = address(self.undo), address(self.margins)
+        self.restart()
+
+    @property
+    def x(self):
+        return self.scaled(self.points[0].copy(), self.scale)
+
+    @property
+    def other(self):
+        if self.last_row < 0:
+            return self.points[1]
+        cdef Problem p = self.model.p
+        cdef Py_ssize_t k, first = start(p.sparse, self.last_row)
+        before = self.points[0].reshape(-1, p.classes).copy()
+        before[p.features:] = self.undo[0]
+        for k in reversed(range(first, start(p.sparse, self.last_row + 1))):
+            before[column(p.sparse, k)] = self.undo[1 + k - first]
+        return self.scaled(before.reshape(-1), self.scale_before)
+
+    def retune(self, double rate, x):
+        super().retune(rate, x)
+        if x is not None:
+            self.restart()
+
+    cdef scaled(self, v, double scale):
+        v[:self.size] *= scale
+        return v
+
+    cdef restart(self):
+        self.scale, self.last_row = 1, -1
+        if self.model.wide:
+            fold(self, <double*>self.memory[0])
+        else:
+            fold(self, <float*>self.memory[0])
+
+    cdef int steps(self, long long until) except -1 nogil:
+        while self.nit < until and self.alarm == Alarm.NONE:
+            if self.model.wide:
+                step(self, <double*>self.memory[0])
+            else:
+                step(self, <float*>self.memory[0])
+        return 0
+
+
+cdef void fold(LazySGD run, real* v) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(run.size):
+        v[j] *= <real>run.scale
+    run.scale, run.squares = 1, dot(v, v, run.size, 1)
+
+
+cdef inline int step(LazySGD run, real* v) except -1 nogil:
+    cdef const Problem* p = &run.model.p
+    cdef double rate = run.next_rate()
+    run.model.draw(run.nit)
+    cdef const Py_ssize_t* rows = run.model.rows
+    cdef Py_ssize_t c, k, row = rows[0], classes = p.classes
+    cdef real* z = <real*>run.margin_memory
+    cdef real* bias = v + run.size
+    look_ahead(p.sparse, &p.y, rows, run.model.total - (rows - run.model.sampler.indices))
+
+    row_times(p.sparse, row, <const real*>v, classes, z)
+    for c in range(classes):
+        z[c] *= <real>run.scale
+    cdef double f = finish_row(p, row, z, <const real*>bias, 1)
+    if p.l2:
+        f += p.l2 / 2 * run.scale * run.scale * run.squares
+    run.model.nfev += 1
+    run.model.njev += 1
+    if not isfinite(f + z[0]):
+        run.refuse(Alarm.NOT_FINITE)
+        return 0
+
+    cdef double length = rate * run.lr * run.stepper.step.unit, shrink = 1 - length * p.l2
+    if fabs(run.scale * shrink) < LEAST_SCALE:
+        fold(run, v)
+        shrink = copysign(max(fabs(shrink), LEAST_SCALE), shrink)
+    run.scale_before, run.last_row = run.scale, row
+    run.scale *= shrink
+
+    cdef real* undo = <real*>run.undo_memory
+    cdef real* weights
+    cdef real old, new
+    cdef double gain, growth = 0
+    for c in range(classes):
+        if p.intercept:
+            undo[c] = bias[c]
+            bias[c] -= <real>(length * z[c])
+        gain, weights = length / run.scale * z[c], undo + classes + c
+        for k in range(start(p.sparse, row), start(p.sparse, row + 1)):
+            old = weights[0] = v[column(p.sparse, k) * classes + c]
+            new = v[column(p.sparse, k) * classes + c] = old - <real>(gain * entry(p.sparse, k))
+            growth += (<double>new - old) * (<double>new + old)
+            weights += classes
+    run.squares += growth
+    run.count(f, rate)
+    return 0

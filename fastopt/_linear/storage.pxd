@@ -1,0 +1,140 @@
+# Reads the user's arrays where they lie, in whatever type they have.
+
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
+
+from fastopt._kernels.prefetch cimport prefetch
+from fastopt._kernels.scalars cimport real
+
+cdef enum Kind:
+    FLOAT64
+    FLOAT32
+    INT64
+    INT32
+    INT16
+    INT8
+    UINT8
+
+
+cdef struct Strided:
+    # A vector or a dense matrix. Steps are in bytes.
+    const char* data
+    Kind kind
+    Py_ssize_t row_step
+    Py_ssize_t column_step
+
+
+cdef struct Sparse:
+    # A CSR matrix.
+    const void* values
+    const void* columns
+    const void* starts
+    bint wide_values
+    bint wide_indices
+
+
+cdef inline double read(const char* p, Kind kind) noexcept nogil:
+    if kind == FLOAT64:
+        return (<const double*>p)[0]
+    if kind == FLOAT32:
+        return (<const float*>p)[0]
+    if kind == INT64:
+        return <double>(<const int64_t*>p)[0]
+    if kind == INT32:
+        return (<const int32_t*>p)[0]
+    if kind == INT16:
+        return (<const int16_t*>p)[0]
+    if kind == INT8:
+        return (<const int8_t*>p)[0]
+    return (<const uint8_t*>p)[0]
+
+
+cdef inline double item(const Strided* a, Py_ssize_t row) noexcept nogil:
+    return read(a.data + row * a.row_step, a.kind)
+
+
+cdef inline void copy_row(const Strided* a, Py_ssize_t row, real* out, Py_ssize_t n) noexcept nogil:
+    cdef const char* p = a.data + row * a.row_step
+    cdef Py_ssize_t j, step = a.column_step
+    cdef Kind kind = a.kind
+    if kind == FLOAT64 and step == 8:  # the usual layouts have loops that vectorise
+        for j in range(n):
+            out[j] = <real>(<const double*>p)[j]
+    elif kind == FLOAT32 and step == 4:
+        for j in range(n):
+            out[j] = (<const float*>p)[j]
+    elif kind == UINT8 and step == 1:
+        for j in range(n):
+            out[j] = (<const uint8_t*>p)[j]
+    else:
+        for j in range(n):
+            out[j] = <real>read(p + j * step, kind)
+
+
+cdef inline Py_ssize_t index(const void* array, bint wide, Py_ssize_t k) noexcept nogil:
+    return (<const int64_t*>array)[k] if wide else (<const int32_t*>array)[k]
+
+
+cdef inline Py_ssize_t start(Sparse X, Py_ssize_t row) noexcept nogil:
+    return index(X.starts, X.wide_indices, row)
+
+
+cdef inline Py_ssize_t column(Sparse X, Py_ssize_t k) noexcept nogil:
+    return index(X.columns, X.wide_indices, k)
+
+
+cdef inline double entry(Sparse X, Py_ssize_t k) noexcept nogil:
+    return (<const double*>X.values)[k] if X.wide_values else (<const float*>X.values)[k]
+
+
+cdef inline void look_ahead(
+    Sparse X, const Strided* y, const Py_ssize_t* rows, Py_ssize_t left
+) noexcept nogil:
+    """Shuffled rows miss the cache, so ask early for some of the `left` that follow."""
+    cdef Py_ssize_t first, last
+    if left > 8:
+        prefetch(<const char*>X.starts + (rows[8] << (2 + X.wide_indices)))
+        prefetch(y.data + rows[8] * y.row_step)
+        first, last = start(X, rows[3]), start(X, rows[3] + 1)
+        prefetch(<const char*>X.columns + (first << (2 + X.wide_indices)))
+        prefetch(<const char*>X.columns + (last << (2 + X.wide_indices)))
+        prefetch(<const char*>X.values + (first << (2 + X.wide_values)))
+        prefetch(<const char*>X.values + ((first + last) << (1 + X.wide_values)))
+        prefetch(<const char*>X.values + (last << (2 + X.wide_values)))
+
+
+cdef inline void row_times(
+    Sparse X, Py_ssize_t row, const real* w, Py_ssize_t classes, real* z
+) noexcept nogil:
+    """z = X[row] @ w."""
+    cdef Py_ssize_t k, c, first = start(X, row), last = start(X, row + 1)
+    cdef double total = 0
+    cdef real value
+    cdef const real* weights
+    if classes == 1:
+        for k in range(first, last):
+            total += entry(X, k) * w[column(X, k)]
+        z[0] = <real>total
+        return
+    for c in range(classes):
+        z[c] = 0
+    for k in range(first, last):
+        value, weights = <real>entry(X, k), w + column(X, k) * classes
+        for c in range(classes):
+            z[c] += value * weights[c]
+
+
+cdef inline void add_outer(
+    Sparse X, Py_ssize_t row, const real* z, Py_ssize_t classes, real* g
+) noexcept nogil:
+    """g += outer(X[row], z)."""
+    cdef Py_ssize_t k, c, first = start(X, row), last = start(X, row + 1)
+    cdef real value, slope = z[0]
+    cdef real* target
+    if classes == 1:
+        for k in range(first, last):
+            g[column(X, k)] += <real>entry(X, k) * slope
+        return
+    for k in range(first, last):
+        value, target = <real>entry(X, k), g + column(X, k) * classes
+        for c in range(classes):
+            target[c] += value * z[c]

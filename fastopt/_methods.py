@@ -1,0 +1,350 @@
+"""The methods' hyper-parameters, and the compiled rule that each one selects.
+
+The arithmetic is in `_kernels/rules.pxd`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple
+
+from scipy.optimize import OptimizeResult
+
+from fastopt._input.checks import Default, suggest
+from fastopt._input.options import CHECKS, Options, checked
+
+
+class Rule(NamedTuple):
+    """A row of the table in `_kernels/sweeps.pyx.tp`, and the fields of its `Rule` struct."""
+
+    name: str
+    scalars: dict[str, float]
+    initial_v: float = 0.0
+
+    @property
+    def memory(self) -> float:
+        """How much of its momentum the rule keeps at each step."""
+        return self.scalars.get("beta2" if self.name == "lion" else "beta1", 0.0)
+
+
+@dataclass(frozen=True)
+class Method:
+    """What every method has. An instance can be SciPy's ``method=``."""
+
+    lr: float | Mapping[Any, float] | None = None
+    _: KW_ONLY
+    weight_decay: float | Mapping[Any, float] = 0.0
+
+    published_lr: ClassVar[float] = 1e-3
+    decoupled: ClassVar[bool] = False
+    eps_power: ClassVar[int] = 1  # eps has the units of the gradient to this power
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name != "lr" or value is not None:
+                object.__setattr__(self, name, CHECKS[name](name, value))
+
+    def rule(self) -> Rule:
+        """The compiled rule for these hyper-parameters."""
+        raise NotImplementedError
+
+    def __call__(self, fun: Callable[..., Any], x0: Any, **keywords: Any) -> "OptimizeResult[Any]":
+        """Minimise `fun`, as SciPy asks of a custom method."""
+        from fastopt._minimize import minimize  # the front door imports this module
+
+        return minimize(fun, x0, method=self, **keywords)
+
+    def lower(self) -> str:
+        """SciPy's method that takes the same arguments: `shgo` asks, to learn what to pass."""
+        return "l-bfgs-b"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Method):
+    """Gradient descent, with optional heavy-ball or Nesterov momentum.
+
+    ``m = momentum·m + (1 − dampening)·g`` (``m = g`` at first), then ``x −= lr·m``; with
+    `nesterov`, ``x −= lr·(g + momentum·m)``.
+
+    Parameters
+    ----------
+    lr : float or dict, optional
+        The learning rate. Left out, `minimize` finds it and `Optimizer` uses 1e-3.
+    weight_decay : float or dict, default 0
+        Adds ``weight_decay·x`` to the gradient.
+    momentum, dampening : float, default 0
+        Equal values give the moving-average form.
+    nesterov : bool, default False
+
+    Examples
+    --------
+    >>> import fastopt
+    >>> method = fastopt.SGD(momentum=0.9, nesterov=True)
+    >>> fastopt.minimize(lambda x: (x[0] - 2) ** 2, 0.0, method=method).x.round(3)
+    array([2.])
+    """
+
+    momentum: float = 0.0
+    dampening: float = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nesterov and (not self.momentum or self.dampening):
+            raise ValueError("nesterov needs a momentum above 0 and no dampening")
+
+    def rule(self) -> Rule:
+        name = "nesterov" if self.nesterov else "momentum" if self.momentum else "sgd"
+        return Rule(name, {"beta1": self.momentum, "dampening": self.dampening})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adagrad(Method):
+    """Adagrad (Duchi, Hazan and Singer, 2011).
+
+    ``v += g²``, then ``x −= lr / (1 + (t − 1)·lr_decay) · g / (√v + eps)``.
+
+    Parameters
+    ----------
+    lr, weight_decay
+        As for `SGD`. `Optimizer` uses ``lr=1e-2`` by default.
+    eps : float, default 1e-10
+    lr_decay : float, default 0
+    initial_accumulator_value : float, default 0
+        The first `v`.
+    """
+
+    eps: float = Default(1e-10)
+    lr_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+
+    published_lr = 1e-2
+
+    def rule(self) -> Rule:
+        scalars = {"eps": self.eps, "decay": self.lr_decay}
+        return Rule("adagrad", scalars, self.initial_accumulator_value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSprop(Method):
+    """RMSprop (Tieleman and Hinton, 2012).
+
+    ``v = alpha·v + (1 − alpha)·g²``, then ``x −= lr·g / (√v + eps)``.
+
+    Parameters
+    ----------
+    lr, weight_decay
+        As for `SGD`. `Optimizer` uses ``lr=1e-2`` by default.
+    alpha : float, default 0.99
+    eps : float, default 1e-8
+    momentum : float, default 0
+        Heavy-ball momentum on the scaled gradient.
+    centered : bool, default False
+        Subtracts the square of the gradient's moving average from `v`.
+    """
+
+    alpha: float = 0.99
+    eps: float = Default(1e-8)
+    momentum: float = 0.0
+    centered: bool = False
+
+    published_lr = 1e-2
+
+    def rule(self) -> Rule:
+        name = ("centered" if self.centered else "rmsprop") + ("_momentum" if self.momentum else "")
+        return Rule(name, {"beta1": self.momentum, "beta2": self.alpha, "eps": self.eps})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adadelta(Method):
+    """Adadelta (Zeiler, 2012).
+
+    ``d = √(u + eps) / √(v + eps) · g`` and ``x −= lr·d``, where `v` and `u` are moving averages
+    of ``g²`` and ``d²``.
+
+    Parameters
+    ----------
+    lr, weight_decay
+        As for `SGD`. `Optimizer` uses ``lr=1`` by default.
+    rho : float, default 0.9
+        The memory of both averages.
+    eps : float, default 1e-6
+    """
+
+    rho: float = 0.9
+    eps: float = Default(1e-6)
+
+    published_lr = 1.0
+    eps_power = 2
+
+    def rule(self) -> Rule:
+        return Rule("adadelta", {"beta2": self.rho, "eps": self.eps})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Moments(Method):
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = Default(1e-8)
+
+    def _rule(self, name: str, **more: float) -> Rule:
+        return Rule(name, {"beta1": self.betas[0], "beta2": self.betas[1], "eps": self.eps, **more})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam(_Moments):
+    """Adam (Kingma and Ba, 2015).
+
+    ``x −= lr·m̂ / (√v̂ + eps)``, where `m̂` and `v̂` are bias-corrected moving averages of ``g``
+    and ``g²``.
+
+    Parameters
+    ----------
+    lr, weight_decay
+        As for `SGD`.
+    betas : pair of float, default (0.9, 0.999)
+        The memories of the two averages.
+    eps : float, default 1e-8
+    amsgrad : bool, default False
+        Divides by the largest `v` so far (Reddi, Kale and Kumar, 2018).
+
+    Examples
+    --------
+    >>> import fastopt
+    >>> from scipy.optimize import minimize, rosen, rosen_der
+    >>> minimize(rosen, [-1.2, 1], jac=rosen_der, method=fastopt.Adam()).x.round(3)
+    array([1., 1.])
+    """
+
+    amsgrad: bool = False
+
+    def rule(self) -> Rule:
+        return self._rule("amsgrad" if self.amsgrad else "adam")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    ``x *= 1 − lr·weight_decay``, then Adam's step.
+
+    Parameters
+    ----------
+    lr, betas, eps, amsgrad
+        As for `Adam`.
+    weight_decay : float or dict, default 0.01
+        When `minimize` finds the rate, the default is 0: decay moves x off the minimum.
+    """
+
+    weight_decay: float | Mapping[Any, float] = Default(0.01)
+
+    decoupled = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adamax(_Moments):
+    """Adamax (Kingma and Ba, 2015).
+
+    ``u = max(betas[1]·u, |g| + eps)``, then ``x −= lr·m̂ / u``.
+
+    Parameters
+    ----------
+    lr, weight_decay, betas, eps
+        As for `Adam`. `Optimizer` uses ``lr=2e-3`` by default.
+    """
+
+    published_lr = 2e-3
+
+    def rule(self) -> Rule:
+        return self._rule("adamax")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NAdam(_Moments):
+    """Adam with Nesterov momentum (Dozat, 2016).
+
+    Parameters
+    ----------
+    lr, weight_decay, betas, eps
+        As for `Adam`. `Optimizer` uses ``lr=2e-3`` by default.
+    momentum_decay : float, default 4e-3
+        Step t has the momentum ``betas[0]·(1 − 0.96^(t·momentum_decay) / 2)``.
+    """
+
+    momentum_decay: float = 4e-3
+
+    published_lr = 2e-3
+
+    def rule(self) -> Rule:
+        return self._rule("nadam", decay=self.momentum_decay)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RAdam(_Moments):
+    """Rectified Adam (Liu et al., 2020).
+
+    It moves by ``lr·m̂`` until `v` rests on enough samples, then by Adam's step times a factor
+    that rises to 1.
+
+    Parameters
+    ----------
+    lr, weight_decay, betas, eps
+        As for `Adam`.
+    """
+
+    def rule(self) -> Rule:
+        return self._rule("radam")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lion(Method):
+    """Lion (Chen et al., 2023).
+
+    ``x −= lr·(sign(betas[0]·m + (1 − betas[0])·g) + weight_decay·x)``, then
+    ``m = betas[1]·m + (1 − betas[1])·g``.
+
+    Parameters
+    ----------
+    lr : float or dict, optional
+        As for `SGD`. `Optimizer` uses 1e-4 by default.
+    weight_decay : float or dict, default 0
+        Decoupled, as in `AdamW`.
+    betas : pair of float, default (0.9, 0.99)
+    """
+
+    betas: tuple[float, float] = (0.9, 0.99)
+
+    published_lr = 1e-4
+    decoupled = True
+
+    def rule(self) -> Rule:
+        return Rule("lion", {"beta1": self.betas[0], "beta2": self.betas[1]})
+
+
+METHODS: dict[str, Method] = {
+    "sgd": SGD(),
+    "gd": SGD(),
+    "momentum": SGD(momentum=0.9),
+    "nesterov": SGD(momentum=0.9, nesterov=True),
+    "adagrad": Adagrad(),
+    "rmsprop": RMSprop(),
+    "adadelta": Adadelta(),
+    "adam": Adam(),
+    "amsgrad": Adam(amsgrad=True),
+    "adamw": AdamW(),
+    "adamax": Adamax(),
+    "nadam": NAdam(),
+    "radam": RAdam(),
+    "lion": Lion(),
+}
+
+
+def configure(method: Any, given: Mapping[str, Any], table: Any) -> tuple[Method, Options]:
+    """The method, with any hyper-parameters in `given`, and the checked options of `table`."""
+    if isinstance(method, str):
+        if method.lower() not in METHODS:
+            raise ValueError(f"unknown method {method!r}. {suggest(method, METHODS)}")
+        method = METHODS[method.lower()]
+    elif not isinstance(method, Method):
+        raise TypeError(f"method must be a name or an instance such as Adam(), not {method!r}")
+    own = [field.name for field in fields(method)]
+    options = checked(given, table, type(method).__name__, own)
+    return replace(method, **{k: v for k, v in options.items() if k in own}), options

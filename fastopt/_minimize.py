@@ -1,0 +1,179 @@
+"""`minimize`: SciPy's call."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastopt._input.checks import UNLIMITED, nonnegative
+from fastopt._input.options import Options
+from fastopt._methods import Method, configure
+from fastopt._objective.ranks import Ranks, Solo
+from fastopt._run.loop import Run
+from fastopt._run.problem import Problem
+from fastopt._types import Tree
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Tree,
+    args: Any = (),
+    method: str | Method | None = "adam",
+    jac: Callable[..., Any] | bool | str | None = None,
+    hess: Any = None,
+    hessp: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    **more: Unpack[Options],
+) -> "OptimizeResult[Any]":
+    """Minimise a function by a gradient method, on all the data or on minibatches.
+
+    Parameters
+    ----------
+    fun : callable
+        ``fun(x, *batch, *args)`` returns a number: with batches, the batch's mean loss.
+    x0 : number, array_like, or dict, list or tuple of arrays
+        The start, which is never changed. `fun`, `jac`, `callback` and the result see its form.
+        float32, float64 and complex are kept; integers become float64.
+    args : tuple, optional
+        More arguments for `fun` and `jac`.
+    method : str or Method, default "adam"
+        ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
+        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam`` or ``lion``, or an
+        instance such as ``Adam(betas=(0.8, 0.99))``.
+    jac : callable, True, or {None, "2-point", "3-point", "cs"}
+        The gradient; True if `fun` returns ``(value, gradient)``; otherwise finite differences.
+    hess, hessp, constraints
+        For SciPy's sake. The first two are unused, and constraints are refused.
+    bounds : sequence of (low, high), scipy.optimize.Bounds, or dict of them by key
+        Every evaluation is inside them. A start outside is clipped.
+    tol : float, optional
+        Sets `gtol`.
+    callback : callable, optional
+        Called after each step as ``callback(xk)``, or as ``callback(intermediate_result)`` with
+        `x`, `fun`, `nit` and `epoch`. It may raise StopIteration.
+    options : dict, optional
+        Any of the options below, which may also be keywords.
+
+    Other Parameters
+    ----------------
+    lr : float, or dict by key
+        The learning rate. Left out, it is found automatically.
+    weight_decay, betas, eps, momentum, dampening, nesterov, amsgrad, alpha, centered, rho, \
+lr_decay, initial_accumulator_value, momentum_decay
+        The method's own options: see its class.
+    schedule : str or callable
+        A factor on the rate: ``"constant"``, ``"linear"``, ``"cosine"``, one from
+        `fastopt.schedules`, or a function of the step, counted from 0.
+    clip_norm : float
+        The gradient is scaled down to this norm when it is longer.
+    l1 : float, or dict by key
+        Minimise ``fun + l1·|x|₁``, with exact zeros.
+    data : array, or tuple of arrays with equally many rows
+        What batches are cut from: NumPy, memmap, SciPy sparse or pandas.
+    batch_size : int, default 128
+        With ``gd``, all the rows. One batch that holds every row makes an exact run.
+    epochs : int
+        Passes over `data` or `batches`.
+    sampling : {"shuffle", "random", "sequential"}, default "shuffle"
+    batches : iterable, or callable ``rng -> batch``
+        Instead of `data`. A batch that is a tuple is unpacked into arguments.
+    rng : int or numpy.random.Generator
+        Fixes the batches.
+    diff_scheme : {"2-point", "3-point", "cs"}
+        Like `jac`, for calls through SciPy, which drops those names.
+    maxiter, maxfev, maxtime
+        Hard budgets in steps, calls of `fun` and seconds. With none: 20,000 steps, or with
+        minibatches of `data` 20 epochs and at least 2,000 steps.
+    gtol : float
+        Converged means that no entry of the gradient is above it. It replaces the default
+        test, so 0 runs the whole budget.
+    ftol, xtol : float
+        End the run on so small a relative change in `fun` or `x`.
+    validation : callable
+        A loss as a function of `x`, called each epoch. Its best `x` is returned.
+    patience : int
+        Stop when `validation` has not fallen for this many epochs.
+    state : State
+        A result's `state`, to continue that run bit for bit. Budgets count from its start.
+    checkpoint : path
+        Where the state is saved, every `checkpoint_every` seconds (60) and at every exit.
+    resume : bool
+        Continue from `checkpoint` if it exists. Otherwise an existing file is an error.
+    disp : bool
+        Show a progress bar and a summary.
+    return_all : bool
+        Keep every iterate in `allvecs`.
+    threads : int
+        A cap on the threads of a step.
+    comm : mpi4py.MPI.Comm
+        Ranks that each hold a shard of `data`.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `x`, with `fun` and `jac` there over all of `data`; `nit`, `nfev`, `njev`; `success`,
+        `message` and `status`; `history` (`step`, `fun`, `lr`); and `state`. The status is 0 for
+        converged or completed, 1 for a spent budget, 2 for stalled, 3 for non-finite or
+        diverged, and 99 for the callback. An exception during the run, Ctrl-C included, carries
+        the run so far as ``error.result``.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> from scipy.optimize import rosen
+    >>> res = fastopt.minimize(rosen, [-1.2, 1], method="adam")
+    >>> res.success, res.x.round(3)
+    (True, array([1., 1.]))
+
+    Least squares on minibatches:
+
+    >>> def loss(w, X, y):
+    ...     r = X @ w - y
+    ...     return r @ r / len(y), 2 * X.T @ r / len(y)
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> fastopt.minimize(loss, [0, 0], jac=True, data=(X, X @ [3, -1]), rng=0).x.round(2)
+    array([ 3., -1.])
+    """
+    given = _merge(options or {}, more, tol)
+    ranks = Solo() if given.get("comm") is None else Ranks(given["comm"])
+    try:
+        _refuse_unused(hess, hessp, constraints)
+        if isinstance(method, str) and method.lower() == "gd" and given.get("data") is not None:
+            given.setdefault("batch_size", UNLIMITED)
+        if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
+            fun, jac = vars(fun)["fun"], True  # SciPy's cache is keyed on x, and blind to batches
+        method, clean = configure(method or "adam", given, Options)
+        problem = Problem(fun, x0, method, clean, bounds, callback, ranks)
+        objective = problem.objective(jac, args if isinstance(args, tuple) else (args,))
+        # Trial steps and probes go where fun may overflow, and the result reports what matters.
+        with np.errstate(all="ignore"):
+            return Run(problem, ranks.join(objective)).go()
+    except BaseException as error:
+        ranks.fail(error)
+        raise
+
+
+def _merge(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) -> dict[str, Any]:
+    """All the options that were given. None means left out."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name, value in options.items():
+        if value is not None and given.setdefault(name, value) is not value:
+            raise TypeError(f"{name} is given both as a keyword and in options")
+    tol = given.pop("tol", tol)
+    if tol is not None:
+        given.setdefault("gtol", nonnegative("tol", tol))
+    return given
+
+
+def _refuse_unused(hess: Any, hessp: Any, constraints: Any) -> None:
+    if constraints:
+        raise ValueError("fastopt takes bounds but no constraints; use SciPy's SLSQP for those")
+    for name, value in (("hess", hess), ("hessp", hessp)):
+        if value is not None:
+            warnings.warn(f"fastopt's methods do not use {name}", RuntimeWarning, stacklevel=3)

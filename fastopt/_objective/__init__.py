@@ -1,0 +1,1 @@
+"""What a run evaluates: the user's functions, their batches, finite differences and MPI ranks."""

@@ -1,0 +1,20 @@
+cimport numpy as cnp
+
+
+cdef class Objective:
+    cdef public long long nfev, njev, limit, cost, bulk
+    cdef readonly object layout, feed
+    cdef readonly bint compiled
+    cdef object batch
+    cdef double f
+    cdef cnp.ndarray gradient
+    cdef char* g
+
+    cdef int draw(self, long long step) except -1 nogil
+    cdef int select(self, batch) except -1
+    cdef int evaluate(self, const char* x) except -1 nogil
+    cdef int call_python(self, const char* x) except -1
+    cdef int afford(self) except -1 nogil
+    cdef int hold(self, cnp.ndarray gradient) except -1
+    cdef cnp.ndarray release(self)
+    cdef cnp.ndarray room(self)

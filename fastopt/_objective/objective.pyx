@@ -1,0 +1,190 @@
+"""The value and flat gradient at a flat x, on the current batch."""
+
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from libc.string cimport memcmp, memcpy
+
+import numpy as np
+
+from fastopt._input.arrays import as_loss
+from fastopt._input.checks import UNLIMITED
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject*)
+
+
+class BudgetSpent(Exception):
+    """One more evaluation would pass `maxfev`, or `maxtime` has passed."""
+
+
+cdef class Objective:
+    """Evaluates into `f` and `gradient`, which no one else holds.
+
+    `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
+    A pass over the data may give it `bulk` batches at once.
+    A subclass in Python, such as finite differences, defines `compute(x, batch)`.
+    """
+
+    def __init__(self, layout, feed):
+        self.layout, self.feed = layout, feed
+        self.cost, self.bulk, self.limit = 1, 1, UNLIMITED
+
+    def __call__(self, x, batch=None):
+        """The value, and a new gradient array."""
+        cdef cnp.ndarray point = np.ascontiguousarray(x, self.layout.dtype)
+        self.select(batch)
+        self.evaluate(cnp.PyArray_BYTES(point))
+        return self.f, self.release()
+
+    def value(self, x, batch=None):
+        """The value, where the gradient is not needed."""
+        return self(x, batch)[0]
+
+    def close(self):
+        """Free the working arrays."""
+        self.gradient = None
+
+    def save(self):
+        return {"nfev": self.nfev, "njev": self.njev}
+
+    def load(self, saved):
+        self.nfev, self.njev = saved["nfev"], saved["njev"]
+
+    cdef int draw(self, long long step) except -1 nogil:
+        with gil:
+            return self.select(self.feed.draw(step))
+
+    cdef int select(self, batch) except -1:
+        self.batch = batch
+        return 0
+
+    cdef int evaluate(self, const char* x) except -1 nogil:
+        self.afford()
+        with gil:
+            return self.call_python(x)
+
+    cdef int call_python(self, const char* x) except -1:
+        self.gradient = None
+        cdef cnp.ndarray point = np.empty(self.layout.size, self.layout.dtype)
+        memcpy(cnp.PyArray_DATA(point), x, cnp.PyArray_NBYTES(point))
+        self.f, gradient = self.compute(point, self.batch)
+        return self.hold(gradient)
+
+    cdef int afford(self) except -1 nogil:
+        if self.nfev + self.cost > self.limit:
+            with gil:
+                raise BudgetSpent
+        return 0
+
+    cdef int hold(self, cnp.ndarray gradient) except -1:
+        self.gradient, self.g = gradient, cnp.PyArray_BYTES(gradient)
+        return 0
+
+    cdef cnp.ndarray release(self):
+        """Hand the gradient over. The caller may put a spare array in its place."""
+        gradient, self.gradient = self.gradient, None
+        return gradient if cnp.PyArray_NDIM(gradient) == 1 else gradient.reshape(-1)
+
+    cdef cnp.ndarray room(self):
+        """The array to write the gradient into."""
+        if self.gradient is None:
+            self.gradient = np.empty(self.layout.size, self.layout.dtype)
+        self.hold(self.gradient)
+        return self.gradient
+
+
+cdef class Function(Objective):
+    """The user's `fun` and `jac`. They get a copy of x, and may keep it or overwrite it."""
+
+    cdef object fun, jac
+    cdef tuple args, arguments
+    cdef cnp.ndarray copy, model
+    cdef bint adopted
+
+    def __init__(self, layout, feed, fun, jac, tuple args):
+        super().__init__(layout, feed)
+        self.fun, self.jac, self.args = fun, jac, args
+        if layout.shape is not None:  # what a gradient that needs no conversion looks like
+            self.model = np.broadcast_to(layout.dtype.type(0), layout.shape)
+        self.arguments = None if feed.varies else feed.arguments(None) + args
+
+    def value(self, x, batch=None):
+        if self.jac is True:
+            return self(x, batch)[0]
+        self.afford()
+        self.select(batch)
+        return as_loss(self.call(x))
+
+    def close(self):
+        self.gradient = self.copy = None
+
+    def choose(self, batch):
+        """Make `batch` the one that `call` uses."""
+        self.select(batch)
+
+    def call(self, x):
+        """Whatever `fun` returns at a flat `x`, which may be complex for a complex step."""
+        self.afford()
+        self.nfev += 1
+        return self.fun(self.layout.export(x), *self.arguments)
+
+    cdef int select(self, batch) except -1:
+        if self.feed.varies:
+            self.arguments = self.feed.arguments(batch) + self.args
+        return 0
+
+    cdef int call_python(self, const char* x) except -1:
+        if self.adopted:
+            self.gradient = None
+        self.nfev += 1
+        value = self.fun(self.handout(x), *self.arguments)
+        if self.jac is True:
+            if not isinstance(value, (tuple, list)) or len(value) != 2:
+                raise TypeError("with jac=True, fun must return the pair (value, gradient)")
+            value, gradient = value
+        self.f = value if isinstance(value, float) else as_loss(value)
+        if self.jac is not True:
+            if self.f - self.f != 0:  # jac may not be defined where fun is not finite
+                self.room().fill(np.nan)
+                return 0
+            gradient = self.jac(self.handout(x), *self.arguments)
+        self.njev += 1
+        # If no one else can reach the user's array, it need not be copied.
+        self.adopted = references(<PyObject*>gradient) == 1 and self.clean(gradient) and (
+            cnp.PyArray_CHKFLAGS(gradient, cnp.NPY_ARRAY_OWNDATA | cnp.NPY_ARRAY_WRITEABLE)
+        )
+        if self.adopted:
+            return self.hold(gradient)
+        self.room()
+        if self.clean(gradient):
+            memcpy(self.g, cnp.PyArray_DATA(gradient), cnp.PyArray_NBYTES(self.gradient))
+        else:
+            self.layout.flatten(gradient, "the gradient", self.gradient.reshape(-1))
+        return 0
+
+    cdef bint clean(self, gradient) except -1:
+        if self.model is None or not cnp.PyArray_CheckExact(gradient):
+            return False
+        cdef cnp.ndarray g = <cnp.ndarray>gradient
+        cdef int ndim = cnp.PyArray_NDIM(self.model)
+        return (
+            cnp.PyArray_TYPE(g) == cnp.PyArray_TYPE(self.model)
+            and cnp.PyArray_ISCARRAY_RO(g)
+            and cnp.PyArray_NDIM(g) == ndim
+            and not memcmp(
+                cnp.PyArray_DIMS(g), cnp.PyArray_DIMS(self.model), ndim * sizeof(cnp.npy_intp)
+            )
+        )
+
+    cdef object handout(self, const char* x):
+        """A copy of x in the user's form. Its memory is reused unless the user kept it."""
+        if self.copy is None or references(<PyObject*>self.copy) > 1:
+            self.copy = np.empty(self.layout.size, self.layout.dtype)
+        memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
+        if self.model is None:
+            return self.layout.unflatten(self.copy)
+        cdef cnp.PyArray_Dims shape
+        shape.ptr, shape.len = cnp.PyArray_DIMS(self.model), cnp.PyArray_NDIM(self.model)
+        return cnp.PyArray_Newshape(self.copy, &shape, cnp.NPY_CORDER)

@@ -1,0 +1,109 @@
+"""The processes of a run: one, or MPI ranks that each hold a shard of `data`.
+
+Every rank runs the same loop on the same bits. Once the run has begun, every exchange is an
+Allreduce of one and the same buffer, so a rank that fails anywhere can meet the others at
+whichever exchange they reach next, and tell them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastopt._objective.objective import Objective
+from fastopt._types import Array
+
+
+class Solo:
+    """A run in one process."""
+
+    rank = 0
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value. Only for setting up."""
+        return [value]
+
+    def join(self, objective: Objective) -> Objective:
+        """The objective over every rank's rows. This ends the setting up."""
+        return objective
+
+    def average(self, *values: float) -> tuple[float, ...]:
+        """The mean of each value over the ranks."""
+        return values
+
+    def fail(self, error: BaseException) -> None:
+        """Tell the other ranks that this one is leaving."""
+
+
+class RankFailed(RuntimeError):
+    """An exception on another rank ended the run."""
+
+
+class Ranks(Solo):
+    """The ranks of an mpi4py communicator."""
+
+    HEAD = 4  # the buffer holds a count of failures, three numbers, then the gradient
+
+    def __init__(self, comm: Any) -> None:
+        from mpi4py import MPI
+
+        if not hasattr(comm, "Allreduce"):
+            raise TypeError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
+        self.comm, self.in_place = comm, MPI.IN_PLACE
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self.buffer: Array | None = None
+        self.ended = False
+
+    def gather(self, value: Any) -> list[Any]:
+        failures, values = zip(*self.comm.allgather((None, value)), strict=True)
+        for rank, failure in enumerate(failures):
+            if failure:
+                self.ended = True
+                raise RankFailed(f"rank {rank} raised {failure}")
+        return list(values)
+
+    def join(self, objective: Objective) -> Objective:
+        buffer = np.zeros(self.HEAD + objective.layout.size)
+        self.gather(None)
+        self.buffer = buffer
+        return Combined(objective, self)
+
+    def total(self, numbers: tuple[float, ...], g: Array | None = None, weight: float = 1) -> Array:
+        """The sums over the ranks of up to three numbers and a gradient, each times `weight`."""
+        assert self.buffer is not None
+        self.buffer[: self.HEAD] = 0
+        self.buffer[1 : 1 + len(numbers)] = np.multiply(numbers, weight)
+        np.multiply(0 if g is None else g, weight, out=self.buffer[self.HEAD :], dtype=float)
+        self.comm.Allreduce(self.in_place, self.buffer)
+        if self.buffer[0]:
+            self.gather(None)
+        return self.buffer[1:]
+
+    def average(self, *values: float) -> tuple[float, ...]:
+        return tuple((self.total(values)[: len(values)] / self.size).tolist())
+
+    def fail(self, error: BaseException) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        if self.buffer is not None:
+            self.buffer[0] = 1
+            self.comm.Allreduce(self.in_place, self.buffer)
+        self.comm.allgather((f"{type(error).__name__}: {error}", None))
+
+
+class Combined(Objective):
+    """The mean loss and gradient over the ranks' batches, weighted by their rows."""
+
+    def __init__(self, local: Objective, ranks: Ranks) -> None:
+        super().__init__(local.layout, local.feed)
+        self.local, self.ranks = local, ranks
+        self.cost, self.bulk = local.cost, local.bulk
+
+    def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
+        rows, calls = self.feed.weight(batch), self.local.nfev
+        f, g = self.local(x, batch) if rows else (0.0, None)
+        sums = self.ranks.total((1, f, self.local.nfev - calls), g, rows)
+        self.nfev += round(sums[2] / sums[0])
+        self.njev += 1
+        self.cost = self.local.cost
+        return float(sums[1] / sums[0]), (sums[3:] / sums[0]).astype(x.dtype, copy=False)

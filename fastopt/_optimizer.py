@@ -1,0 +1,207 @@
+"""`Optimizer`: a method's step, in place, for the user's own loop."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from fastopt import schedules
+from fastopt._input import checks
+from fastopt._input.arrays import as_gradient
+from fastopt._input.bounds import read_bounds
+from fastopt._input.form import Form
+from fastopt._input.layout import Leaf, describe
+from fastopt._input.options import OptimizerOptions
+from fastopt._kernels.inplace import InPlace, is_direct
+from fastopt._methods import Method, configure
+from fastopt._rows import Rows
+from fastopt._state import State, check_identity, plain
+from fastopt._types import Array, Tree
+from fastopt._update import Block, Update, tunings
+
+
+def _writable(value: Any, name: str) -> Array:
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a NumPy array, to be updated in place, not {type(value)}")
+    if value.dtype.char not in "fdFD":
+        raise TypeError(f"{name} is {value.dtype}; it must be float32, float64 or complex")
+    if not value.flags.writeable:
+        raise ValueError(f"{name} is read-only, so it cannot be updated in place")
+    if value.size and any(n > 1 and not s for n, s in zip(value.shape, value.strides, strict=True)):
+        raise ValueError(f"{name} is a broadcast view: its entries share memory")
+    return np.asarray(value).view()
+
+
+def _extents(arrays: list[Array], leaves: list[Leaf]) -> Array:
+    """The disjoint address ranges that hold the arrays, which must share no entry."""
+    ranges: list[list[int]] = []
+    neighbours: list[int] = []
+    for (low, high), k in sorted((byte_bounds(a), k) for k, a in enumerate(arrays) if a.size):
+        if not ranges or low >= ranges[-1][1]:
+            ranges.append([low, high])
+            neighbours = []
+        for j in neighbours:
+            if np.shares_memory(arrays[j], arrays[k]):
+                raise ValueError(
+                    f"params{leaves[j].path} and params{leaves[k].path} share memory; "
+                    "the same array given twice would be stepped twice"
+                )
+        neighbours.append(k)
+        ranges[-1][1] = max(ranges[-1][1], high)
+    return np.array(ranges, np.uintp).reshape(-1, 2)
+
+
+def _conform(leaf: Leaf, gradient: Any) -> tuple[Array | None, Array]:
+    name = f"the gradient{leaf.path}"
+    if isinstance(gradient, Rows):
+        return gradient.summed(leaf.shape, leaf.dtype, name)
+    return None, as_gradient(gradient, leaf.shape, leaf.dtype, name)
+
+
+class Optimizer:
+    """Updates your arrays in place, one step at a time.
+
+    Parameters
+    ----------
+    params : array, or dict, list or tuple of arrays
+        Writable float32, float64 or complex arrays, in any memory layout.
+    method : str or Method, default "adam"
+        As in `minimize`. Its options (`lr`, `betas`, ...) may be keywords here. An `lr` left
+        out is the method's published default.
+    schedule : str or callable, optional
+        A factor on `lr`; see `fastopt.schedules`.
+    maxiter : int, optional
+        The length of a ``"linear"`` or ``"cosine"`` schedule.
+    bounds, clip_norm, l1, threads
+        As in `minimize`.
+    state : State, optional
+        Another optimizer's `state`, to continue from. It does not hold the parameters.
+    check_finite : bool, default True
+        Whether to refuse a gradient that is not finite, or whose square would overflow. It
+        costs one more read of the gradient.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> w = np.zeros(2)
+    >>> opt = fastopt.Optimizer(w, "adam", lr=0.1)
+    >>> for _ in range(300):
+    ...     opt.step(2 * (w - [1, 2]))
+    >>> w.round(3)
+    array([1., 2.])
+    """
+
+    def __init__(
+        self, params: Tree, method: str | Method = "adam", **options: Unpack[OptimizerOptions]
+    ) -> None:
+        self._method, clean = configure(method, options, OptimizerOptions)
+        self._options = {name: value for name, value in options.items() if name != "state"}
+        self._form = form = Form(params, in_place=True)
+        values = zip(form.leaves(params, "params"), form.paths(), strict=True)
+        arrays = [_writable(value, f"params{path}") for value, path in values]
+        if not arrays:
+            raise ValueError("params holds no array")
+        self._params = form.build(iter(form.leaves(params, "params")))
+        leaves = describe(form, arrays)
+        extents = _extents(arrays, leaves)
+
+        self._lr = self._method.published_lr if self._method.lr is None else self._method.lr
+        bounds = options.get("bounds")
+        boxes = itertools.repeat(None) if bounds is None else read_bounds(bounds, form, leaves)
+        blocks = [
+            Block(leaf.shape, leaf.dtype, "F" if is_direct(a) and a.flags.fnc else "C", tuning, box)
+            for a, leaf, tuning, box in zip(
+                arrays, leaves, tunings(self._method, clean, form, self._lr), boxes, strict=False
+            )
+        ]
+        self._update = Update(self._method, clean, blocks)
+        self._identity = {"owner": "Optimizer", **self._update.identity(leaves)}
+        self._first_lr = form.spread(self._lr, "lr")
+        self._step = InPlace(
+            self._update.stepper,
+            arrays,
+            extents,
+            lambda k, gradient: _conform(leaves[k], gradient),
+            options.get("check_finite") is None or bool(options["check_finite"]),
+        ).step
+        self._factor = self._read_schedule(clean.get("schedule"), clean.get("maxiter"))
+        if "state" in clean:
+            self._load(clean["state"])
+
+    def step(self, grads: Tree) -> None:
+        """Take one step.
+
+        Parameters
+        ----------
+        grads : same form as `params`
+            The gradients, which are never written to. Any of them may be `Rows`.
+
+        Raises
+        ------
+        FloatingPointError
+            With `check_finite`, for a gradient that would spoil the state. Nothing is changed.
+        """
+        factor = self._factor(self._update.stepper.t) if self._factor else 1.0
+        self._step(self._form.leaves(grads, "the gradient"), factor)
+
+    @property
+    def lr(self) -> float | Mapping[Any, float]:
+        """The learning rate, before any schedule. Assign a number, or a whole dict by key."""
+        return MappingProxyType(self._lr) if isinstance(self._lr, Mapping) else self._lr
+
+    @lr.setter
+    def lr(self, value: float | Mapping[Any, float]) -> None:
+        lr = checks.by_key("lr", value)
+        self._update.stepper.set_lr(self._form.spread(lr, "lr"))
+        self._lr = lr
+
+    @property
+    def state(self) -> State:
+        """A snapshot of the moments, the step count and the learning rate."""
+        rates = {"first": self._first_lr, "now": self._lr}
+        return State(plain(self._identity), deepcopy({"update": self._update.save(), "lr": rates}))
+
+    def __repr__(self) -> str:
+        return f"<Optimizer {self._method!r} after {self._update.stepper.t} steps>"
+
+    def __getstate__(self) -> Any:
+        return self._params, self._method, {**self._options, "state": self.state}
+
+    def __setstate__(self, saved: Any) -> None:
+        params, method, options = saved
+        Optimizer.__init__(self, params, method, **options)
+
+    def _load(self, state: State) -> None:
+        check_identity(state, self._identity)
+        first, now = state.parts["lr"]["first"], state.parts["lr"]["now"]
+        if self._method.lr is not None and self._first_lr not in (
+            first,
+            self._form.spread(now, "lr"),
+        ):
+            raise ValueError(
+                f"state has lr={now}, which does not match lr={self._lr}; "
+                "to change it, leave lr out and assign opt.lr"
+            )
+        self._update.load(state.parts["update"])
+        self._first_lr, self.lr = first, now
+
+    @staticmethod
+    def _read_schedule(option: Any, length: int | None) -> Callable[[int], float] | None:
+        schedule = schedules._read(option or "constant")
+        if not isinstance(schedule, schedules.Schedule):
+            return schedule
+        if isinstance(schedule, schedules.plateau):
+            raise ValueError("the plateau schedule needs a loss; use minimize, or assign opt.lr")
+        if schedule.needs_length and not length:
+            raise ValueError(f"the {type(schedule).__name__} schedule needs maxiter as its length")
+        if schedule == schedules.constant():
+            return None
+        ahead = lru_cache(1)(
+            lambda k: schedule.factors(256 * k, 256 * (k + 1), length or 1).tolist()
+        )
+        return lambda t: ahead(t // 256)[t % 256]

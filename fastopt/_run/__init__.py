@@ -1,0 +1,1 @@
+"""One run of `minimize`: the loop in `loop.py`, and the parts that it calls."""

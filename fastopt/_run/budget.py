@@ -1,0 +1,118 @@
+"""The limits on steps, evaluations and time, and the length of the next compiled stretch."""
+
+import math
+import time
+from typing import Any
+
+from fastopt._input.checks import UNLIMITED
+from fastopt._objective.feeds import Minibatches, Once
+from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._run.descent import Descent
+from fastopt._run.endings import Ending
+from fastopt._run.problem import Problem
+from fastopt._state import Saved
+from fastopt._types import Array
+
+DEFAULT_STEPS = 20_000
+DEFAULT_EPOCHS = 20
+FEWEST_MINIBATCH_STEPS = 2_000
+PROBING = 0.05  # the share of maxfev that a decay leaves to the automatic rate's probes
+STRETCH = 0.05  # seconds between looks at the clock, the progress bar and Ctrl-C
+LONGEST_STRETCH = 1 << 14  # steps
+
+
+class Budget(Saved):
+    """All limits count from the start of the whole run, across resumes."""
+
+    saved = ("elapsed",)
+
+    descent: Descent
+
+    def __init__(self, problem: Problem, objective: Objective) -> None:
+        options, feed = problem.options, problem.feed
+        self.objective, self.ranks = objective, problem.ranks
+        self.maxfev = options.get("maxfev", UNLIMITED)
+        self.maxtime = options.get("maxtime", math.inf)
+        self.steps, self.ending = options.get("maxiter", UNLIMITED), Ending.MAXITER
+        if "epochs" in options:
+            if not isinstance(feed, Once) and options["epochs"] * feed.per_epoch < self.steps:
+                self.steps, self.ending = options["epochs"] * feed.per_epoch, Ending.EPOCHS
+        elif not {"maxiter", "maxfev", "maxtime"} & options.keys():
+            self.steps = DEFAULT_STEPS if feed.length is None else UNLIMITED
+            if isinstance(feed, Minibatches):
+                epochs = max(DEFAULT_EPOCHS, -(-FEWEST_MINIBATCH_STEPS // feed.per_epoch))
+                self.steps, self.ending = epochs * feed.per_epoch, Ending.EPOCHS
+        affordable = int(self.maxfev * (1 - PROBING * problem.automatic)) // objective.cost
+        self.planned = min(self.steps, affordable if "maxfev" in options else UNLIMITED)
+        if self.maxfev < objective.cost:
+            raise ValueError(
+                f"maxfev={self.maxfev} is too small: one gradient takes {objective.cost} calls"
+            )
+        # The best validated x of an exact run needs one evaluation at the end.
+        reserve = objective.cost * ("validation" in options and not feed.varies)
+        objective.limit = max(self.maxfev - reserve, objective.cost)
+        self.elapsed = 0.0
+        self.stretch = 1
+        self.clock = time.monotonic()
+
+    def start(self, descent: Descent) -> None:
+        self.descent = descent
+        left = self.objective.feed.length
+        if left is not None:
+            self.planned = min(self.planned, self.descent.nit + left)
+
+    @property
+    def length(self) -> int:
+        """The steps that the run is expected to take, for a schedule to decay over."""
+        nit = self.descent.nit
+        if self.planned < UNLIMITED:
+            return self.planned
+        if self.maxtime < math.inf and nit and self.elapsed:
+            return max(int(nit * self.maxtime / self.elapsed), nit + 1)
+        return DEFAULT_STEPS
+
+    def lap(self) -> float:
+        """The seconds since the last lap."""
+        before, self.clock = self.clock, time.monotonic()
+        return self.clock - before
+
+    def probe(self, x: Array, batch: Any = None) -> tuple[float, Array]:
+        """An evaluation between steps. Many may come in a row, so it minds the clock."""
+        self._tick()
+        return self.objective(x, batch)
+
+    def probe_value(self, x: Array, batch: Any = None) -> float:
+        self._tick()
+        return self.objective.value(x, batch)
+
+    def _tick(self) -> None:
+        if self.maxtime < math.inf:
+            self.elapsed += self.ranks.average(self.lap())[0]
+            if self.elapsed >= self.maxtime:
+                raise BudgetSpent
+
+    @property
+    def spent(self) -> Ending:
+        """Which budget raised `BudgetSpent`."""
+        return Ending.MAXTIME if self.elapsed >= self.maxtime else Ending.MAXFEV
+
+    def spend(self, seconds: float, steps: int) -> None:
+        """Count a stretch, and size the next one to take about `STRETCH` seconds."""
+        self.elapsed += seconds
+        wanted = min(STRETCH, self.maxtime / 100, (self.maxtime - self.elapsed) / 2)
+        fits = int(steps * wanted / max(seconds, 1e-9))
+        self.stretch = max(1, min(fits, 8 * max(steps, self.stretch // 8), LONGEST_STRETCH))
+
+    @property
+    def due(self) -> int:
+        objective = self.objective
+        affordable = max((objective.limit - objective.nfev) // objective.cost, 1)
+        return min(self.steps, self.descent.nit + min(self.stretch, affordable))
+
+    def review(self) -> Ending | None:
+        objective = self.objective
+        if self.descent.nit >= self.steps:
+            return self.ending
+        if objective.nfev + objective.cost > objective.limit:
+            return Ending.MAXFEV
+        return Ending.MAXTIME if self.elapsed >= self.maxtime else None

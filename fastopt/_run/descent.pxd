@@ -1,0 +1,32 @@
+from fastopt._kernels.stepper cimport Stepper
+from fastopt._objective.objective cimport Objective
+from fastopt._run.records cimport History
+
+
+cpdef enum Alarm:
+    NONE = 0
+    NOT_FINITE
+    OVERFLOW
+    REVIEW  # a tolerance, or the step-length control, asks for a look
+
+
+cdef class Descent:
+    cdef readonly Objective objective
+    cdef readonly Stepper stepper
+    cdef readonly History history
+    cdef readonly long long per_epoch
+    cdef public long long nit
+    cdef public double f, rate, epoch_loss, epoch_sum
+    cdef public long long epoch_steps
+    cdef public Alarm alarm
+    cdef double lr
+    cdef list points
+    cdef char* memory[2]
+    cdef int side
+    cdef const double* factors
+    cdef object schedule
+    cdef long long first
+
+    cdef int steps(self, long long until) except -1 nogil
+    cdef double next_rate(self) except -1 nogil
+    cdef void record(self, double f, double rate) noexcept nogil

@@ -1,0 +1,88 @@
+"""The compiled stretch of the loop: steps between two looks by `loop.Run`.
+
+Python code runs only inside an evaluation or a schedule, and nothing has changed by then that
+`save` does not hold. So an exception, Ctrl-C included, always leaves a state that can resume.
+"""
+
+from libc.math cimport NAN
+
+from fastopt._kernels.stepper cimport address
+
+import numpy as np
+
+
+cdef class Descent:
+    """The point, the step count and the records. A step goes from one array into the other.
+
+    `epoch_loss` is the mean loss over the last whole epoch.
+    """
+
+    saved = ("nit", "f", "rate", "epoch_loss", "epoch_sum", "epoch_steps")
+
+    def __init__(self, Objective objective, Stepper stepper, x, long long per_epoch):
+        self.objective, self.stepper = objective, stepper
+        self.lr = max([part.lr for part in stepper.parts])
+        self.points = [x, np.empty_like(x)]
+        self.memory[0], self.memory[1] = address(x), address(self.points[1])
+        self.history = History(averaged=False)
+        self.per_epoch = per_epoch
+        self.f = self.epoch_loss = NAN
+        self.rate = 1
+
+    @property
+    def x(self):
+        """The current point. Later steps overwrite it."""
+        return self.points[self.side]
+
+    @property
+    def other(self):
+        """The point before the current one, or a trial point that awaits its evaluation."""
+        return self.points[1 - self.side]
+
+    def advance(self, long long until, factors):
+        """Step until `nit` is `until`, or until the alarm is raised.
+
+        `factors` is an array with each of those steps' factors on the rate, or a function.
+        """
+        cdef const double[::1] table
+        self.schedule, self.factors, self.first = factors, NULL, self.nit
+        if factors is not None and not callable(factors):
+            table = factors
+            self.factors = &table[0]
+        self.alarm = NONE
+        if self.objective.compiled:
+            with nogil:
+                self.steps(until)
+        else:
+            self.steps(until)
+
+    def save(self):
+        return {"x": self.points[self.side], **{name: getattr(self, name) for name in self.saved}}
+
+    def load(self, saved):
+        self.points[self.side][:] = saved["x"]
+        for name in self.saved:
+            value = saved[name]
+            setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+
+    cdef int steps(self, long long until) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+    cdef double next_rate(self) except -1 nogil:
+        if self.factors:
+            return self.rate * self.factors[self.nit - self.first]
+        if self.schedule is None:
+            return self.rate
+        with gil:
+            return self.rate * <double>self.schedule(self.nit)
+
+    cdef void record(self, double f, double rate) noexcept nogil:
+        self.nit += 1
+        self.f = f
+        self.history.add(f, rate * self.lr)
+        self.epoch_sum += f
+        self.epoch_steps += 1
+        if self.epoch_steps == self.per_epoch:
+            self.epoch_loss = self.epoch_sum / self.per_epoch
+            self.epoch_sum, self.epoch_steps = 0, 0

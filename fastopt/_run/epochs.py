@@ -1,0 +1,64 @@
+"""What happens once an epoch: validation, early stopping, and the plateau schedule."""
+
+import math
+from typing import Any
+
+from fastopt import schedules
+from fastopt._input.arrays import as_loss
+from fastopt._input.checks import UNLIMITED
+from fastopt._run.descent import Descent
+from fastopt._run.endings import Ending
+from fastopt._run.problem import Problem
+from fastopt._state import Saved
+from fastopt._types import Array
+
+
+class Epochs(Saved):
+    """Watches the validation loss if there is one, and otherwise each epoch's mean loss."""
+
+    saved = ("seen", "lowest", "waited", "best", "best_loss", "stuck", "cut")
+
+    def __init__(self, problem: Problem, descent: Descent) -> None:
+        self.problem, self.descent, self.per_epoch = problem, descent, descent.per_epoch
+        self.validation = problem.options.get("validation")
+        self.patience = problem.options.get("patience", UNLIMITED)
+        self.plateau = problem.schedule if isinstance(problem.schedule, schedules.plateau) else None
+        self.seen = 0  # the step at the last look
+        self.lowest = math.inf
+        self.waited = 0  # epochs since the lowest loss
+        self.stuck = 0  # the same, or since the last cut if that is later
+        self.cut = 1.0  # the plateau schedule's factor
+        self.best: Array | None = None
+        self.best_loss = math.nan  # the training loss at the time
+
+    @property
+    def due(self) -> int:
+        if not (self.validation or self.plateau):
+            return UNLIMITED
+        return (self.seen // self.per_epoch + 1) * self.per_epoch
+
+    def review(self) -> Ending | None:
+        if self.descent.nit >= self.due:
+            if self.descent.nit % self.per_epoch == 0 and not getattr(self.descent, "rejected", 0):
+                vars(self).update(self._look())  # all at once, for Ctrl-C's sake
+            self.seen = self.descent.nit
+        if self.waited < self.patience:
+            return None
+        return Ending.BAD_VALIDATION if self.best is None else Ending.PATIENCE
+
+    def _look(self) -> dict[str, Any]:
+        x = self.descent.x
+        new: dict[str, Any] = {"seen": self.descent.nit}
+        if self.validation:
+            loss = as_loss(self.validation(self.problem.layout.export(x)), "validation")
+            (loss,) = self.problem.ranks.average(loss)
+        else:
+            loss = self.descent.epoch_loss + self.descent.stepper.penalty(x)
+        if loss < self.lowest:
+            if self.validation:
+                new.update(best=x.copy(), best_loss=self.descent.epoch_loss)
+            return {**new, "lowest": loss, "waited": 0, "stuck": 0}
+        new["waited"] = self.waited + 1
+        if self.plateau and self.stuck + 1 >= self.plateau.patience:
+            return {**new, "stuck": 0, "cut": self.cut * self.plateau.factor}
+        return {**new, "stuck": self.stuck + 1}

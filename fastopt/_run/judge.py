@@ -1,0 +1,49 @@
+"""What the judges of exact and of stochastic runs have in common."""
+
+from fastopt._run.descent import Alarm, Descent
+from fastopt._run.endings import Ending, Outcome
+from fastopt._run.problem import Problem
+from fastopt._state import Saved
+from fastopt._types import Array
+
+ALARMS = {Alarm.NOT_FINITE: Ending.NOT_FINITE, Alarm.OVERFLOW: Ending.OVERFLOW}
+
+
+class Judge(Saved):
+    """Decides whether a run is over, and what it achieved.
+
+    Like every part that the loop consults, it says at which step it is next `due`, and its
+    `review` changes nothing if it ends the run or raises: a resumed run repeats it.
+    """
+
+    def __init__(self, problem: Problem, descent: Descent) -> None:
+        self.problem, self.objective, self.stepper = problem, descent.objective, descent.stepper
+        self.gtol = problem.options.get("gtol")
+        self.ftol = problem.options.get("ftol", 0.0)
+        self.xtol = problem.options.get("xtol", 0.0)
+
+    @property
+    def due(self) -> int:
+        raise NotImplementedError
+
+    def review(self) -> Ending | None:
+        raise NotImplementedError
+
+    def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
+        """The final verdict. `best` is the point with the lowest validation loss, if any."""
+        raise NotImplementedError
+
+    def so_far(self) -> Outcome:
+        """The outcome of an interrupted run, without any evaluation."""
+        raise NotImplementedError
+
+    def confirm(self) -> bool:
+        """Whether the objective still gives a value that the loaded state recorded."""
+        raise NotImplementedError
+
+    def within_gtol(self, x: Array, g: Array, error: float = 0.0) -> bool:
+        return self.gtol is not None and self.stepper.is_flat(x, g, self.gtol - error)
+
+    def rose(self, start: float, end: float, noise: float = 0.0) -> bool:
+        """Whether the run ended clearly above its start."""
+        return not end - start <= max(noise, 0.01 * abs(start))

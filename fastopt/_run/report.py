@@ -1,0 +1,73 @@
+"""What the user sees of a run as it goes: the callback, the iterates and the progress bar."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from scipy.optimize import OptimizeResult
+from tqdm import tqdm
+
+from fastopt._input.checks import UNLIMITED
+from fastopt._run.descent import Descent
+from fastopt._run.problem import Problem
+from fastopt._types import Tree
+
+
+def _wants_result(callback: Callable[..., Any]) -> bool:
+    """As in SciPy, the parameter's name selects the callback's form."""
+    try:
+        return set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    except ValueError:  # some built-in functions have no signature
+        return False
+
+
+class Report:
+    def __init__(self, problem: Problem, descent: Descent) -> None:
+        self.descent, self.export = descent, problem.layout.export
+        self.callback = problem.callback
+        self.wants_result = self.callback is not None and _wants_result(self.callback)
+        self.allvecs: list[Tree] | None = [] if problem.options.get("return_all") else None
+        self.disp = problem.options.get("disp", False) and problem.ranks.rank == 0
+        self.every_step = problem.every_step
+        self.bar: tqdm[Any] | None = None
+
+    @property
+    def due(self) -> int:
+        return self.descent.nit + 1 if self.every_step else UNLIMITED
+
+    def start(self, steps: int) -> None:
+        if self.allvecs is not None:
+            self.allvecs.append(self.export(self.descent.x))
+        if self.disp:
+            total = steps if steps < UNLIMITED else None
+            self.bar = tqdm(total=total, initial=self.descent.nit, unit="step")
+
+    def step(self) -> bool:
+        """Report the latest steps, and say whether the callback asks to stop."""
+        descent = self.descent
+        if self.bar is not None:
+            self.bar.set_postfix_str(f"fun={descent.f:.6g}", refresh=False)
+            self.bar.update(descent.nit - self.bar.n)
+        if self.allvecs is not None:
+            self.allvecs.append(self.export(descent.x))
+        if self.callback is None:
+            return False
+        x, nit = self.export(descent.x), descent.nit
+        try:
+            if self.wants_result:
+                now = OptimizeResult(x=x, fun=descent.f, nit=nit, epoch=nit // descent.per_epoch)
+                self.callback(intermediate_result=now)
+            else:
+                self.callback(x)
+        except StopIteration:
+            return True
+        return False
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def summarise(self, result: "OptimizeResult[Any]") -> None:
+        if self.disp:
+            print(result.message)
+            print(f"fun: {result.fun:.8g}, steps: {result.nit}, evaluations: {result.nfev}")

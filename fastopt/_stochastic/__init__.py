@@ -1,0 +1,1 @@
+"""Runs on noisy gradients: their automatic rate and their verdict."""

@@ -1,0 +1,111 @@
+"""The rate at which a stochastic run starts, from a line search on a few fixed batches."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt._objective.noise import agrees
+from fastopt._run.budget import Budget
+from fastopt._run.problem import Problem
+from fastopt._types import Array
+from fastopt._vectors import dot, peak
+
+SHARE = 0.5  # of the line search's step
+FIRST_STEPS = 8  # the rule's direction is the longest of this many; RAdam changes phase in them
+
+
+class Sample(NamedTuple):
+    """The mean and deviation of the penalised loss over the probing batches."""
+
+    mean: float
+    spread: float
+
+
+class Probes:
+    """A few batches that are always the same."""
+
+    def __init__(self, problem: Problem, budget: Budget, count: int) -> None:
+        self.problem, self.budget, self.count = problem, budget, count
+        self.stepper = problem.update.stepper
+
+    def sample(self, x: Array) -> Sample:
+        spare = self.problem.feed.spare
+        return self._summarise(x, [self.budget.probe_value(x, spare(k)) for k in range(self.count)])
+
+    def first_rate(self, x: Array) -> tuple[float, Sample]:
+        """Normalise the rule's gradient, and find a rate. It is NaN if `fun` is not finite."""
+        update, precision = self.problem.update, self.problem.layout.precision
+        g, losses = np.zeros_like(x), []
+        for k in range(self.count):
+            f, gradient = self.budget.probe(x, self.problem.feed.spare(k))
+            g += np.divide(gradient, self.count, out=gradient)
+            losses.append(f)
+        del gradient
+        start = self._summarise(x, losses)
+        slope = peak(self.stepper.residual(x, g, out=g))
+        if not math.isfinite(start.mean + slope):
+            return math.nan, start
+        update.normalise(slope)
+        direction = self._direction(g)
+        fall = dot(g, direction)
+        if not fall > 0:  # nothing to measure
+            return 1e-3 * (peak(x) or 1.0), start
+        noise = 8 * precision * abs(start.mean)
+        guess = (start.spread if start.spread > noise else abs(start.mean) or 1.0) / fall
+        if not agrees(losses[0], self.budget.probe_value(x, self.problem.feed.spare(0)), precision):
+            noise += 2 * start.spread * math.sqrt(2 / self.count)
+        return SHARE * _search(
+            lambda r: self._bend(x, g, direction, r, start.mean + noise), guess
+        ), start
+
+    def _summarise(self, x: Array, losses: list[float]) -> Sample:
+        return Sample(
+            float(np.mean(losses)) + self.stepper.penalty(x), float(np.std(losses, ddof=1))
+        )
+
+    def _direction(self, g: Array) -> Array:
+        """The longest of the rule's first steps on `g`: momentum builds up, RMSprop dies down."""
+        update, direction = self.problem.update, np.empty_like(g)
+        update.clear()
+        lengths = [dot(self.stepper.direction(g, direction), g) for _ in range(FIRST_STEPS)]
+        update.clear()
+        for _ in range(1 + int(np.argmax(lengths))):
+            self.stepper.direction(g, direction)
+        update.clear()
+        return direction
+
+    def _bend(self, x: Array, g: Array, direction: Array, rate: float, level: float) -> float:
+        """The share of a step's promised fall that curvature takes: ½ at a parabola's minimum."""
+        box = self.problem.box
+        z = x - rate * direction
+        if box:
+            np.clip(z, *box, out=z)
+        promised = dot(g, x - z)
+        if promised <= 0:  # lost in x's rounding
+            return 0.0
+        if box and np.array_equal(z, np.clip(x - rate / 2 * direction, *box)):  # up against it
+            return 1.0
+        bend = 1 + (self.sample(z).mean - level) / promised if math.isfinite(promised) else math.inf
+        return bend if math.isfinite(bend) else math.inf
+
+
+def _search(bend_at: Callable[[float], float], guess: float) -> float:
+    """Roughly the rate at which the bend is ½."""
+    rate, short, long = guess, 0.0, math.inf
+    for trial in range(12):
+        bend = bend_at(rate)
+        if 0.35 < bend < 0.7:
+            return rate * 0.5 / bend
+        short, long = (rate, long) if bend < 0.5 else (short, rate)
+        if long < 2 * short:
+            break
+        rate *= 0.5 / min(max(bend, 0.005), 50)
+        if not short:  # no bracket yet: stride out faster each time
+            rate = min(rate, long / 4**trial)
+        elif long == math.inf:
+            rate = max(rate, short * 4**trial)
+        elif not 1.4 * short < rate < long / 1.4:
+            rate = math.sqrt(short) * math.sqrt(long)
+    return short if short and long < math.inf else guess

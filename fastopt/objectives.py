@@ -1,0 +1,83 @@
+"""Objectives that `minimize` runs in compiled code."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastopt._input import checks
+from fastopt._input.layout import Layout
+from fastopt._input.table import Table
+from fastopt._linear import inputs
+from fastopt._linear.model import LOSSES, Model
+from fastopt._objective.feeds import Feed
+from fastopt._types import Array
+
+__all__ = ["Linear"]
+
+_CHECKS: dict[str, checks.Check] = {
+    "loss": checks.one_of(*LOSSES),
+    "l2": checks.nonnegative,
+    "intercept": checks.flag,
+    "delta": checks.positive,
+}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A linear model's mean loss plus ``l2/2·|w|²``, and its gradient.
+
+    It is an ordinary objective, for which ``jac=True`` is implied. Given to `minimize` with
+    ``data=(X, y)`` or ``data=(X, y, weights)``, its steps run with no Python in between.
+
+    Parameters
+    ----------
+    loss : str
+        With the margin ``z = x·w``: ``"squared"``, ½(z − y)²; ``"huber"``, the same within
+        `delta` and linear beyond; ``"logistic"``, log(1 + exp(−yz)); ``"squared_hinge"``,
+        max(0, 1 − yz)²; ``"poisson"``, exp(z) − yz; or ``"softmax"``, the cross-entropy, where `w`
+        is features × classes and the labels count from 0. Two classes may be 0/1, ±1 or booleans.
+    l2 : float, default 0
+    intercept : bool, default False
+        Whether `w` has one more row, the last, which is added to the margin. Neither `l2` nor
+        the `l1` of `minimize` penalises it.
+    delta : float, default 1
+        Where the Huber loss turns linear.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> model = fastopt.objectives.Linear("squared", intercept=True)
+    >>> fastopt.minimize(model, np.zeros(3), data=(X, X @ [3, -1] + 5), rng=0).x.round(2)
+    array([ 3., -1.,  5.])
+    """
+
+    loss: str
+    l2: float = 0.0
+    intercept: bool = False
+    _: KW_ONLY
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _CHECKS[name](name, value))
+
+    def __call__(
+        self, w: ArrayLike, X: Any, y: ArrayLike, weights: ArrayLike | None = None
+    ) -> tuple[float, Array]:
+        """The value and gradient at `w`. Each row's loss is multiplied by its weight, if any."""
+        table = Table((X, y) if weights is None else (X, y, weights))
+        if not table.rows:
+            raise ValueError("X has no rows")
+        layout = Layout(w, finite=False)
+        f, g = self._bind(table.columns, layout, Feed())(layout.flatten(w, "w"))
+        return f, layout.unflatten(g)
+
+    def _bind(self, columns: tuple[Any, ...], layout: Layout, feed: Feed) -> Model:
+        if len(columns) not in (2, 3):
+            raise ValueError("a Linear objective needs data=(X, y) or data=(X, y, weights)")
+        X, y = inputs.features(columns[0]), inputs.vector(columns[1], "y (the labels)")
+        weights = inputs.sample_weights(columns[2]) if len(columns) == 3 else None
+        inputs.check_labels(y, self.loss, inputs.classes(layout, X, self.loss, self.intercept))
+        return Model(self, X, y, weights, layout, feed)
