@@ -3,7 +3,7 @@
 `minimize` runs a whole optimisation, and `Optimizer` steps arrays in your own loop.
 """
 
-from fastopt import objectives, schedules
+from fastopt import objectives, plot, schedules
 from fastopt._batches import minibatches
 from fastopt._config import show_config
 from fastopt._methods import (
@@ -44,6 +44,7 @@ __all__ = [
     "minibatches",
     "minimize",
     "objectives",
+    "plot",
     "schedules",
     "show_config",
 ]

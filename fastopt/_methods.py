@@ -47,7 +47,7 @@ class Method:
         """The compiled rule for these hyper-parameters."""
         raise NotImplementedError
 
-    def __call__(self, fun: Callable[..., Any], x0: Any, **keywords: Any) -> "OptimizeResult[Any]":
+    def __call__(self, fun: Callable[..., Any], x0: Any, **keywords: Any) -> OptimizeResult:
         """Minimise `fun`, as SciPy asks of a custom method."""
         from fastopt._minimize import minimize  # the front door imports this module
 

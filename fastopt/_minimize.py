@@ -30,7 +30,7 @@ def minimize(
     callback: Callable[..., Any] | None = None,
     options: Mapping[str, Any] | None = None,
     **more: Unpack[Options],
-) -> "OptimizeResult[Any]":
+) -> OptimizeResult:
     """Minimise a function by a gradient method, on all the data or on minibatches.
 
     Parameters

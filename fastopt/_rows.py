@@ -54,7 +54,7 @@ class Rows:
             row = high if high >= shape[0] else low
             raise IndexError(f"{name} has row {row}, which is out of range for {shape[0]} rows")
         values = as_gradient(self.values, indices.shape + shape[1:], dtype, f"the values of {name}")
-        values = np.require(values.reshape(indices.size, *shape[1:]), requirements="CA")
+        values = np.require(values.reshape(indices.size, *shape[1:]), requirements=["C", "A"])
         rows = indices.astype(np.intp).ravel()
         if low < 0:
             rows %= shape[0]

@@ -47,14 +47,12 @@ class Part:
         self.wide = np.finfo(block.dtype).bits == 64
         self.size = math.prod(block.shape) * block.dtype.itemsize // (8 if self.wide else 4)
         self.slots = {name: _aligned_zeros(block) for name in slots}
-        self.lower, self.upper = (
-            (
-                np.asarray(s.view(block.dtype).reshape(block.shape), order=block.order)
-                for s in block.box
-            )
-            if block.box
-            else (None, None)
-        )
+        self.lower = _laid_out(block.box.lower, block) if block.box else None
+        self.upper = _laid_out(block.box.upper, block) if block.box else None
+
+
+def _laid_out(flat: Array, block: Block) -> Array:
+    return np.asarray(flat.view(block.dtype).reshape(block.shape), order=block.order)
 
 
 def _aligned_zeros(block: Block) -> Array:
@@ -97,7 +95,7 @@ class Update:
             self.clear()
 
     def set_unit(self, unit: float) -> None:
-        """Show the rule `unit` times the gradient. An `eps` that the user gave keeps its meaning."""
+        """Show the rule `unit` times the gradient. An `eps` the user gave keeps its meaning."""
         self.stepper.unit = unit
         eps = self.rule.scalars.get("eps", 0.0)
         if not isinstance(eps, Default):

@@ -100,7 +100,8 @@ class cosine(Schedule):
     needs_length = True
 
     def _decay(self, t: Array) -> Array:
-        return np.square(np.cos(np.pi / 2 * t))
+        root: Array = np.cos(np.pi / 2 * t)
+        return root * root
 
 
 @dataclass(frozen=True)

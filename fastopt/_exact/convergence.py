@@ -123,8 +123,8 @@ class _Test:
                 collapsed, steady = drop <= 0.01 * last_drop, drop <= 0.5 * last_drop
                 if hidden:
                     break
-                if close and (collapsed or length <= 0.01 * self.model.h):
-                    if self._still_shows(y, step):
+                if close and (collapsed or length <= min(0.01 * self.model.h, NEAR)):
+                    if self._still_shows(y, step, distance):
                         return None
                     break
                 if not (small and steady and not collapsed):
@@ -135,14 +135,16 @@ class _Test:
                 g = terrain.gradient(y)
         return y, g
 
-    def _still_shows(self, y: Array, step: Array) -> bool:
+    def _still_shows(self, y: Array, step: Array, distance: float) -> bool:
         """After a huge descent, what is left may still show in f's leading digits.
 
         Then the run goes on, unless the minimum is 0. This can only delay a success.
         """
         f = abs(self.terrain.f)
-        if self.run.stalled or self.drop <= 1e-4 * f:
+        if self.drop <= 1e-4 * f:
             return False
+        if self.run.stalled:  # rounding would blur a look ahead
+            return distance > NEAR and self.drop < 0.3 * f
         return abs(self.terrain.value(self.terrain.near(y, step))) > 1e-6 * f
 
     def _look_around(self, y: Array, g: Array) -> Ending:

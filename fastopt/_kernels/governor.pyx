@@ -19,12 +19,13 @@ cdef double cpu_seconds() noexcept nogil:
 cdef class Governor:
     """Starts serial, tries threads when that is safe or affordable, and keeps them while they pay.
 
-    `busy` and `period` are the serial times of the kernels and of a whole turn of the loop.
-    `tight` is the share of recent turns in which almost nothing ran between the steps.
+    `busy` and `gap` are a serial turn's usual seconds inside and outside the kernels. `tight` is
+    the share of recent turns in which almost nothing ran between the steps: such a loop has
+    nothing for threads to disturb, and its rare long gaps are the caller's pauses.
     """
 
     def __init__(self):
-        self.wait = STALL / GAMBLE
+        self.wait, self.tight = STALL / GAMBLE, 0.5
 
     def record(self, double busy, double period):
         """`observe`, for Python."""
@@ -32,52 +33,52 @@ cdef class Governor:
 
     cdef void observe(self, double busy, double period) noexcept nogil:
         """Take in one turn of the loop: its seconds in the kernels, and in all."""
-        self.steps += 1
-        cdef double memory = 1.0 / min(self.steps, 8)
-        self.tight += memory * ((period - busy < 0.25 * busy) - self.tight)
+        self.turns += 1
+        self.tight += 0.125 * ((period - busy < 0.25 * busy) - self.tight)
         if self.parallel:
-            self.observe_parallel(busy, period)
+            self.observe_parallel(busy, period - busy)
         else:
-            self.observe_serial(busy, period)
+            self.observe_serial(busy, period - busy)
 
-    cdef void observe_serial(self, double busy, double period) noexcept nogil:
-        if self.steps == 1:
-            self.cpu = cpu_seconds()
-        if self.steps <= 2:  # the first turn touches new pages, or shares cores with idle workers
-            self.busy = busy if self.steps == 1 else min(self.busy, busy)
-            self.period = period if self.steps == 1 else min(self.period, period)
+    cdef void observe_serial(self, double busy, double gap) noexcept nogil:
+        if self.turns == 1:  # it may touch new pages, or share cores with idle workers
+            self.busy, self.gap, self.cpu = busy, gap, cpu_seconds()
+            return
+        if self.turns == 2:
+            self.busy, self.gap = min(self.busy, busy), min(self.gap, gap)
         else:  # a pause in the caller's loop is no guide to the next turn
             self.busy += 0.125 * (min(busy, 2 * self.busy) - self.busy)
-            self.period += 0.125 * (min(period, 2 * self.period) - self.period)
-        if self.steps == 1:
-            return
-        self.stay += self.period
-        if self.stay >= self.wait or (self.failures == 0 and self.tight > 0.5):
+            self.gap += 0.125 * (min(gap, 2 * self.gap + self.busy) - self.gap)
+        self.stay += self.busy + self.gap
+        cdef bint safe = not self.failures and self.tight > 0.5
+        if not (self.failures or self.crowded) and self.stay >= STALL:
+            # A process that used one core's time has no other busy threads to fight with.
+            self.crowded = cpu_seconds() - self.cpu > 1.25 * self.stay
+            safe |= not self.crowded
+        if safe or self.stay >= self.wait:
             self.switch(True)
-        elif self.failures == 0 and self.stay >= STALL:
-            # If the process used one core's time, it has no other busy threads to fight with.
-            if cpu_seconds() - self.cpu < 1.25 * self.stay:
-                self.switch(True)
-            else:
-                self.failures = 1
 
-    cdef void observe_parallel(self, double busy, double period) noexcept nogil:
-        # A tight loop has nothing to disturb, and its rare long gaps are the caller's pauses.
-        cdef bint tight = self.tight > 0.5 or (self.steps == 1 and self.period < 1.25 * self.busy)
-        cdef double gain = self.busy - busy if tight else (1 + GAMBLE) * self.period - period
-        cdef double allowance = 2 * STALL if tight else 0.1 * STALL + 0.25 * self.period
-        self.balance = min(self.balance + gain, 5 * STALL + self.period)
-        self.stay += self.period
-        if self.balance < -allowance:
-            self.wait = max(STALL, -self.balance) / GAMBLE * (1 << min(self.failures, 6))
+    cdef void observe_parallel(self, double busy, double gap) noexcept nogil:
+        cdef double period = self.busy + self.gap, gain = self.busy - busy + GAMBLE * period
+        cdef bint tight = self.tight > 0.5
+        if not tight:
+            gain -= min(gap - self.gap, 5 * STALL)
+        cdef double allowance = 0.1 * period + (STALL if tight else 0.1 * STALL)
+        self.balance = min(self.balance + gain, 5 * STALL + period)
+        self.stay += period
+        if self.balance > allowance:
+            self.lost, self.failures = 0, 0
+        if self.balance < -allowance and not self.lost:  # once may be another process's doing
+            self.lost, self.balance = -self.balance, 0
+        elif self.balance < -allowance:
+            self.wait = min(self.lost - self.balance, 5 * STALL + period) / GAMBLE
+            self.wait *= 1 << min(self.failures, 5)
             self.failures += 1
             self.switch(False)
-        elif self.stay > RECHECK * (STALL + 3 * self.period):  # the loop may have changed
-            self.wait = STALL + 2 * self.period
-            self.failures = 0
+        elif self.stay > RECHECK * (STALL + 3 * period):  # the loop may have changed
+            self.wait = STALL + period
             self.switch(False)
 
     cdef void switch(self, bint parallel) noexcept nogil:
-        self.parallel = parallel
-        self.steps = 0
-        self.stay = self.balance = 0
+        self.parallel, self.turns = parallel, 0
+        self.stay = self.balance = self.lost = 0

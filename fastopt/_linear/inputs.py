@@ -27,9 +27,9 @@ def features(X: Any) -> Any:
     if isinstance(X, np.ndarray):
         return _readable(X, "X")
     X = copy.copy(X)
-    index = X.indices.dtype if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    index = np.dtype("i4" if X.indices.dtype == X.indptr.dtype == np.int32 else "i8")
     X.data = np.ascontiguousarray(_readable(X.data[: X.indptr[-1]], "X", (np.float32, np.float64)))
-    X.indices, X.indptr = (np.require(a, index, "CA") for a in (X.indices, X.indptr))
+    X.indices, X.indptr = (np.require(a, index, ["C", "A"]) for a in (X.indices, X.indptr))
     return X
 
 
@@ -74,9 +74,9 @@ def check_labels(y: Array, loss: str, classes: int) -> None:
     for start in range(0, len(y), BLOCK):
         block = y[start : start + BLOCK]
         if not np.isin(block, allowed).all():
-            wanted = "0/1, -1/+1 or booleans" if classes == 1 else f"0 to {classes - 1}, as w has"
+            wanted = f"0 to {classes - 1}, as w has {classes} columns"
             raise ValueError(
-                f"the {loss} loss needs the labels {wanted}{f' {classes} columns' * (classes > 1)}, "
-                f"but y holds {block[~np.isin(block, allowed)][0]} "
-                f"(its labels run from {low:g} to {high:g})"
+                f"the {loss} loss needs the labels "
+                f"{'0/1, -1/+1 or booleans' if classes == 1 else wanted}, but y holds "
+                f"{block[~np.isin(block, allowed)][0]} (its labels run from {low:g} to {high:g})"
             )

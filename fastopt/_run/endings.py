@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from fastopt._types import Array
 
-_BUDGET = "before convergence. Raise {0}, or continue with state=res.state and a larger {0}."
+_BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
+_COMPLETED = "The run completed, and the loss fell by more than the batches' noise."
 _UNMET = "the convergence test is not met."
 
 
@@ -13,22 +14,20 @@ class Ending(Enum):
     CONVERGED = 0, "Converged: the estimated distance to a minimum is negligible."
     GTOL = 0, "Converged: no entry of the gradient is above gtol."
     PATIENCE = 0, "Stopped early: the validation loss has not fallen for `patience` epochs."
-    COMPLETED = 0, "The run completed its steps, and the loss fell by more than the batches' noise."
-    FALLING = 0, f"{COMPLETED[1]} It was still falling: more steps would lower it further."
+    COMPLETED = 0, _COMPLETED
+    FALLING = 0, f"{_COMPLETED} It was still falling: more steps would lower it further."
     BEGAN_AT_MINIMUM = 0, "The run completed; within the batches' noise it began at a minimum."
 
-    MAXITER = 1, "Reached maxiter " + _BUDGET.format("maxiter")
-    EPOCHS = 1, "Reached the last of the epochs " + _BUDGET.format("epochs")
-    MAXFEV = 1, "Reached maxfev " + _BUDGET.format("maxfev")
-    MAXTIME = 1, "Reached maxtime " + _BUDGET.format("maxtime")
+    MAXITER = 1, _BUDGET.format("maxiter")
+    EPOCHS = 1, "Ran all the epochs before convergence. Continue with state=res.state and more."
+    MAXFEV = 1, _BUDGET.format("maxfev")
+    MAXTIME = 1, _BUDGET.format("maxtime")
     EXHAUSTED = 1, "The batches ran out before convergence. Continue with state=res.state."
 
     STALLED = (
         2,
-        (
-            f"Progress has stalled, and {_UNMET} Check that jac is the gradient of fun and that fun "
-            "is smooth and free of noise; rescale the variables, or try L-BFGS-B."
-        ),
+        f"Progress has stalled, and {_UNMET} Check that jac is the gradient of fun, and that "
+        "fun is smooth and free of noise; rescale the variables, or try L-BFGS-B.",
     )
     SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
     PLATEAU = 2, "Stalled where fun is constant, so no minimum can be seen. Try another x0."
@@ -36,19 +35,15 @@ class Ending(Enum):
     XTOL = 2, f"The change in x fell below xtol, but {_UNMET} Lower xtol, or leave it out."
     NO_PROGRESS = (
         2,
-        (
-            "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
-            "if you gave an lr, try another or leave it out."
-        ),
+        "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
+        "if you gave an lr, try another or leave it out.",
     )
 
     BAD_START = 3, "The value or gradient is not finite at x0. Check fun, the data and x0."
     NOT_FINITE = (
         3,
-        (
-            "Met a non-finite value or gradient after step {step}, so step {next} could not be taken; "
-            "x is the last point where both were finite. {advice}"
-        ),
+        "Met a non-finite value or gradient after step {step}, so step {next} could not be "
+        "taken; x is the last point where both were finite. {advice}",
     )
     OVERFLOW = (
         3,

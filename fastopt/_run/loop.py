@@ -45,7 +45,7 @@ class Run:
         if problem.state:
             self._load(problem.state)
 
-    def go(self) -> "OptimizeResult[Any]":
+    def go(self) -> OptimizeResult:
         """Run to the end. An exception leaves with the run so far as its `result`."""
         state = None
         try:
@@ -73,10 +73,10 @@ class Run:
                     if ending := watcher.review():
                         return ending
                 self._save()
-                first, until = descent.nit, min([part.due for part in (report, *self.watchers)])
+                first, until = descent.nit, min(report.due, *[part.due for part in self.watchers])
                 descent.advance(until, self._factors(first, until))
-                stop = descent.nit > first and report.step()
-                stop, seconds = self.problem.ranks.average(stop, budget.lap())
+                asked = descent.nit > first and report.step()
+                stop, seconds = self.problem.ranks.average(asked, budget.lap())
                 budget.spend(seconds, descent.nit - first)
                 if stop:
                     self.epochs.review()  # an epoch that just ended may be the best
@@ -129,7 +129,7 @@ class Run:
         except OSError as failure:
             error.add_note(str(failure))
 
-    def _result(self, outcome: Outcome, state: State | None) -> "OptimizeResult[Any]":
+    def _result(self, outcome: Outcome, state: State | None) -> OptimizeResult:
         result = build_result(self.problem, self.descent, outcome, state)
         if outcome.x is self.epochs.best:
             result["message"] += " x is the point with the lowest validation loss."

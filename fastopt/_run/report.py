@@ -67,7 +67,7 @@ class Report:
         if self.bar is not None:
             self.bar.close()
 
-    def summarise(self, result: "OptimizeResult[Any]") -> None:
+    def summarise(self, result: OptimizeResult) -> None:
         if self.disp:
             print(result.message)
             print(f"fun: {result.fun:.8g}, steps: {result.nit}, evaluations: {result.nfev}")

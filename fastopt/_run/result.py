@@ -12,7 +12,7 @@ from fastopt._state import State
 
 def build_result(
     problem: Problem, descent: Descent, outcome: Outcome, state: State | None
-) -> "OptimizeResult[Any]":
+) -> OptimizeResult:
     ending = outcome.ending
     # An exact run counts a step once it is evaluated, so the one that failed is not yet counted.
     step = descent.nit + getattr(descent, "pending", False)

@@ -85,7 +85,7 @@ class Passes(Saved):
         return Start(first.f + penalty(x0), min(first.error, end.error), stationary, first)
 
     def _batch(self, k: int) -> Array | None:
-        return self.sampler and self.sampler.between(k * self.size, (k + 1) * self.size)
+        return self.sampler.between(k * self.size, (k + 1) * self.size) if self.sampler else None
 
 
 class Recent(Saved):
@@ -163,4 +163,5 @@ class Recent(Saved):
 
     def _variance(self, mean: Array) -> Array:
         count = max(self.counts[0] + self.counts[1], 1)
-        return np.maximum(self.squares.sum(axis=0) / count - watched(mean) ** 2, 0)
+        variance: Array = self.squares.sum(axis=0) / count - watched(mean) ** 2
+        return variance.clip(0)

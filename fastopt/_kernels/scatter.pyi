@@ -1,0 +1,3 @@
+from fastopt._types import Array
+
+def add_rows(sums: Array, group: Array, values: Array) -> None: ...

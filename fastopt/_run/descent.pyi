@@ -1,0 +1,35 @@
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from fastopt._kernels.stepper import Stepper
+from fastopt._objective.objective import Objective
+from fastopt._run.records import History
+from fastopt._types import Array
+
+class Alarm(IntEnum):
+    NONE = 0
+    NOT_FINITE = 1
+    OVERFLOW = 2
+    REVIEW = 3
+
+class Descent:
+    objective: Objective
+    stepper: Stepper
+    history: History
+    per_epoch: int
+    nit: int
+    f: float
+    rate: float
+    epoch_loss: float
+    alarm: Alarm
+    def __init__(
+        self, objective: Objective, stepper: Stepper, x: Array, per_epoch: int
+    ) -> None: ...
+    @property
+    def x(self) -> Array: ...
+    @property
+    def other(self) -> Array: ...
+    def advance(self, until: int, factors: Array | Callable[[int], float] | None) -> None: ...
+    def save(self) -> dict[str, Any]: ...
+    def load(self, saved: dict[str, Any]) -> None: ...
