@@ -1,0 +1,53 @@
+# Sourced by each check. The work is done in a temporary folder, on the last commit.
+# PYTHON names the interpreter, and WHEEL a built wheel for the checks that need no special build.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+source=$scratch/source
+python=$scratch/venv/bin/python
+wheel=${WHEEL:+$(realpath "$WHEEL")}
+git clone --quiet "$root" "$source"
+cd "$scratch"
+
+# A new, empty environment.
+environment() {
+    "${1:-${PYTHON:-python3}}" -m venv --clear "$scratch/venv"
+}
+
+pip_install() {
+    "$python" -m pip install --quiet --no-compile "$@"
+}
+
+# Build the sdist or the wheel, as the argument says, and print its path.
+distribution() {
+    pip_install build >&2 &&
+        "$python" -m build --quiet "--$1" --outdir "$scratch/$1" "$source" >&2 &&
+        echo "$scratch/$1"/*
+}
+
+# Install the default build with the test extra, and any other requirements given.
+install_wheel() {
+    wheel=${wheel:-$(distribution wheel)}
+    pip_install "$wheel[test]" "$@"
+}
+
+# The README's example. Any arguments, such as an emulator, go before the interpreter.
+example() {
+    "$@" "$python" -c "import fastopt; fastopt.show_config()"
+    "$@" "$python" "$source/examples/digits.py"
+}
+
+# Fail unless `show_config` gives this value for this key.
+expect() {
+    "${@:3}" "$python" -c "import fastopt; c = fastopt.show_config('dicts'); assert c['$1'] == $2, c"
+}
+
+# The tests, against the installed package. pytest also reads PYTEST_ADDOPTS.
+suite() {
+    rm -rf "$scratch/suite"
+    git clone --quiet "$source" "$scratch/suite"
+    rm -r "$scratch/suite/fastopt"
+    (cd "$scratch/suite" && "$@" "$python" -m pytest --quiet)
+}
