@@ -1,0 +1,1 @@
+"""fastopt's benchmarks. Run ``python -m bench --help`` in the repository's root."""

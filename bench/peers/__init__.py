@@ -1,0 +1,1 @@
+"""What fastopt is timed against, each as an expert would use it."""

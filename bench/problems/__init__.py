@@ -1,0 +1,1 @@
+"""The problems and data sets that the benchmarks solve."""
