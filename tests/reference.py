@@ -200,3 +200,18 @@ class Reference:
             new = np.where(np.sign(new) == np.sign(np.where(x == 0, -g, x)), new, 0)
         self.parts[rows] = np.clip(new, *self.bounds)
         return self.x
+
+
+def normal(rng, shape, dtype=np.float64):
+    """Standard normal numbers; for a complex type, in both parts."""
+    values = rng.normal(size=shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.normal(size=shape)
+    return values.astype(dtype)
+
+
+def assert_matches(actual, expected):
+    """Equal to rounding: 1e-9 if `actual` is in double precision, and 1e-4 in single."""
+    tolerance = 1e-9 if np.finfo(actual.dtype).bits == 64 else 1e-4
+    assert actual.shape == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
