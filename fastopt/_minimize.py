@@ -140,9 +140,10 @@ lr_decay, initial_accumulator_value, momentum_decay
     >>> fastopt.minimize(loss, [0, 0], jac=True, data=(X, X @ [3, -1]), rng=0).x.round(2)
     array([ 3., -1.])
     """
-    given = _merge(options or {}, more, tol)
-    ranks = Solo() if given.get("comm") is None else Ranks(given["comm"])
+    comm = more.get("comm", (options or {}).get("comm"))
+    ranks = Solo() if comm is None else Ranks(comm)
     try:
+        given = _merge(options or {}, more, tol)
         _refuse_unused(hess, hessp, constraints)
         if isinstance(method, str) and method.lower() == "gd" and given.get("data") is not None:
             given.setdefault("batch_size", UNLIMITED)

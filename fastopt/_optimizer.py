@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from scipy.optimize import Bounds
 
 from fastopt import schedules
 from fastopt._input import checks
@@ -100,7 +101,9 @@ class Optimizer:
         self, params: Tree, method: str | Method = "adam", **options: Unpack[OptimizerOptions]
     ) -> None:
         self._method, clean = configure(method, options, OptimizerOptions)
-        self._options = {name: value for name, value in options.items() if name != "state"}
+        self._options = {
+            name: value for name, value in clean.items() if name not in ("state", "bounds")
+        }
         self._form = form = Form(params, in_place=True)
         values = zip(form.leaves(params, "params"), form.paths(), strict=True)
         arrays = [_writable(value, f"params{path}") for value, path in values]
@@ -170,7 +173,11 @@ class Optimizer:
         return f"<Optimizer {self._method!r} after {self._update.stepper.t} steps>"
 
     def __getstate__(self) -> Any:
-        return self._params, self._method, {**self._options, "state": self.state}
+        parts = self._update.parts
+        lower = [part.lower.real for part in parts if part.lower is not None]
+        upper = [part.upper.real for part in parts if part.upper is not None]
+        bounds = Bounds(*(np.concatenate(s, axis=None) for s in (lower, upper))) if lower else None
+        return self._params, self._method, {**self._options, "bounds": bounds, "state": self.state}
 
     def __setstate__(self, saved: Any) -> None:
         params, method, options = saved

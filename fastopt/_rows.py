@@ -45,11 +45,11 @@ class Rows:
         indices = as_array(self.indices, f"the indices of {name}")
         if not shape:
             raise ValueError(f"{name} is Rows, but its parameter is a single number")
-        if not indices.size:
+        if not indices.size and not np.size(self.values):
             return np.empty(0, np.intp), np.empty((0, *shape[1:]), dtype)
-        if indices.dtype.kind not in "iu":
+        if indices.size and indices.dtype.kind not in "iu":
             raise TypeError(f"the indices of {name} must be integers, not {indices.dtype}")
-        low, high = int(indices.min()), int(indices.max())
+        low, high = int(indices.min(initial=0)), int(indices.max(initial=0))
         if low < -shape[0] or high >= shape[0]:
             row = high if high >= shape[0] else low
             raise IndexError(f"{name} has row {row}, which is out of range for {shape[0]} rows")

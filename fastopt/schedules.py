@@ -100,8 +100,8 @@ class cosine(Schedule):
     needs_length = True
 
     def _decay(self, t: Array) -> Array:
-        root: Array = np.cos(np.pi / 2 * t)
-        return root * root
+        factors: Array = np.cos(np.pi / 2 * t) ** 2
+        return factors
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ class Default(float):
 
 def suggest(name: object, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid name, or all of them."""
-    names = list(valid)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    names, typed = list(valid), str(name).lower()
+    swapped = [other for other in names if sorted(other) == sorted(typed)]
+    nearest = swapped or difflib.get_close_matches(typed, names, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
 
 

@@ -41,9 +41,8 @@ cdef enum:
 
 
 cdef Strided strided(cnp.ndarray array):
-    return Strided(
-        cnp.PyArray_BYTES(array), KINDS[array.dtype], array.strides[0], array.strides[array.ndim - 1]
-    )
+    cdef cnp.npy_intp* steps = array.strides
+    return Strided(cnp.PyArray_BYTES(array), KINDS[array.dtype], steps[0], steps[array.ndim - 1])
 
 
 cdef void multiply(

@@ -1,7 +1,5 @@
 """The `OptimizeResult` that a run returns."""
 
-from typing import Any
-
 from scipy.optimize import OptimizeResult
 
 from fastopt._run.descent import Descent

@@ -5,8 +5,10 @@ The run is cut into windows, and each is compared with the one before:
 - Moves that line up mean that x is still travelling, so the rate grows. Moves that undo each
   other mean that x is rattling around a minimum, so it shrinks.
 - A clear rise in the mean loss halves the rate. A very large one also takes the window back.
+- So does a jump in the share of coordinates that no longer move, as when ReLU units die. The
+  loss shows that too late, so from then on the rate grows only slowly.
 
-Both tests are ratios, so the units of x and f, and an offset in f, cancel.
+All the tests are ratios, so the units of x and f, and an offset in f, cancel.
 """
 
 import math
@@ -28,6 +30,10 @@ GROWTH = 1.5  # the most that the rate grows in one window
 FREEZE = 0.8  # the share of the run after which only a rise changes the rate
 RISE, BLOW_UP = 2.0, 5.0  # in standard errors of the difference between two windows' means
 CUT = 3.0  # the rate's divisor after a blow-up
+IDLE = 1e-3  # a coordinate that moves this little, against the typical one, is idle
+DYING = 0.08  # the rise in the share of idle coordinates that counts, if they are 100 or more
+EARLY = 0.25  # the share of the run in which reviving them is worth the steps that it costs
+CAUTIOUS_GROWTH = 1.2  # `GROWTH`, once they have been revived
 HOPELESS = 30  # spoiled windows in a row, which cut the rate by 2e14
 
 
@@ -36,7 +42,7 @@ class Tuner(Saved):
 
     saved = (
         *("due", "probes", "start", "level", "spread", "count", "slack", "failures"),
-        *("last", "safe", "move"),
+        *("idle", "growth", "last", "safe", "move"),
     )
     last: Array  # where the current window began
     safe: Array  # where the last window without a rise began
@@ -51,6 +57,8 @@ class Tuner(Saved):
         self.due = self.probes = self.count = self.failures = 0
         self.start = self.level = self.spread = math.nan
         self.slack = 0.0  # how much more than noise the next window may rise
+        self.idle = 1.0  # the lowest share of idle coordinates
+        self.growth = GROWTH
         self.last = self.safe = descent.x[:0]
         self.move: Array | None = None  # the last window's
 
@@ -112,14 +120,27 @@ class Tuner(Saved):
             self._take_back(rise)
             return
         move, rate, safe = watched(x) - watched(self.last), descent.rate / 2, self.safe
+        idle = self._idle_share(move)
+        early = descent.nit < EARLY * self.budget.length
+        if early and idle - self.idle > max(DYING, 100 / move.size):
+            self._take_back(math.nan, idle=idle, growth=CAUTIOUS_GROWTH)
+            return
         if rise <= RISE * error:
             rate, safe = descent.rate, self.last
             if self.move is not None and descent.nit < FREEZE * self.budget.length:
                 rate *= self._factor(move, self.move)
         kept = {"level": mean, "spread": spread, "count": count, "slack": 0.0, "failures": 0}
-        self._commit(rate, None, safe=safe, last=x.copy(), move=move, **kept)
+        self._commit(
+            rate, None, safe=safe, last=x.copy(), move=move, idle=min(idle, self.idle), **kept
+        )
 
-    def _take_back(self, rise: float) -> None:
+    def _idle_share(self, move: Array) -> float:
+        if self.problem.box or any(part.l1 for part in self.descent.stepper.parts):
+            return 1.0  # these hold coordinates still on purpose
+        move = abs(move) / (peak(move) or 1)
+        return float((move < IDLE * math.sqrt(dot(move, move) / move.size)).mean())
+
+    def _take_back(self, rise: float, **more: float) -> None:
         # The data may be the cause (an outlier, a lucky window, a drifting stream), and no cut
         # cures that: ask less of the next try.
         slack = (
@@ -128,7 +149,7 @@ class Tuner(Saved):
         failures = self.failures + 1 if self.descent.spoiled else 0
         self.problem.update.clear()
         again = {"spread": 2 * self.spread, "slack": slack, "failures": failures}
-        self._commit(self.descent.rate / CUT, self.safe, last=self.safe, move=None, **again)
+        self._commit(self.descent.rate / CUT, self.safe, last=self.safe, move=None, **again, **more)
 
     def _factor(self, move: Array, before: Array) -> float:
         """The change of rate that the angle between the last two moves asks for."""
@@ -142,4 +163,4 @@ class Tuner(Saved):
         chance = beta * faded**2 / (length * (1 - beta**2) - 2 * beta * faded)
         # A window shorter than the momentum's memory has not yet felt the rate that it ran at.
         felt = min(length * (1 - beta), 1) ** 2
-        return min(math.exp(cosine - chance + BIAS), math.pow(GROWTH, felt))
+        return min(math.exp(cosine - chance + BIAS), math.pow(self.growth, felt))
