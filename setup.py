@@ -39,6 +39,7 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
 }
+SHARED = "fastopt._kernels.cython_support"  # Cython's memoryview code, compiled once for all
 GENERATED = Path("build", "checked" if CHECKED else "cython")
 
 
@@ -94,7 +95,11 @@ extensions = [
 ]
 setup(
     ext_modules=cythonize(
-        extensions, build_dir=str(GENERATED), include_path=["."], compiler_directives=DIRECTIVES
+        [*extensions, Extension(SHARED, [])],
+        build_dir=str(GENERATED),
+        include_path=["."],
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED,
     ),
     cmdclass={"build_ext": Build},
 )
