@@ -16,6 +16,10 @@ environment() {
     "${1:-${PYTHON:-python3}}" -m venv --clear "$scratch/venv"
 }
 
+site_packages() {
+    "$python" -c "import sysconfig; print(sysconfig.get_path('platlib'))"
+}
+
 pip_install() {
     "$python" -m pip install --quiet --no-compile "$@"
 }
@@ -25,6 +29,12 @@ distribution() {
     pip_install build >&2 &&
         "$python" -m build --quiet "--$1" --outdir "$scratch/$1" "$source" >&2 &&
         echo "$scratch/$1"/*
+}
+
+# Build afresh, and install with the test extra.
+install_source() {
+    git -C "$source" clean --quiet -dxf
+    pip_install "$source[test]"
 }
 
 # Install the default build with the test extra, and any other requirements given.
@@ -44,10 +54,8 @@ expect() {
     "${@:3}" "$python" -c "import fastopt; c = fastopt.show_config('dicts'); assert c['$1'] == $2, c"
 }
 
-# The tests, against the installed package. pytest also reads PYTEST_ADDOPTS.
+# The tests, or those that PYTEST_ADDOPTS picks. They import from the clone, so the build goes there.
 suite() {
-    rm -rf "$scratch/suite"
-    git clone --quiet "$source" "$scratch/suite"
-    rm -r "$scratch/suite/fastopt"
-    (cd "$scratch/suite" && "$@" "$python" -m pytest --quiet)
+    cp -r "$(site_packages)/fastopt" "$source"
+    (cd "$source" && "$@" "$python" -m pytest --quiet)
 }

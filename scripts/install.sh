@@ -13,6 +13,5 @@ for route in ${@:-sdist wheel git}; do
     esac
     pip_install "fastopt[examples] @ ${target/#\//file:///}"
     example
-    site=$("$python" -c "import sysconfig; print(sysconfig.get_path('platlib'))")
-    git -C "$source" ls-files fastopt/py.typed 'fastopt/*.pyi' | (cd "$site" && xargs ls >/dev/null)
+    git -C "$source" ls-files fastopt/py.typed 'fastopt/*.pyi' | (cd "$(site_packages)" && xargs ls)
 done

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Compile every module for aarch64, and check the NEON code. Nothing is run.
+# Needs Debian's gcc-aarch64-linux-gnu.
+source "$(dirname "$0")/common.sh"
+
+environment
+wheel=$(CC=aarch64-linux-gnu-gcc _PYTHON_HOST_PLATFORM=linux-aarch64 distribution wheel)
+"$python" -m zipfile --extract "$wheel" built
+aarch64-linux-gnu-objdump --disassemble built/fastopt/_kernels/sweeps_baseline.*.so >listing
+for lanes in 4s 2d; do
+    echo -n "square roots on $lanes vectors: "
+    grep --count "fsqrt.*\.$lanes" listing
+done

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Build and test with each interpreter.
+# Usage: scripts/pythons.sh python3.11 python3.12 python3.13
+source "$(dirname "$0")/common.sh"
+
+for interpreter in "${@:?name the interpreters}"; do
+    environment "$interpreter"
+    install_source
+    example
+    suite
+done
