@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastopt._input.arrays import as_loss
+from fastopt._input.checks import function
 from fastopt._input.layout import Layout
 from fastopt._types import Array
 
@@ -18,10 +19,11 @@ __all__ = ["history", "paths"]
 GRID = 120  # points along each side of a contour plot
 LEVELS = 16
 MARGIN = 0.15  # around the paths, as a share of their extent
+HUGE = 1e100  # a diverged run is drawn up to here; nearer to overflow, matplotlib's axes fail
 
 
 def history(
-    *results: "OptimizeResult[Any]", labels: Sequence[str] | None = None, ax: "Axes | None" = None
+    *results: OptimizeResult, labels: Sequence[str] | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw each run's loss against its steps.
 
@@ -51,7 +53,8 @@ def history(
     names = _labels(results, labels)
     ax = _axes(ax)
     for record, name in zip(records, names, strict=True):
-        ax.plot(record["step"], record["fun"], label=name)
+        drawn = abs(record["fun"]) < HUGE
+        ax.plot(record["step"][drawn], record["fun"][drawn], label=name, alpha=0.8)
     losses = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     positive = losses[losses > 0]
     wide = positive.size and positive.max() / 10 >= positive.min()
@@ -62,7 +65,7 @@ def history(
 
 def paths(
     fun: Callable[..., Any],
-    *results: "OptimizeResult[Any]",
+    *results: OptimizeResult,
     args: tuple[Any, ...] = (),
     limits: Sequence[tuple[float, float]] | None = None,
     labels: Sequence[str] | None = None,
@@ -96,6 +99,7 @@ def paths(
     >>> res = fastopt.minimize(rosen, [-1.2, 1], return_all=True)
     >>> ax = fastopt.plot.paths(rosen, res, limits=[(-2, 2), (-1, 3)])
     """
+    function("fun", fun)
     runs = _field(results, "allvecs", "run it with return_all=True")
     names = _labels(results, labels)
     layouts = [Layout(run[0], finite=False) for run in runs]
@@ -162,7 +166,7 @@ def _labels(results: Sequence[Any], labels: Sequence[str] | None) -> list[str]:
 
 def _around(points: Array) -> Array:
     """The limits of a region with a margin around the points, even if they do not move."""
-    points = points[(abs(points) < 1e300).all(axis=1)]  # a diverged run may end in overflow
+    points = np.nan_to_num(points).clip(-HUGE, HUGE)
     low, high = points.min(axis=0), points.max(axis=0)
     extent = np.where(high > low, high - low, np.where(low, abs(low), 1))
     return np.column_stack([low - MARGIN * extent, high + MARGIN * extent])
