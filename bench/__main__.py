@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--only", nargs="+", metavar="PART", help="the parts to run")
     add("--quick", action="store_true", help="fewer methods, peers, sizes and rounds")
     add("--methods", nargs="+", choices=RULES, metavar="NAME", help="for steps and convergence")
-    add("--sizes", nargs="+", type=lambda text: int(float(text)), help="parameters, such as 1e5")
+    add("--sizes", nargs="+", type=lambda text: int(float(text)), help="parameters or rows: 1e5")
     add("--dtypes", nargs="+", choices=("float32", "float64"), help="for steps")
     add("--rounds", type=int, help="samples of each timing, or seeds")
     add("--data", type=Path, default=Path("data"), help="see bench/problems/datasets.py")

@@ -14,7 +14,7 @@ import fastopt
 
 from .problems.datasets import source
 
-RELATIONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le}
+RELATIONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
 PACKAGES = "numpy", "scipy", "torch", "jax", "optax", "numba", "scikit-learn", "mpi4py"
 
 

@@ -69,7 +69,9 @@ def large(settings: Settings, report: Report) -> None:
     rows, steps = [], 50
     for size in settings.sizes or [1_000_000]:
         for dtype in "float32", "float64":
-            times = interleave(_race(np.zeros(size, dtype), steps)[0], settings.repeats(5))
+            times = interleave(
+                _race(np.zeros(size, dtype), steps)[0], settings.repeats(5), warm=False
+            )
             per_step = {name: timing.per(steps) for name, timing in times.items()}
             rows.append({"size": power(size), "dtype": dtype, **per_step})
             what = f"{power(size)} {dtype} parameters: speed over the NumPy loop"
@@ -100,7 +102,7 @@ def mlp(settings: Settings, report: Report) -> None:
         peer = MLPClassifier([128], alpha=0, batch_size=128, max_iter=epochs, random_state=0)
         calls["MLPClassifier"] = partial(peer.set_params(n_iter_no_change=epochs).fit, X, y)
     with warnings.catch_warnings(action="ignore"):  # that max_iter was reached
-        times = interleave(calls, settings.repeats(3))
+        times = interleave(calls, settings.repeats(3), warm=False)
     losses["NumPy loop"] = net.gap(ends[-1])
     if "MLPClassifier" in times:
         losses["MLPClassifier"] = float(-np.log(peer.predict_proba(X)[range(rows), y]).mean())
@@ -130,7 +132,7 @@ def blas(settings: Settings, report: Report) -> None:
         for name, run in ("Optimizer", _own_loop), ("minimize", _adam):
             call = partial(run, fun, W, steps, lr=1e-6)
             calls = {"default": call, "threads=1": partial(call, threads=1)}
-            times = interleave(calls, settings.repeats(5))
+            times = interleave(calls, settings.repeats(7), warm=False)
             ratio = times["default"] / times["threads=1"]
             per_step = {key: timing.per(steps) for key, timing in times.items()}
             rows.append({"size": power(size), "through": name, **per_step, "ratio": ratio})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in ("OMP", "OPENBLAS", "MKL")}
 
 
 @dataclass(frozen=True)

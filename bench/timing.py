@@ -53,10 +53,15 @@ def settle() -> None:
             return
 
 
-def interleave(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, Timing]:
-    """The time of one call of each. A turn is a pause, a warm-up and a timed run of calls."""
+def interleave(
+    calls: Mapping[str, Callable[[], object]], rounds: int, *, warm: bool = True
+) -> dict[str, Timing]:
+    """The time of one call of each. A turn is a pause, a warm-up and a timed run of calls.
+
+    Without `warm`, for whole fits, a turn is a pause and one call.
+    """
     timers = {name: Timer(call, setup=gc.enable) for name, call in calls.items()}
-    counts = {name: _calls_per_turn(timer) for name, timer in timers.items()}
+    counts = {name: _calls_per_turn(timer) if warm else 1 for name, timer in timers.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     order = list(calls)
     rng = np.random.default_rng(0)
@@ -70,8 +75,7 @@ def interleave(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 
 
 def _calls_per_turn(timer: Timer) -> int:
-    if timer.timeit(1) > 10 * SLOW:  # the first call compiles, and touches new pages
-        return 1 if timer.timeit(1) > SLOW else _calls_per_turn(timer)
+    timer.timeit(1)  # compiles, and touches new pages
     seconds = timer.timeit(1)
     if seconds < TURN:
         seconds = min(timer.repeat(3, 1))

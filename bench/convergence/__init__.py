@@ -1,0 +1,7 @@
+"""How well `minimize` does with no learning rate. These are counts, not times."""
+
+from .certified import nist
+from .smooth import defaults, exact, units
+from .stochastic import known, minibatch
+
+PARTS = {part.__name__: part for part in (defaults, exact, units, nist, minibatch, known)}

@@ -1,0 +1,64 @@
+"""The jobs that `mpi` starts under mpiexec. Rank 0 prints the answer as JSON."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from mpi4py import MPI
+
+import fastopt
+
+from .problems import training
+from .runs import bowl
+
+WORLD = MPI.COMM_WORLD
+
+
+def _seconds(call: Callable[[], object], times: int = 1) -> float:
+    """The time until the slowest rank has finished."""
+    WORLD.Barrier()
+    began = time.perf_counter()
+    for _ in range(times):
+        call()
+    WORLD.Barrier()
+    return time.perf_counter() - began
+
+
+def train(steps: int) -> tuple[float, float]:
+    """The seconds and the final loss of a run. One rank uses no `comm`, and so pays nothing."""
+    rng = np.random.default_rng(0)
+    net = training.mlp(rng.standard_normal((4_096, 256)), rng.integers(10, size=4_096), 256)
+    shard = tuple(np.array_split(column, WORLD.size)[WORLD.rank] for column in net.data)
+    options = {"data": shard, "batch_size": 4_096, "lr": 1e-3, "tol": 0, "maxiter": steps}
+    comm = WORLD if WORLD.size > 1 else None
+    run = partial(fastopt.minimize, net.fun, net.x0, jac=True, comm=comm, **options)
+    loss = run().fun
+    return _seconds(run), loss
+
+
+def exchange(rounds: int, *sizes: int) -> list[dict[str, list[float]]]:
+    """For each size, samples of the seconds per step."""
+    answers = []
+    for size in sizes:
+        x0, steps = np.zeros(size), min(max(2 * 10**7 // size, 5), 2_000)
+        options = {"data": np.zeros(1), "lr": 1e-3, "tol": 0, "maxiter": steps}
+        run = partial(fastopt.minimize, lambda x, _: bowl(x), x0, jac=True, **options)
+        calls = {
+            "alone": (run, 1),
+            "with comm": (partial(run, comm=WORLD), 1),
+            "bare Allreduce": (partial(WORLD.Allreduce, MPI.IN_PLACE, x0.copy()), steps),
+        }
+        turns = [
+            {k: _seconds(*call) / steps for k, call in calls.items()} for _ in range(rounds + 1)
+        ]
+        answers.append({name: [turn[name] for turn in turns[1:]] for name in calls})
+    return answers
+
+
+if __name__ == "__main__":
+    answer = {"train": train, "exchange": exchange}[sys.argv[1]](*map(int, sys.argv[2:]))
+    if WORLD.rank == 0:
+        print(json.dumps(answer))
