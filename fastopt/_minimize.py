@@ -11,7 +11,7 @@ from fastopt._input.checks import UNLIMITED, nonnegative
 from fastopt._input.options import Options
 from fastopt._methods import Method, configure
 from fastopt._objective.ranks import Ranks, Solo
-from fastopt._run.loop import Run
+from fastopt._run.loop import run
 from fastopt._run.problem import Problem
 from fastopt._types import Tree
 
@@ -154,7 +154,7 @@ lr_decay, initial_accumulator_value, momentum_decay
         objective = problem.objective(jac, args if isinstance(args, tuple) else (args,))
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
         with np.errstate(all="ignore"):
-            return Run(problem, ranks.join(objective)).go()
+            return run(problem, ranks.join(objective))
     except BaseException as error:
         ranks.fail(error)
         raise

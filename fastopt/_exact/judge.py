@@ -71,30 +71,32 @@ class ExactJudge(Judge):
         level = abs(f - self.f_then) <= 100 * convergence.SHARE * (self.f0 - f) + rounding
         if level and descent.nit:
             self._sharpen()
-        if self._stuck():
+        if self._stuck(f, rounding):
             return self._test(stalled=bool(self.legs) or f < self.f0) or Ending.STALLED
         calls = self.objective.nfev
         if level and self._test() is Ending.CONVERGED:
             return Ending.CONVERGED
         # Steps must outweigh the gradients that tests take.
         wait = max(10, descent.nit // 10) + (self.objective.nfev - calls) // self.objective.cost
-        x = watched(descent.x) if self.legs else None
+        x = watched(descent.x)
         self.look, self.f_then, self.x_then = descent.nit + wait, f, x
         return None
 
-    def _stuck(self) -> bool:
+    def _stuck(self, f: float, rounding: float) -> bool:
         descent, legs, differences = self.descent, self.legs, self.problem.differences
+        x = watched(descent.x)
         if legs is None:  # the steps are lost in rounding, and no schedule will lengthen them
-            same = descent.nit and self._penalised == self.f_then and self.problem.schedule is None
-            return bool(same and np.array_equal(descent.x, descent.other))
+            still = self.x_then is not None and np.array_equal(x, self.x_then)
+            return still and f == self.f_then and self.problem.schedule is None
+        if f > self.f0 + rounding:  # only a wrong gradient can lead the control uphill
+            return True
         if self.stepper.is_flat(descent.x, descent.g, 0.0):
             return not (differences and differences.is_rough)
         if descent.nit < convergence.PATIENCE or self.x_then is None:
             return False
-        x = watched(descent.x)
         unit = legs.length * (1.0 if legs.scale is None else watched(legs.scale))
-        level = x.size == descent.x.size or self._penalised == self.f_then
-        return level and peak((x - self.x_then) / np.maximum(unit, abs(x))) <= CREEP
+        seen = x.size == descent.x.size or f == self.f_then
+        return seen and peak((x - self.x_then) / np.maximum(unit, abs(x))) <= CREEP
 
     def _sharpen(self) -> None:
         """Switch to central differences for good: forward ones miss the minimum by about √eps."""

@@ -58,9 +58,10 @@ class Legs(Saved):
         descent.rate = length * (step if descent.last_step else FIRST_STEP)
         descent.doubling, descent.slack = True, 0.0
         descent.recall = RECALL if descent.nit >= LONG_RUN else 0.0
+        end = descent.nit + max(descent.nit, SHORTEST, 2 * min(slope.size, SHORTEST))
+        # All the above can be repeated after an interruption.
         if problem.differences and size is not None:
             problem.differences.size = size
-        end = descent.nit + max(descent.nit, SHORTEST, 2 * min(slope.size, SHORTEST))
         self.size, self.length, self.scale, descent.leg_end = size, length, scale, end
 
     def _units(self) -> tuple[Array | None, float, Array | None]:

@@ -146,7 +146,9 @@ cdef class Adaptive(Exact):
         cdef double length = self.stepper.sums[2], relative = self.stepper.sums[3]
         if fabs(change) <= self.drowned * fabs(old):
             change = (slope_before + slope_after) / 2  # the trapezoid rule
-        if admitted and change <= self.slack and isfinite(change + slope_after):
+        # No change is fine for a step too short to show, but not for one across the valley.
+        cdef bint good = change < self.slack or (change == 0 and slope_after <= 0)
+        if admitted and good and isfinite(change + slope_after):
             if not self.doubling:
                 self.slack = self.recall * (self.slack - change)
             if change <= 0:

@@ -34,7 +34,14 @@ def measure(terrain: Terrain, size: Array, top: float) -> tuple[Array, Array]:
         size, scale = _from_curvature(x, root, top)
         if (size <= 1e3 * probed).all():  # otherwise some probe was too short to trust
             break
-    return size, scale
+    return _coarse(size / top) * top, _coarse(scale / top) * top
+
+
+def _coarse(values: Array) -> Array:
+    """Differences magnify the gradient's rounding, which must not steer the run: keep 6 bits."""
+    fraction, exponent = np.frexp(values)
+    coarse: Array = np.ldexp(np.round(64 * fraction) / 64, exponent)
+    return coarse
 
 
 def sketch(terrain: Terrain, top: float) -> Array:

@@ -37,7 +37,7 @@ def as_csr(matrix: Any, name: str) -> Any:
             )
         _check_range(matrix.indices[: starts[-1]], minor, name)
     elif matrix.format == "coo":
-        for indices, size in zip(matrix.coords, matrix.shape, strict=True):
+        for indices, size in zip((matrix.row, matrix.col), matrix.shape, strict=True):
             _check_range(indices, size, name)
     return matrix.tocsr()
 

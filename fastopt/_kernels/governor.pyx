@@ -13,6 +13,7 @@ cdef double RECHECK = 100   # how many times longer a threaded spell is than a s
 
 
 cdef double cpu_seconds() noexcept nogil:
+    """The process's CPU time. On Windows it is wall time, so threads get an early trial."""
     return <double>clock() / CLOCKS_PER_SEC
 
 

@@ -27,7 +27,8 @@ cdef inline Affine affine(const Step* step, const Span* span, double clip) noexc
     cdef double rate = step.rate * span.lr
     if step.decoupled:
         return Affine(clip, 0, 1 - rate * span.weight_decay, rate)
-    return Affine(clip, span.weight_decay, 1, rate)
+    # As in PyTorch, decay is added after clipping; but a controlled step must lead downhill.
+    return Affine(clip, span.weight_decay * (clip if step.project else 1), 1, rate)
 
 
 cdef inline void sweep(
@@ -50,9 +51,10 @@ cdef inline void penalise(
 ) noexcept nogil:
     """Write the slope of the penalised objective. `x` and `g` point at element `start`.
 
-    At x = 0 the l1 term contributes the subgradient that leaves the least slope.
+    At x = 0 the l1 term contributes the subgradient that leaves the least slope. It is
+    clipped along with the gradient, so that clipping does not move the minimum.
     """
-    cdef real l1 = <real>span.l1, slope, low, high, here
+    cdef real l1 = <real>(a.gain * span.l1), slope, low, high, here
     cdef Affine local = a[0]
     cdef Py_ssize_t i
     for i in range(n):
@@ -110,7 +112,8 @@ cdef inline void update(
     cdef real* out = <real*>span.out
     cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
     cdef Py_ssize_t n, block = BLOCK if shaped or span.lower else stop
-    cdef Affine a = affine(step, span, step.clip * step.unit)
+    cdef Affine a = affine(step, span, step.clip)
+    a.gain *= step.unit
     a.pull *= step.unit
     while start < stop:
         n = min(block, stop - start)

@@ -63,7 +63,10 @@ class Ranks(Solo):
 
     def join(self, objective: Objective) -> Objective:
         buffer = np.zeros(self.HEAD + objective.layout.size)
-        self.gather(None)
+        kinds = self.gather((type(objective).__name__, objective.cost))
+        if len(set(kinds)) > 1:
+            self.ended = True  # every rank sees it
+            raise ValueError("every rank must give the same kind of fun and jac")
         self.buffer = buffer
         return Combined(objective, self)
 

@@ -19,6 +19,16 @@ from fastopt._run.result import build_result
 from fastopt._state import State, Stateful, capture
 
 
+def run(problem: Problem, objective: Objective) -> OptimizeResult:
+    """Run to the end. An exception leaves with the run so far as its `result`."""
+    try:
+        ready = Run(problem, objective)
+    except BaseException as error:
+        vars(error)["result"] = build_result(problem, objective, None, None, problem.state)
+        raise
+    return ready.go()
+
+
 class Run:
     def __init__(self, problem: Problem, objective: Objective) -> None:
         self.problem, self.objective = problem, objective
@@ -46,7 +56,6 @@ class Run:
             self._load(problem.state)
 
     def go(self) -> OptimizeResult:
-        """Run to the end. An exception leaves with the run so far as its `result`."""
         state = None
         try:
             ending = self._loop()
@@ -130,7 +139,7 @@ class Run:
             error.add_note(str(failure))
 
     def _result(self, outcome: Outcome, state: State | None) -> OptimizeResult:
-        result = build_result(self.problem, self.descent, outcome, state)
+        result = build_result(self.problem, self.objective, self.descent, outcome, state)
         if outcome.x is self.epochs.best:
             result["message"] += " x is the point with the lowest validation loss."
         if self.report.allvecs is not None:

@@ -204,6 +204,7 @@ class Problem(Saved):
         mine = {
             **plain(self.identity),
             **{name: self.options.get(name) for name in SHARED},
+            "use of a schedule": self.schedule is not None,
             "use of validation": "validation" in self.options,
             "schedule": self.schedule if isinstance(self.schedule, schedules.Schedule) else None,
         }

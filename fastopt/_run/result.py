@@ -1,19 +1,29 @@
 """The `OptimizeResult` that a run returns."""
 
+import math
+
 from scipy.optimize import OptimizeResult
 
+from fastopt._objective.objective import Objective
 from fastopt._run.descent import Descent
-from fastopt._run.endings import Outcome
+from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
+from fastopt._run.records import History
 from fastopt._state import State
 
 
 def build_result(
-    problem: Problem, descent: Descent, outcome: Outcome, state: State | None
+    problem: Problem,
+    objective: Objective,
+    descent: Descent | None,
+    outcome: Outcome | None,
+    state: State | None,
 ) -> OptimizeResult:
-    ending = outcome.ending
+    """`descent` and `outcome` are None if an exception came before the first step."""
+    ending, x, f, g = outcome or Outcome(Ending.INTERRUPTED, problem.x0, math.nan, None)
+    nit, history = (descent.nit, descent.history) if descent else (0, History(averaged=False))
     # An exact run counts a step once it is evaluated, so the one that failed is not yet counted.
-    step = descent.nit + getattr(descent, "pending", False)
+    step = nit + getattr(descent, "pending", False)
     advice = (
         "Check that fun is finite on every batch, or give a small lr."
         if problem.automatic
@@ -23,12 +33,12 @@ def build_result(
         message=ending.message.format(step=step, next=step + 1, advice=advice),
         success=ending.status == 0,
         status=ending.status,
-        fun=outcome.f,
-        x=problem.layout.export(outcome.x),
-        nit=descent.nit,
-        jac=None if outcome.g is None else problem.layout.unflatten(outcome.g),
-        nfev=descent.objective.nfev,
-        njev=descent.objective.njev,
-        history=OptimizeResult(descent.history.arrays()),
+        fun=f,
+        x=problem.layout.export(x),
+        nit=nit,
+        jac=None if g is None else problem.layout.unflatten(g),
+        nfev=objective.nfev,
+        njev=objective.njev,
+        history=OptimizeResult(history.arrays()),
         state=state,
     )

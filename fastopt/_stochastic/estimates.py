@@ -111,6 +111,8 @@ class Recent(Saved):
         descent.observer = self.add
 
     def add(self, f: float, g: Array) -> None:
+        """No call or loop comes between the changes here, so Ctrl-C cannot either."""
+        squares = watched(g) ** 2
         if self.counts[0] >= max(self.SHORTEST, self.STRETCH * self.descent.nit):
             self._cut()
         if not self.counts[1] and not self.counts[0]:
@@ -119,7 +121,7 @@ class Recent(Saved):
         self.losses[0, 0] += f - self.origin
         self.losses[0, 1] += (f - self.origin) * (f - self.origin)
         self.gradients[0] += g
-        self.squares[0] += watched(g) ** 2
+        self.squares[0] += squares
 
     def _cut(self) -> None:
         count, (total, squares) = self.counts[0], self.losses[0]
@@ -127,8 +129,8 @@ class Recent(Saved):
         self.losses[:] = (0, 0), (0, squares - total * total / count)
         self.counts = [0, count, self.counts[1] + self.counts[2]]
         self.gradients[2] += self.gradients[1]
-        for sums in (self.gradients, self.squares):
-            sums[1], sums[0] = sums[0], 0
+        self.gradients[1], self.gradients[0] = self.gradients[0], 0
+        self.squares[1], self.squares[0] = self.squares[0], 0
 
     def at(self, x: Array) -> Estimate:
         count = self.counts[0] + self.counts[1]

@@ -54,11 +54,15 @@ class Probes:
             return 1e-3 * (peak(x) or 1.0), start
         noise = 8 * precision * abs(start.mean)
         guess = (start.spread if start.spread > noise else abs(start.mean) or 1.0) / fall
-        if not agrees(losses[0], self.budget.probe_value(x, self.problem.feed.spare(0)), precision):
+        spare = self.problem.feed.spare
+        if not agrees(losses[0], self.budget.probe_value(x, spare(0)), precision):
+            # fun draws its own noise, so a trial must promise a fall that can show through it.
+            losses += [self.budget.probe_value(x, spare(0)) for _ in range(8 - self.count)]
+            start = self._summarise(x, losses)
             noise += 2 * start.spread * math.sqrt(2 / self.count)
-        return SHARE * _search(
-            lambda r: self._bend(x, g, direction, r, start.mean + noise), guess
-        ), start
+            guess = 3 * noise / fall
+        level = start.mean + noise
+        return SHARE * _search(lambda r: self._bend(x, g, direction, r, level), guess), start
 
     def _summarise(self, x: Array, losses: list[float]) -> Sample:
         return Sample(

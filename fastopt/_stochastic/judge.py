@@ -12,7 +12,7 @@ from fastopt._run.problem import Problem
 from fastopt._stochastic.estimates import Estimate, Passes, Recent, Start
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
-from fastopt._vectors import dot
+from fastopt._vectors import dot, peak
 
 PLANNED = (Ending.MAXITER, Ending.EPOCHS, Ending.EXHAUSTED)
 
@@ -139,8 +139,8 @@ class StochasticJudge(Judge):
             pulled &= (box.lower <= 0) & (box.upper >= 0)
         # At the minimum the loss's slope is l1 in size where x is not 0, and less where it is.
         pulled &= abs(end.g) < l1
-        for size in (1e-2, 1e-3, 1e-4):
-            held = pulled & (abs(x) <= size * (abs(x).max() if (x != 0)[~pulled].any() else np.inf))
+        for size in (1e-2, 1e-3, 1e-4) if x[~pulled].any() else (1, 1e-2, 1e-3, 1e-4):
+            held = pulled & (abs(x) <= size * peak(x))
             if held.any():
                 sparse = np.where(held, 0, x)
                 there = self.estimates.at(sparse)

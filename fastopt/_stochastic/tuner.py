@@ -73,8 +73,8 @@ class Tuner(Saved):
         return None
 
     def _commit(self, rate: float, back_to: Array | None, **state: Any) -> None:
-        """Change everything at once, so that an exception while probing changes nothing."""
-        vars(self).update(state, due=self._window_end())
+        """Change everything at once. Python takes Ctrl-C only at a call or in a loop."""
+        self.__dict__ |= {**state, "due": self._window_end()}
         self.descent.retune(rate, back_to)
 
     def _begin(self) -> Ending | None:
