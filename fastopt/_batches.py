@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from operator import length_hint
 from typing import Any
 
+from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import CHECKS
 from fastopt._input.table import Table
 from fastopt._objective.feeds import seed_from
@@ -14,7 +15,7 @@ from fastopt._run.problem import DEFAULT_BATCH_SIZE
 class _Minibatches(Iterator[Any]):
     def __init__(self, table: Table, sampler: Sampler, epochs: int, single: bool) -> None:
         self.table, self.sampler, self.single = table, sampler, single
-        self.steps = iter(range(epochs * sampler.per_epoch))
+        self.steps = iter(range(min(epochs * sampler.per_epoch, UNLIMITED)))
 
     def __next__(self) -> Any:
         batch = self.table.take(self.sampler.draw(next(self.steps)))

@@ -79,7 +79,7 @@ class Optimizer:
     maxiter : int, optional
         The length of a ``"linear"`` or ``"cosine"`` schedule.
     bounds, clip_norm, l1, threads
-        As in `minimize`.
+        As in `minimize`, but a start outside the bounds is clipped only when it is stepped.
     state : State, optional
         Another optimizer's `state`, to continue from. It does not hold the parameters.
     check_finite : bool, default True
@@ -169,6 +169,11 @@ class Optimizer:
         rates = {"first": self._first_lr, "now": self._lr}
         return State(plain(self._identity), deepcopy({"update": self._update.save(), "lr": rates}))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name.startswith("_") or type(self) is not Optimizer or name == "lr"):
+            raise AttributeError(f"an Optimizer's {name} cannot be set; only its lr can")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"<Optimizer {self._method!r} after {self._update.stepper.t} steps>"
 
@@ -199,7 +204,7 @@ class Optimizer:
 
     @staticmethod
     def _read_schedule(option: Any, length: int | None) -> Callable[[int], float] | None:
-        schedule = schedules._read(option or "constant")
+        schedule = schedules._read("constant" if option is None else option)
         if not isinstance(schedule, schedules.Schedule):
             return schedule
         if isinstance(schedule, schedules.plateau):

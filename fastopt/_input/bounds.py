@@ -29,12 +29,17 @@ def _sides(bounds: Any, name: str) -> list[Array]:
                 "for two arrays of limits, use scipy.optimize.Bounds(low, high)"
             )
         sides = [pairs[..., 0], pairs[..., 1]]
-    return [
-        np.where(np.equal(side, np.array(None)), free, side).astype(float)
-        if side.dtype == object
-        else side
-        for side, free in zip(sides, (-np.inf, np.inf), strict=True)
-    ]
+    return [_limits(sides[0], -np.inf, name), _limits(sides[1], np.inf, name)]
+
+
+def _limits(side: Array, free: float, name: str) -> Array:
+    if side.dtype == object:
+        side = np.array([free if limit is None else limit for limit in side.flat]).reshape(
+            side.shape
+        )
+    if side.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers or None, not {side.dtype}")
+    return side
 
 
 def _read(bounds: Any, leaves: list[Leaf], name: str) -> Box:

@@ -27,7 +27,7 @@ def suggest(name: object, valid: Iterable[str]) -> str:
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, np.ndarray) and value.size == 1:
+    if getattr(value, "shape", None) in ((), (1,)):  # of NumPy, JAX or PyTorch
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")

@@ -1,7 +1,7 @@
 cdef class Governor:
     cdef readonly bint parallel
     cdef Py_ssize_t turns
-    cdef double busy, gap, tight, stay, wait, balance, lost, cpu
+    cdef double busy, gap, tight, stay, wait, balance, lost, cpu, spell
     cdef int failures
     cdef bint crowded
 

@@ -9,7 +9,7 @@ from libc.time cimport CLOCKS_PER_SEC, clock
 
 cdef double STALL = 0.01    # seconds that one fight may cost: a few scheduler time slices
 cdef double GAMBLE = 0.02   # the share of the running time that may go on trials that fail
-cdef double RECHECK = 100   # how many times longer a threaded spell is than a serial timing
+cdef double RECHECK = 100   # how many times longer than a serial timing a threaded spell gets
 
 
 cdef double cpu_seconds() noexcept nogil:
@@ -26,7 +26,7 @@ cdef class Governor:
     """
 
     def __init__(self):
-        self.wait, self.tight = STALL / GAMBLE, 0.5
+        self.wait, self.tight, self.spell = STALL / GAMBLE, 0.5, 4
 
     def record(self, double busy, double period):
         """`observe`, for Python."""
@@ -76,8 +76,9 @@ cdef class Governor:
             self.wait *= 1 << min(self.failures, 5)
             self.failures += 1
             self.switch(False)
-        elif self.stay > RECHECK * (STALL + 3 * period):  # the loop may have changed
-            self.wait = STALL + period
+        elif self.stay > (RECHECK if tight else self.spell) * (STALL + 3 * period):
+            # The loop may have changed, or the serial timing may have been unlucky.
+            self.wait, self.spell = STALL + period, min(4 * self.spell, RECHECK)
             self.switch(False)
 
     cdef void switch(self, bint parallel) noexcept nogil:

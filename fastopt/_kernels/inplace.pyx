@@ -70,7 +70,7 @@ cdef class InPlace:
                 safe = stepper.admit()
             if not safe:
                 raise FloatingPointError(
-                    "the gradient is so large that its square overflows; clip it with clip_norm"
+                    "the gradient is so large that it would overflow; clip it with clip_norm"
                     if stepper.finite() else "the gradient is not finite; nothing was changed"
                 )
             stepper.apply(rate)

@@ -7,7 +7,7 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from fastopt._kernels.scalars cimport larger, magnitude, real, sign, smaller
+from fastopt._kernels.scalars cimport flushed, larger, magnitude, real, sign, smaller
 from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
 
 cdef enum:
@@ -20,7 +20,8 @@ cdef inline real pulled(const Affine* a, real x, real g) noexcept nogil:
 
 
 cdef inline real stepped(const Affine* a, real x, real d) noexcept nogil:
-    return <real>a.keep * x - <real>a.rate * d
+    # Weight decay would otherwise leave an unused x subnormal for good.
+    return flushed(<real>a.keep * x - <real>a.rate * d)
 
 
 cdef inline Affine affine(const Step* step, const Span* span, double clip) noexcept nogil:

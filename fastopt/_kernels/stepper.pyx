@@ -45,9 +45,10 @@ cdef class Stepper:
         self.step.clip = self.step.unit = 1
         self.step.decoupled = decoupled
         self.clip_norm = clip_norm
-        # Half the root leaves room for rounding in the averages of squares.
-        self.ceiling[0] = sqrt(FLT_MAX) / 2 if squares else FLT_MAX
-        self.ceiling[1] = sqrt(DBL_MAX) / 2 if squares else DBL_MAX
+        # Momentum adds up to g / (1 - beta1). The half leaves room for rounding.
+        room = (1 - self.step.rule.beta1) / 2 if self.has_momentum else 1
+        self.ceiling[0] = sqrt(FLT_MAX) / 2 if squares else FLT_MAX * room
+        self.ceiling[1] = sqrt(DBL_MAX) / 2 if squares else DBL_MAX * room
         self.team = Team(threads)
         self.parts = parts
         self.count = len(parts)

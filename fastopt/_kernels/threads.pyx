@@ -5,6 +5,8 @@ from libc.string cimport memset
 
 from fastopt._kernels.spans cimport ADDED, SUMS
 
+from pathlib import Path
+
 cdef extern from *:
     """
     #ifdef _WIN32
@@ -32,7 +34,15 @@ cdef enum:
     PIECES = 64    # a large pass is cut alike for any thread count, so that its sums round alike
 
 OPENMP = HAS_OPENMP
-cdef int importer = getpid()
+
+
+def _forked_before_import():
+    """Linux flags a process that has forked but not run a new program (PF_FORKNOEXEC)."""
+    stat = Path("/proc/self/stat")
+    return stat.exists() and int(stat.read_bytes().rpartition(b")")[2].split()[6]) & 0x40
+
+
+cdef int importer = -1 if _forked_before_import() else getpid()
 
 
 cpdef int available() noexcept nogil:

@@ -48,7 +48,7 @@ class Ending(Enum):
     OVERFLOW = (
         3,
         (
-            "The gradient for step {next} is so large that its square would overflow. "
+            "The gradient for step {next} is so large that it would overflow the state. "
             "Set clip_norm, or rescale fun. {advice}"
         ),
     )
