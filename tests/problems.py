@@ -1,5 +1,6 @@
 """Small objectives with known answers, and ways to watch and compare runs."""
 
+import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
@@ -39,6 +40,10 @@ def descend(fun=bowl, x0=(0.0, 0.0, 0.0), **options):
 def fit(fun=squares, **options):
     """A seeded minibatch regression, with seven steps an epoch."""
     return descend(fun, **{"data": regression(), "batch_size": 8, "rng": 0, **options})
+
+
+RATES = pytest.mark.parametrize("lr", [0.05, None])
+KINDS = pytest.mark.parametrize(("run", "fun"), [(descend, bowl), (fit, squares)])
 
 
 def value_of(fun):
@@ -81,6 +86,16 @@ def refused(words, fun=bowl):
     with pytest.raises((TypeError, ValueError), match=words):
         yield spy
     assert not spy.calls
+
+
+def peak_memory(function, *args, **options):
+    """The most bytes that a call holds at once."""
+    tracemalloc.start()
+    try:
+        function(*args, **options)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def assert_same_run(actual, expected, counts=True):

@@ -9,6 +9,7 @@ from fastopt import schedules
 from fastopt.objectives import Linear
 from tests.problems import (
     NAMES,
+    RATES,
     TARGET,
     Spy,
     assert_same_run,
@@ -21,8 +22,7 @@ from tests.problems import (
     stop_at,
 )
 
-RATES = pytest.mark.parametrize("lr", [0.05, None])
-KINDS = pytest.mark.parametrize(("run", "fun", "epoch"), [(descend, bowl, 1), (fit, squares, 7)])
+EPOCHS = pytest.mark.parametrize(("run", "fun", "epoch"), [(descend, bowl, 1), (fit, squares, 7)])
 
 
 def scripted(*losses):
@@ -32,7 +32,7 @@ def scripted(*losses):
 
 
 @RATES
-@KINDS
+@EPOCHS
 @pytest.mark.parametrize("end", ["patience", "maxiter", "maxfev", "callback"])
 def test_the_best_validated_x_is_returned_however_the_run_ends(run, fun, epoch, end, lr):
     how = {"patience": 2, "maxiter": 4 * epoch, "maxfev": 50, "callback": stop_at(4 * epoch)}
@@ -46,7 +46,7 @@ def test_the_best_validated_x_is_returned_however_the_run_ends(run, fun, epoch, 
         assert (res.status, res.nit) == (0, 4 * epoch)
 
 
-@KINDS
+@EPOCHS
 def test_it_survives_a_nan_or_an_exception(run, fun, epoch):
     validation = scripted(5, 1, 2, 3)
     res = run(

@@ -1,7 +1,6 @@
 """How `data` and `batches` reach `fun`."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from tests.problems import (
     assert_same_run,
     descend,
     fit,
+    peak_memory,
     refused,
     regression,
     squares,
@@ -148,11 +148,7 @@ def test_rows_pair_by_position_in_any_container(container, batch_size, tmp_path)
 @pytest.mark.parametrize("order", "CF")
 def test_a_memmap_is_never_loaded_whole(order, tmp_path):
     table = on_disk(tmp_path, np.ones((8000, 200), order=order))
-    tracemalloc.start()
-    descend(mean_of_rows, data=table, epochs=1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < table.nbytes / 4
+    assert peak_memory(descend, mean_of_rows, data=table, epochs=1) < table.nbytes / 4
 
 
 @pytest.mark.parametrize("sampling", ["shuffle", "sequential"])

@@ -13,7 +13,9 @@ from scipy.optimize import Bounds
 import fastopt
 from fastopt._input.options import Options
 from tests.problems import (
+    KINDS,
     NAMES,
+    RATES,
     TARGET,
     Spy,
     assert_same_run,
@@ -22,15 +24,12 @@ from tests.problems import (
     fit,
     gradient_of,
     refused,
-    squares,
     stop_at,
     value_of,
 )
 
 Layer = namedtuple("Layer", "W b")
 W, B = np.arange(6.0).reshape(2, 3), np.array([-1.0, 4.0])
-RATES = pytest.mark.parametrize("lr", [0.05, None])
-KINDS = pytest.mark.parametrize(("run", "fun"), [(descend, bowl), (fit, squares)])
 
 
 def tree_map(function, tree):

@@ -5,7 +5,6 @@ import pickle
 import signal
 import sys
 import threading
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -16,11 +15,10 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 from fastopt import minimize, schedules
 from fastopt.objectives import Linear
-from tests.problems import NAMES, assert_same_run, stop_at
+from tests.problems import NAMES, RATES, assert_same_run, peak_memory, stop_at
 
 LOSSES = ["squared", "huber", "logistic", "softmax", "poisson", "squared_hinge"]
 EACH_LOSS = pytest.mark.parametrize("loss", LOSSES)
-RATES = pytest.mark.parametrize("lr", [0.02, None])
 
 
 def csr(X, index=np.int32):
@@ -359,6 +357,7 @@ def test_ctrl_c_stops_a_compiled_run_that_then_resumes(options):
         timer.cancel()
         signal.signal(signal.SIGINT, handler)
     part = caught.value.result
+    assert part.state.parts["budget"]["elapsed"] < 60
     options["maxiter"] = part.nit + 50
     assert_same_run(train(state=part.state, **options), train(**options), counts=False)
 
@@ -372,14 +371,17 @@ def test_usable_features_are_not_copied(method, size, kind, tmp_path):
         X = np.load(tmp_path / "X.npy", mmap_mode="r")
     X = {**STORAGES, "Fortran": np.asfortranarray}.get(kind, np.asanyarray)(X)
     data = X, np.ones(4000)
-    tracemalloc.start()
-    res = minimize(
-        Linear("logistic"), np.zeros(250), (), method, data=data, batch_size=size, epochs=2
-    )
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert res.fun < np.log(2)
-    assert peak < 4000 * 250 / 2
+    options = {"method": method, "data": data, "batch_size": size, "epochs": 2}
+    assert peak_memory(minimize, Linear("logistic"), np.zeros(250), **options) < 4000 * 250 / 2
+
+
+@BOTH
+def test_memory_grows_only_by_the_shuffled_indices(store):
+    def peak(rows):
+        data = store(np.ones((rows, 2))), np.ones(rows), np.ones(rows)
+        return peak_memory(minimize, Linear("logistic"), np.zeros(2), data=data, epochs=2, lr=0.1)
+
+    assert peak(500_000) - peak(50_000) < 1.1 * 8 * 450_000
 
 
 @pytest.mark.parametrize("way", ["gd", "args", "batches"])

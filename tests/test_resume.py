@@ -15,6 +15,7 @@ from bench.problems.mgh import rosenbrock
 from fastopt.objectives import Linear
 from tests.problems import (
     NAMES,
+    RATES,
     TARGET,
     Spy,
     assert_same_run,
@@ -28,7 +29,6 @@ from tests.problems import (
     value_of,
 )
 
-RATES = pytest.mark.parametrize("lr", [0.02, None])
 X, Y = regression()
 PIECES = [(X[k::5], Y[k::5]) for k in range(5)]
 ROWS = {"fun": squares, "data": (X, Y), "batch_size": 13}
@@ -51,7 +51,11 @@ def by_key(p):
 
 RUNS = {
     "exact": {"fun": rosenbrock(3).value_and_grad},
-    "converging": {"fun": bowl, "method": "momentum", "momentum": 0.7, "maxiter": 1000},
+    "converging": {
+        "fun": lambda x: (8 * (x - 1) @ (x - 1), 16 * (x - 1)),
+        "method": "sgd",
+        "maxiter": 999,
+    },
     "jac": {"fun": value_of(bowl), "jac": gradient_of(bowl), "schedule": "cosine"},
     "float32": {"fun": bowl, "x0": np.zeros(3, np.float32)},
     "dict": {"fun": by_key, "x0": {"a": np.float32(0), "z": 0j}, "l1": {"a": 0.1, "z": 0}},
@@ -211,6 +215,21 @@ def test_a_larger_budget_continues_a_run_without_decay(name, lr):
     parts += [run(name, lr=lr, maxiter=steps) for steps in range(0, whole.nit, 5)]
     for part in (*parts, run(name, lr=lr, maxtime=0)):
         assert_same_run(run(name, lr=lr, state=part.state), whole, counts=False)
+
+
+@RATES
+@pytest.mark.parametrize("name", ["exact", "differences", "shuffle", "function"])
+def test_maxfev_spans_the_resumes(name, lr):
+    options = {"lr": lr, "maxiter": None, "maxfev": 100, "schedule": "linear"}
+    part = run(name, callback=stop_at(5), **options)
+    assert_same_run(run(name, state=part.state, **options), run(name, **options))
+
+
+@pytest.mark.parametrize("name", ["shuffle", "list", "function"])
+def test_a_search_for_a_rate_that_maxfev_cut_short_is_taken_up_again(name):
+    for calls in range(1, 16, 2):
+        res = run(name, maxiter=200, state=run(name, maxfev=calls).state)
+        assert_allclose(res.x, TARGET, atol=0.1)
 
 
 def test_budgets_count_from_the_start_and_a_larger_one_stretches_the_decay():

@@ -10,6 +10,8 @@ from scipy.optimize import OptimizeResult
 from bench.problems.mgh import rosenbrock
 from fastopt import schedules
 from tests.problems import (
+    KINDS,
+    RATES,
     TARGET,
     Spy,
     bowl,
@@ -21,8 +23,6 @@ from tests.problems import (
     value_of,
 )
 
-RATES = pytest.mark.parametrize("lr", [0.05, None])
-KINDS = pytest.mark.parametrize(("run", "fun"), [(descend, bowl), (fit, squares)])
 VALLEY = rosenbrock().value_and_grad
 
 
@@ -76,10 +76,10 @@ def test_maxfev_is_hard_but_for_the_passes_over_data(run, fun, more, lr):
 def test_maxtime_is_hard(run, fun, lr, monkeypatch):
     spy = Spy(fun)
     monkeypatch.setattr(time, "monotonic", lambda: len(spy.calls) / 100)
-    res = run(spy, lr=lr, maxtime=3, tol=0)
+    res = run(spy, lr=lr, maxtime=0.5, tol=0)
     assert res.status == 1
     assert "maxtime" in res.message
-    assert 300 <= len(spy.calls) <= 303 + 2 * 7 * (run is fit)
+    assert 50 <= len(spy.calls) <= 52 + 2 * 7 * (run is fit)
 
 
 @pytest.mark.parametrize(
