@@ -24,10 +24,15 @@ pip_install() {
     "$python" -m pip install --quiet --no-compile "$@"
 }
 
+# The list of requirements under a key of pyproject.toml.
+requirements() {
+    grep "^$1 = " "$source/pyproject.toml" | grep -o '[A-Za-z]*>=[0-9.]*'
+}
+
 # Build the sdist or the wheel, as the argument says, and print its path.
 distribution() {
     pip_install build >&2 &&
-        "$python" -m build --quiet "--$1" --outdir "$scratch/$1" "$source" >&2 &&
+        "$python" -m build "--$1" --outdir "$scratch/$1" "$source" >&2 &&
         echo "$scratch/$1"/*
 }
 

@@ -3,7 +3,7 @@
 source "$(dirname "$0")/common.sh"
 
 environment
-install_wheel $(grep '^dependencies' "$source/pyproject.toml" | grep -o '[a-z]*>=[0-9.]*' | tr '>' '=')
+install_wheel $(requirements dependencies | tr '>' '=')
 "$python" -m pip freeze | grep -E '^(numpy|scipy|tqdm)='
 example
 suite
