@@ -200,6 +200,8 @@ def test_parameters_that_cannot_be_stepped_are_refused(params, message):
         ({"threads": 0}, "threads"),
         ({"check_finite": "no"}, "check_finite"),
         ({"bounds": (1, 0)}, "bounds"),
+        ({"bounds": "ab"}, "bounds"),
+        ({"bounds": (0, 1j)}, "bounds"),
         ({"bounds": (np.nan, 0)}, "bounds"),
         ({"bounds": [(0, 1)] * 2}, "bounds.*2.*3"),
         ({"bounds": {"w": (0, 1)}}, "bounds.*'w'"),
@@ -308,6 +310,11 @@ def test_a_bad_rate_leaves_the_old_one(bad):
     opt.step({"a": 1, "b": 1})
     assert opt.lr == {"a": 2, "b": 3}
     assert_equal(params, {"a": [-2], "b": [-3]})
+
+
+def test_the_rate_under_another_name_is_refused():
+    with pytest.raises(AttributeError, match="learning_rate"):
+        Optimizer(np.zeros(1)).learning_rate = 0.1
 
 
 @each_method
@@ -433,6 +440,16 @@ def test_the_state_of_another_problem_is_refused(x, options, message):
 
 def test_a_state_carries_its_rate():
     assert Optimizer(np.zeros(3), state=Optimizer(np.zeros(3), lr=0.1).state).lr == 0.1
+
+
+def test_a_pickle_ignores_later_edits_to_the_options_that_were_passed():
+    lr, upper = {"a": 1.0}, np.ones(1)
+    params = {"a": np.zeros(1)}
+    opt = Optimizer(params, "sgd", lr=lr, bounds=Bounds(-upper, upper))
+    lr["a"], upper[:] = 0.1, 7
+    twins, twin = pickle.loads(pickle.dumps((params, opt)))
+    twin.step({"a": [-5]})
+    assert_equal(twins, {"a": [1]})
 
 
 def test_a_rate_read_from_an_optimizer_can_start_another():

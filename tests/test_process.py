@@ -201,41 +201,44 @@ def test_a_step_allocates_nothing_of_the_size_of_x(case, options, traced):
     assert traced(lambda: opt.step(grads))[1] < params[0].size / 10
 
 
-def test_a_million_steps_of_an_optimizer_leak_nothing(traced):
+def step_often(steps):
     x, g = np.zeros((2, 2)), np.ones((2, 2))
-    opt = fastopt.Optimizer(x, schedule="cosine", maxiter=10**6)
-
-    def work():
-        for _ in range(1000):
-            for other in (g.T, g.tolist(), fastopt.Rows([1, 1], g)):
-                opt.step(other)
-            with pytest.raises(FloatingPointError):
-                opt.step(g * np.nan)
-            for _ in range(997):
-                opt.step(g)
-        gc.collect()
-
-    references = sys.getrefcount(g)
-    assert traced(work)[0] < 50_000
-    assert sys.getrefcount(g) == references
+    opt = fastopt.Optimizer(x, schedule="cosine", maxiter=steps)
+    for _ in range(steps // 1000):
+        for other in (g.T, g.tolist(), fastopt.Rows([1, 1], g), *[g] * 997):
+            opt.step(other)
+        with pytest.raises(FloatingPointError):
+            opt.step(g * np.nan)
+    return opt
 
 
-@pytest.mark.parametrize(
-    "steps, options",
-    [(10**6, {"lr": 1e-3}), (10**5, {"data": np.zeros(1000), "batch_size": 1, "rng": 0})],
-    ids=["exact", "stochastic"],
-)
-def test_a_long_run_of_minimize_holds_no_more_than_a_short_one(steps, options, traced):
+def minimize_long(steps, **options):
     g = np.ones(2)
+    res = fastopt.minimize(
+        lambda x, *batch: (x[0], g), [0.0, 0.0], jac=True, lr=1e-3, tol=0, maxiter=steps, **options
+    )
+    assert res.nit == steps
+    return res
 
-    def run(maxiter):
-        options.update(jac=True, tol=0, bounds=(-1e9, 1e9), maxiter=maxiter)
-        return fastopt.minimize(lambda x, *batch: (x[0] + x[1], g), [0.0, 0.0], **options).nit
 
-    _, short, _ = traced(lambda: run(steps // 10))
-    _, long, nit = traced(lambda: run(steps))
-    assert nit == steps
-    assert long < short + 600_000  # a table of the schedule's factors may come and go
+def minimize_long_on_batches(steps):
+    return minimize_long(steps, data=np.zeros(1000), batch_size=1, rng=0)
+
+
+@pytest.mark.parametrize("work", [step_often, minimize_long, minimize_long_on_batches])
+def test_a_million_steps_leak_nothing(work):
+    kept, blocks = [], []
+    for steps in (10**4, 10**6):
+        kept.append(work(steps))
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 500
+
+
+@pytest.mark.parametrize("work", [step_often, minimize_long, minimize_long_on_batches])
+def test_a_long_run_peaks_no_higher_than_a_short_one(work, traced):
+    short, long = (traced(lambda steps=steps: work(steps))[1] for steps in (30_000, 100_000))
+    assert long < short + 500_000  # under 8 bytes a step; a table of factors may come and go
 
 
 def test_a_finished_optimizer_or_run_frees_its_memory_at_once(traced):

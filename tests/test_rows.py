@@ -118,7 +118,7 @@ def test_indices_of_any_shape_and_integer_type(indices, values, expected):
         ([0, 1], np.ones(2), ValueError, r"\(2,\).*\(2, 2\)"),
         ([], np.ones((2, 2)), ValueError, r"\(2, 2\).*\(0, 2\)"),
         ([0, 1], [[1, 1], [1, np.inf]], FloatingPointError, "not finite"),
-        ([1, 1], np.full((2, 2), 6e153), FloatingPointError, "overflows"),
+        ([1, 1], np.full((2, 2), 6e153), FloatingPointError, "overflow"),
     ],
 )
 def test_bad_rows_change_nothing(indices, values, error, message):

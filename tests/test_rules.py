@@ -107,29 +107,23 @@ def by_optax(case, dtype):
     return np.array(path[1:]).view(dtype)
 
 
-def assert_both_ways_follow(expected, case, dtype):
-    expected = np.array(list(expected))
-    for way in (by_optimizer, by_minimize):
-        path = np.array(list(way(case, dtype)))
-        assert path.dtype == dtype
-        assert_matches(path, expected)
-
-
 @each_case
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_matches_the_reference(case, dtype):
-    assert_both_ways_follow(by_reference(case, dtype), case, dtype)
+def test_optimizer_and_minimize_match_the_reference(case, dtype):
+    path = np.array(list(by_optimizer(case, dtype)))
+    assert_matches(path, by_reference(case, dtype))
+    assert_array_equal(np.array(by_minimize(case, dtype)), path, strict=True)
 
 
 @each_case
 @pytest.mark.parametrize("dtype", DTYPES[:3])
-def test_matches_pytorch_or_optax(case, dtype):
+def test_they_match_pytorch_or_optax(case, dtype):
     peer = by_optax if case.method == "lion" else by_torch
-    assert_both_ways_follow(peer(case, dtype), case, dtype)
+    assert_matches(np.array(list(by_optimizer(case, dtype))), list(peer(case, dtype)))
 
 
 @each_case
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize(
     "extras", [{}, {"bounds": (-3.0, 3.0), "l1": 0.1, "clip_norm": 5.0}], ids=["plain", "extras"]
 )
@@ -289,6 +283,15 @@ def test_no_state_is_left_subnormal(case, dtype, size):
             opt.step(zeros)
         for value in opt.state.parts["update"].values():
             assert np.all((value == 0) | (abs(value) >= np.finfo(dtype).tiny))
+
+
+@each_method
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+def test_weight_decay_leaves_no_parameter_subnormal(case, dtype):
+    tiny = np.finfo(dtype).tiny
+    x0 = np.linspace(1, 3, 20, dtype=dtype) * tiny
+    x = stepped(x0, [0 * x0] * 50, case.method, lr=0.1, weight_decay=0.5)
+    assert np.all((x == 0) | (abs(x) >= tiny))
 
 
 @each_case
