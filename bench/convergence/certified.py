@@ -14,6 +14,7 @@ from ..problems.problem import Problem
 from ..report import Report
 from ..settings import Settings
 from .smooth import SCIPY, Solver
+from .workers import on_all_cores
 
 SOLVERS = {
     "fastopt": partial(fastopt.minimize, maxiter=10_000),
@@ -57,6 +58,11 @@ def attempt(fit: Fit, problem: Problem, solver: Solver) -> Outcome:
     )
 
 
+def _row(fit: Fit, start: int, solvers: list[str]) -> dict[str, Any]:
+    problem = fit.problems()[start]
+    return {"fit/start": problem.name, **{s: attempt(fit, problem, SOLVERS[s]) for s in solvers}}
+
+
 def nist(settings: Settings, report: Report) -> None:
     """Every fit in the data folder, from both starts."""
     if not (found := fits(settings.data / "nist")):
@@ -65,11 +71,7 @@ def nist(settings: Settings, report: Report) -> None:
         with report.skipping(", ".join(missing)):
             raise FileNotFoundError(errno.ENOENT, "", str(settings.data / "nist" / "<name>.dat"))
     names = [name for name in SOLVERS if not (settings.quick and "lr" in name)]
-    rows: list[dict[str, Any]] = [
-        {"fit/start": problem.name, **{n: attempt(fit, problem, SOLVERS[n]) for n in names}}
-        for fit in found
-        for problem in fit.problems()
-    ]
+    rows = on_all_cores(_row, [(fit, start, names) for fit in found for start in (0, 1)])
     report.table("NIST: relative excess over the certified sum of squares, and evaluations", rows)
     totals = [
         {

@@ -16,9 +16,10 @@ from ..problems import mgh
 from ..problems.problem import Array, Problem
 from ..report import Report
 from ..settings import Settings
+from .workers import on_all_cores
 
 GOAL, BUDGET = 1e-8, 20_000
-GRID = 0.1, 1, 0.01, 10, 1e-3, 100, 1e-4  # the likely winners first, to cut the others short
+GRID = 0.1, 1, 0.01, 10, 100, 1e-3  # the likely winners first, to cut the others short
 UNITS = [(x, f) for x in (1, 1e-3, 1e3) for f in (1, 1e-6, 1e6)][1:]
 
 Solver = Callable[..., Any]
@@ -67,12 +68,14 @@ def _constant(lr: float) -> Solver:
     return partial(fastopt.minimize, lr=lr, tol=0)
 
 
-def tuned(problem: Problem) -> tuple[Chase, float]:
-    """Adam's best constant rate of the grid, at no charge for the search."""
-    best = Chase(math.inf, math.inf), math.nan
+def tuned(problem: Problem, known: dict[float, Chase] | None = None) -> tuple[Chase, float]:
+    """Adam's best constant rate of the grid. The rates in `known` have been run already."""
+    runs = dict(known or {})
     for lr in GRID:
-        best = min(best, (chase(problem, _constant(lr), min(BUDGET, best[0].evaluations)), lr))
-    return best
+        if lr not in runs:
+            budget = min([BUDGET, *(run.evaluations for run in runs.values())])
+            runs[lr] = chase(problem, _constant(lr), budget)
+    return min((run, lr) for lr, run in runs.items())
 
 
 def defaults(settings: Settings, report: Report) -> None:
@@ -101,33 +104,43 @@ def defaults(settings: Settings, report: Report) -> None:
     report.target("basinhopping on Rastrigin's function: final gap", float(result.fun), "≤", 1e-6)
 
 
+def _compare(index: int) -> tuple[dict[str, Any], dict[str, str]]:
+    """One problem's row in each of the two tables."""
+    problem = mgh.problems()[index]
+    usual = chase(problem, _constant(1e-3))
+    best, lr = tuned(problem, {1e-3: usual})
+    counts = {
+        "problem": problem.name,
+        "fastopt": chase(problem, fastopt.minimize),
+        "lr=1e-3": usual,
+        "tuned Adam": best,
+        "its lr": f"{lr:g}",
+        **{name: chase(problem, partial(solver, tol=0)) for name, solver in SCIPY.items()},
+    }
+    endings = {"problem": problem.name}
+    for name, solver in {"fastopt": fastopt.minimize, **SCIPY}.items():
+        with np.errstate(all="ignore"):
+            result = solver(problem.value_and_grad, problem.x0, jac=True)
+        gap, verdict = _relative_gap(problem)(result.fun), "" if result.success else ", no success"
+        endings[name] = f"{max(gap, 0):.0e} in {result.nfev:,}{verdict}"
+    return counts, endings
+
+
 def exact(settings: Settings, report: Report) -> None:
     """Automatic Adam beside constant rates and quasi-Newton methods."""
     report.note(
-        "A gap is f − f* over its starting value. Tuned Adam has the best constant rate of 1e-4, "
-        "1e-3, … 100 for each problem, and is not charged for the search."
+        "A gap is f − f* over its starting value. Tuned Adam has the best constant rate of 1e-3, "
+        "1e-2, … 100 for each problem, and is not charged for the search."
     )
-    counts, endings, ratios = [], [], {}
-    for problem in mgh.classics() if settings.quick else mgh.problems():
-        ours, (best, lr) = chase(problem, fastopt.minimize), tuned(problem)
-        ratios[problem.name] = ours, best
-        counts.append(
-            {"problem": problem.name, "fastopt": ours, "lr=1e-3": chase(problem, _constant(1e-3))}
-            | {"tuned Adam": best, "its lr": f"{lr:g}"}
-            | {name: chase(problem, partial(solver, tol=0)) for name, solver in SCIPY.items()}
-        )
-        endings.append({"problem": problem.name})
-        for name, solver in {"fastopt": fastopt.minimize, **SCIPY}.items():
-            with np.errstate(all="ignore"):
-                result = solver(problem.value_and_grad, problem.x0, jac=True)
-            gap, verdict = _relative_gap(problem)(result.fun), "" if result.success else ", failed"
-            endings[-1][name] = f"{max(gap, 0):.0e} in {result.nfev:,}{verdict}"
+    classics = len(mgh.classics())
+    jobs = [(k,) for k in range(classics if settings.quick else len(mgh.problems()))]
+    counts, endings = map(list, zip(*on_all_cores(_compare, jobs), strict=True))
     solvers = [name for name, cell in counts[0].items() if isinstance(cell, Chase)]
     reached = {name: sum(row[name].gap <= GOAL for row in counts) for name in solvers}
     counts.append({"problem": f"reached, of {len(counts)}", **reached})
     report.table("Evaluations to a gap of 1e-8, or the least gap in 20,000 (SciPy: tol=0)", counts)
     report.table("With default stopping: the final gap, and the evaluations", endings)
-    _judge("", [ratios[problem.name] for problem in mgh.classics()], report)
+    _judge("", [(row["fastopt"], row["tuned Adam"]) for row in counts[:classics]], report)
 
 
 def units(settings: Settings, report: Report) -> None:

@@ -54,14 +54,18 @@ def _median(train: Callable[..., Run], seeds: int, **options: Any) -> Run:
     return Run(*np.median([train(seed, **options) for seed in range(seeds)], axis=0).tolist())
 
 
-def _tune(train: Callable[..., Run], seeds: int) -> tuple[Run, float]:
-    """Scan the decades with short runs, then walk by half-decades on the median of full ones."""
+def _tune(train: Callable[..., Run], seeds: int, reach: int) -> tuple[Run, float]:
+    """Scan the decades with short runs, then walk on the median of full ones.
+
+    The walk ends at a rate that is the best within `reach` half-decades on either side.
+    """
 
     def at(power: float) -> Run:
         return _median(train, seeds, lr=10.0**power, schedule="linear")
 
     best: float = min(range(-5, 9), key=lambda p: train(0, lr=10.0**p, schedule="linear", epochs=2))
-    while (better := min(best, best - 0.5, best + 0.5, key=at)) != best:
+    moves = sorted((k / 2 for k in range(-reach, reach + 1)), key=abs)
+    while (better := min((best + move for move in moves), key=at)) != best:
         best = better
     return at(best), 10.0**best
 
@@ -72,15 +76,15 @@ def _compare(
     """The run with no lr, the tuned one and its rate, and for Adam the run at lr=1e-3."""
     train = cache(partial(_train, *_load(folder, name), method))
     usual = _median(train, seeds, lr=1e-3) if method == "adam" else None
-    return _median(train, seeds), *_tune(train, seeds), usual
+    return _median(train, seeds), *_tune(train, seeds, 3 if usual else 1), usual
 
 
 def minibatch(settings: Settings, report: Report) -> None:
     """Every method with no lr, against itself at its best rate with linear decay."""
     report.note(
         "Minibatches of 128, 20 epochs, medians over 5 seeds for Adam and 3 for the others. "
-        "A gap is f − f*; the MLP's f* is taken as 0. Tuned is the best rate among half-decades, "
-        "with linear decay, and is not charged for the search."
+        "A gap is f − f*; the MLP's f* is taken as 0. Tuned has linear decay, and a rate that "
+        "beats the half-decades on either side (for Adam, three each way), found at no charge."
     )
     names, adam, summary = [], [], []
     for name in *training.LOGISTIC_MINIMA, "california", "poisson", "mlp":

@@ -153,7 +153,9 @@ def curves(settings: Settings, report: Report) -> None:
             }
             winner = min((s for s in firsts if firsts[s]), key=firsts.__getitem__, default=None)
             rows.append({"data": name, "gap": power(gap), **firsts, "first": winner})
-    report.table("Time to a gap f − f* (–: not within the half second that a fit is given)", rows)
+    report.table(
+        "Time to a gap f − f* (–: not by the first fit that took over half a second)", rows
+    )
     if report.out and results:
         with report.figure("linear", 1, len(results)) as grid:
             for axes, (name, points) in zip(grid.flat, results.items(), strict=True):
@@ -177,9 +179,9 @@ def _trace(task: Task, least: float, settings: Settings) -> dict[str, list[tuple
         :: 4 if settings.quick else 1
     ]:
         calls = {name: partial(fit, budget) for name, fit in running.items()}
+        gaps = {name: task.loss(call()) - least for name, call in calls.items()}
         for name, time in interleave(calls, settings.repeats(3), warm=False).items():
-            gap = task.loss(calls[name]()) - least
-            points[name].append((time, gap))
-            if gap < 1e-8 or time.median > 0.5:
+            points[name].append((time, gaps[name]))
+            if gaps[name] < 1e-8 or time.median > 0.5:
                 del running[name]
     return points

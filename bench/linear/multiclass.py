@@ -20,7 +20,7 @@ from .logistic import BUDGETS
 
 GOAL = 0.84
 SOLVERS = "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"  # liblinear has no softmax
-PATIENCE = 2  # a solver's fit may take this many times as long as fastopt's
+PATIENCE = 4  # a solver's fit may take this many times as long as fastopt's, and at least 3 s
 
 _load = cache(datasets.fashion_mnist)
 
@@ -72,7 +72,7 @@ def softmax(settings: Settings, report: Report) -> None:
     for epochs in BUDGETS[:10]:
         began = time.perf_counter()
         w = _fit(folder, "fastopt", epochs)
-        allowed = PATIENCE * (time.perf_counter() - began)
+        allowed = max(PATIENCE * (time.perf_counter() - began), 3)
         if _accuracy(folder, w) >= GOAL:
             break
     found = {"fastopt": (epochs, _accuracy(folder, w))}
@@ -82,12 +82,12 @@ def softmax(settings: Settings, report: Report) -> None:
     }
     times = interleave(calls, settings.repeats(3), warm=False)
     rows = [
-        {"solver": solver, "time to 0.84": times.get(solver, f"not in {allowed:.1f} s")}
+        {"solver": solver, "time to 0.84": times.get(solver, f"cut off at {allowed:.1f} s")}
         | ({"epochs or iterations": budget, "test accuracy": f"{accuracy:.4f}"} if budget else {})
         for solver, (budget, accuracy) in found.items()
     ]
     report.table("Softmax regression on Fashion-MNIST", rows)
     peers = [timing.median for solver, timing in times.items() if solver != "fastopt"]
-    ratio = min([allowed, *peers]) / times["fastopt"].median if "fastopt" in times else 0.0
-    what = "softmax to 0.84: speed over LogisticRegression's best solver"
-    report.target(what if peers else f"{what}, at least", ratio, ">", 1)
+    # A fit that was cut off had at most twice the budget of one that fell short.
+    ratio = min([allowed / 2, *peers]) / times["fastopt"].median if "fastopt" in times else 0.0
+    report.target("softmax to 0.84: speed over LogisticRegression's best, at least", ratio, ">", 1)
