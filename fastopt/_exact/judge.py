@@ -10,7 +10,6 @@ from fastopt._exact.legs import Legs
 from fastopt._exact.steps import CALM, COLLAPSES, DROWNED, Adaptive, Exact
 from fastopt._exact.terrain import Terrain
 from fastopt._input.checks import UNLIMITED
-from fastopt._objective.noise import agrees
 from fastopt._objective.objective import BudgetSpent
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
@@ -142,6 +141,4 @@ class ExactJudge(Judge):
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, self.descent.g.copy())
 
     def confirm(self) -> bool:
-        return agrees(
-            self.objective.value(self.descent.x), self.descent.f, self.problem.layout.precision
-        )
+        return self.repeats(self.objective.value(self.descent.x), self.descent.f, self.f0)

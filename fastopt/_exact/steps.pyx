@@ -7,6 +7,8 @@ from fastopt._kernels.stepper cimport Stepper
 from fastopt._run.descent cimport Alarm, Descent
 from fastopt._objective.objective cimport Objective
 
+import numpy as np
+
 cnp.import_array()
 
 cpdef enum:
@@ -38,11 +40,11 @@ cdef class Exact(Descent):
 
     @property
     def g(self):
-        return self.gradient.reshape(-1)
+        return None if self.gradient is None else self.gradient.reshape(-1)
 
     @g.setter
     def g(self, g):
-        self.gradient = g
+        self.gradient = np.ascontiguousarray(g, self.x.dtype).reshape(self.x.shape)
 
     def take(self, double f, g):
         """Set the value and gradient at `x`."""

@@ -50,8 +50,9 @@ def as_gradient(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: 
 
 def as_scalar(value: Any, name: str = "fun") -> Any:
     """The one number that a user's function returned."""
-    if name == "fun" and isinstance(value, tuple | list) and len(value) == 2:
-        raise TypeError("fun returned a pair; if that is (value, gradient), pass jac=True")
+    if isinstance(value, tuple | list) and len(value) == 2:
+        advice = "pass jac=True" if name == "fun" else "return the value alone"
+        raise TypeError(f"{name} returned a pair; if that is (value, gradient), {advice}")
     array = as_numbers(value, f"the value of {name}")
     if array.size != 1:
         raise ValueError(f"{name} must return one number, not an array of shape {array.shape}")

@@ -98,4 +98,4 @@ def function(name: str, value: Any) -> Any:
 def path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a file's path, not {value!r}")
-    return Path(value).expanduser().absolute()
+    return Path(value).expanduser().resolve()

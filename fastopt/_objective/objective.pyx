@@ -35,7 +35,11 @@ cdef class Objective:
         """The value, and a new gradient array."""
         cdef cnp.ndarray point = np.ascontiguousarray(x, self.layout.dtype)
         self.select(batch)
-        self.evaluate(cnp.PyArray_BYTES(point))
+        if self.compiled:
+            with nogil:
+                self.evaluate(cnp.PyArray_BYTES(point))
+        else:
+            self.evaluate(cnp.PyArray_BYTES(point))
         return self.f, self.release()
 
     def value(self, x, batch=None):

@@ -109,4 +109,5 @@ class Combined(Objective):
         self.nfev += round(sums[2] / sums[0])
         self.njev += 1
         self.cost = self.local.cost
-        return float(sums[1] / sums[0]), (sums[3:] / sums[0]).astype(x.dtype, copy=False)
+        mean = np.multiply(sums[3:], 1 / sums[0], out=x, casting="same_kind")  # x is a spare copy
+        return float(sums[1] / sums[0]), mean

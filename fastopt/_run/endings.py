@@ -36,7 +36,7 @@ class Ending(Enum):
     NO_PROGRESS = (
         2,
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
-        "if you gave an lr, try another or leave it out.",
+        "check jac; if you gave an lr, try another or leave it out.",
     )
 
     BAD_START = 3, "The value or gradient is not finite at x0. Check fun, the data and x0."

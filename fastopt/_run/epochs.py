@@ -31,6 +31,15 @@ class Epochs(Saved):
         self.best: Array | None = None
         self.best_loss = math.nan  # the training loss at the time
 
+    def save(self) -> dict[str, Any]:
+        return {**super().save(), "validated": bool(self.validation)}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        if saved["validated"] == bool(self.validation):
+            super().load(saved)
+        else:  # the losses that it remembers are of another kind
+            self.seen, self.cut = saved["seen"], saved["cut"]
+
     @property
     def due(self) -> int:
         if not (self.validation or self.plateau):

@@ -41,6 +41,11 @@ class Judge(Saved):
         """Whether the objective still gives a value that the loaded state recorded."""
         raise NotImplementedError
 
+    def repeats(self, value: float, recorded: float, start: float) -> bool:
+        """Whether a value is the recorded one, allowing for another machine's rounding."""
+        rounding = 100 * self.problem.layout.precision * abs(start)
+        return not abs(value - recorded) > 1e-4 * abs(recorded) + rounding
+
     def within_gtol(self, x: Array, g: Array, error: float = 0.0) -> bool:
         return self.gtol is not None and self.stepper.is_flat(x, g, self.gtol - error)
 

@@ -116,6 +116,11 @@ class Run:
 
     def _load(self, state: State) -> None:
         for name, part in self.stateful.items():
+            if state.parts.get(name, {}).keys() != part.save().keys():
+                raise ValueError(
+                    f"{self.problem.source} is damaged, or is from another problem: its {name} "
+                    "does not fit. Resume with the same kind of jac and of data (dense or sparse)"
+                )
             part.load(state.parts[name])
         limit, self.objective.limit = self.objective.limit, checks.UNLIMITED
         if not self.judge.confirm():

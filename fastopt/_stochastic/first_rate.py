@@ -95,11 +95,17 @@ class Probes:
         return bend if math.isfinite(bend) else math.inf
 
 
-def _search(bend_at: Callable[[float], float], guess: float) -> float:
-    """Roughly the rate at which the bend is ½."""
-    rate, short, long = guess, 0.0, math.inf
+def _search(bend_at: Callable[[float], float], guess: float, honesty: float = 1.0) -> float:
+    """Roughly the rate at which the bend is ½, if a short step keeps `honesty` of its promise."""
+    rate, short, long, kept_before = guess, 0.0, math.inf, 0.0
     for trial in range(12):
-        bend = bend_at(rate)
+        kept = (1 - bend_at(rate)) / honesty
+        bend = 1 - kept
+        if honesty == 1 and not short and 0 < kept < 0.5 and abs(kept - kept_before) < 0.1 * kept:
+            # Shorter steps keep no more of their promise, so jac is a multiple of the gradient,
+            # as when it belongs to the batch's sum. Most rules do not mind, so nor should this.
+            return _search(bend_at, guess, kept)
+        kept_before = kept
         if 0.35 < bend < 0.7:
             return rate * 0.5 / bend
         short, long = (rate, long) if bend < 0.5 else (short, rate)

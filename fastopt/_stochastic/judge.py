@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from fastopt._input.checks import UNLIMITED
-from fastopt._objective.noise import agrees
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
 from fastopt._run.problem import Problem
@@ -57,14 +56,14 @@ class StochasticJudge(Judge):
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         descent = self.descent
-        x = descent.other if ending is Ending.NOT_FINITE else descent.x
+        x = self._last_finite() if ending is Ending.NOT_FINITE else descent.x
         self.objective.limit = UNLIMITED  # the closing passes are outside the budget
         end = self.estimates.at(x if best is None else best)
         if best is not None:
             x = best
             end = end._replace(f=best_loss) if isinstance(self.estimates, Recent) else end
         elif descent.nit and ending.status != 3 and not _finite(end):
-            ending, x = Ending.NOT_FINITE, descent.other
+            ending, x = Ending.NOT_FINITE, self._last_finite()
             end = self.estimates.at(x)
         if descent.nit and ending.status not in (3, 99) and ending is not Ending.GTOL:
             start = self.estimates.start(self.x0, x, end)
@@ -88,12 +87,19 @@ class StochasticJudge(Judge):
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, None)
 
     def confirm(self) -> bool:
-        if isinstance(self.estimates, Recent) or not self.descent.nit:
+        descent = self.descent
+        if isinstance(self.estimates, Recent) or not descent.nit:
             return True
-        batch = self.objective.feed.draw(0)
-        first, second = (self.objective.value(self.x0, batch) for _ in range(2))
-        precision = self.problem.layout.precision
-        return agrees(first, self.descent.first_loss, precision) or first != second
+        step, x, recorded = descent.nit - 1, descent.other, descent.f
+        if descent.spoiled or np.array_equal(x, descent.x):  # the last step was taken back
+            step, x, recorded = 0, self.x0, descent.first_loss
+        batch = self.objective.feed.draw(step)
+        first, second = (self.objective.value(x, batch) for _ in range(2))
+        return self.repeats(first, recorded, descent.first_loss) or first != second  # it is noisy
+
+    def _last_finite(self) -> Array:
+        x = self.descent.x if self.descent.spoiled else self.descent.other
+        return x if math.isfinite(peak(x)) else self.x0
 
     def _bad_start(self) -> Ending:
         ending = ALARMS[self.descent.alarm]
