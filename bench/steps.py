@@ -12,7 +12,8 @@ from .report import Report, power
 from .settings import Settings
 from .timing import Timing, interleave
 
-SIZES = 100, 1_000, 10_000, 100_000, 1_000_000, 20_000_000
+SIZES = 100, 10_000, 100_000, 1_000_000, 20_000_000
+ADAM_SIZES = sorted([*SIZES, 1_000])
 DTYPES = "float32", "float64"
 QUICK_PEERS = "fastopt", UNCHECKED, "textbook", "NumPy", "PyTorch"
 
@@ -52,8 +53,8 @@ def sizes(settings: Settings, report: Report) -> None:
         times = results[method] = {}
         for dtype in settings.dtypes or DTYPES:
             names = _verified(QUICK_PEERS if settings.quick else STEPPERS, method, dtype, report)
-            for size in settings.sizes or SIZES:
-                rounds = settings.rounds or (9 if method == "adam" else 3 if size > 1e6 else 5)
+            for size in settings.sizes or (ADAM_SIZES if method == "adam" else SIZES):
+                rounds = settings.repeats(3 if method != "adam" else 5 if size > 1e6 else 15)
                 times[dtype, size] = _time(names, method, dtype, size, rounds)
         report.table(f"One step of {method}", [_row(*key, row) for key, row in times.items()])
         _judge(method, times, report)

@@ -79,4 +79,4 @@ def _calls_per_turn(timer: Timer) -> int:
     seconds = timer.timeit(1)
     if seconds < TURN:
         seconds = min(timer.repeat(3, 1))
-    return 1 if seconds > SLOW else max(3, math.ceil(TURN / seconds))
+    return 1 if seconds > SLOW else max(2, math.ceil(TURN / seconds))
