@@ -185,11 +185,10 @@ class Reference:
         self.t += 1
         x, g, lr = self.parts[rows], _real(gradient)[rows], self.lr * factor
         norm = float(np.linalg.norm(g.astype(float)))
-        if norm > self.clip_norm:
-            g = g * (self.clip_norm / norm)
-        g = g + self.pull * x
+        clip = self.clip_norm / norm if norm > self.clip_norm else 1.0
+        g, l1 = clip * g + self.pull * x, clip * self.l1  # clipping must not move l1's minimum
         if self.l1:  # the pseudo-gradient: at 0, the subgradient that is nearest to 0
-            g = np.where(x == 0, g - np.clip(g, -self.l1, self.l1), g + self.l1 * np.sign(x))
+            g = np.where(x == 0, g - np.clip(g, -l1, l1), g + l1 * np.sign(x))
 
         state = defaultdict(float, {name: slot[rows] for name, slot in self.state.items()})
         new = (1 - lr * self.shrink) * x - lr * self.rule(g, state, self.t, **self.options)

@@ -376,6 +376,12 @@ def test_clip_norm_takes_all_arrays_together(clip_norm, share):
     assert_allclose(np.concatenate(params), share * np.array([12, 3 + 4j]), rtol=1e-7)
 
 
+def test_clipping_does_not_move_the_minimum_of_l1():
+    x = np.zeros(1)
+    run(x, (x - 3 for _ in range(2000)), Case("sgd", {"lr": 0.5}), l1=1.0, clip_norm=0.1)
+    assert_allclose(x, [2.0])
+
+
 def test_clipping_and_decay_are_those_of_pytorch(rng):
     torch = pytest.importorskip("torch")
     x, *gradients = normal(rng, (20, 6))
