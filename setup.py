@@ -3,6 +3,7 @@
 import os
 import sysconfig
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy
@@ -76,6 +77,9 @@ def sources() -> dict[str, Path]:
     """Each module's Cython source. The loops' template is written out once per instruction set."""
     found = {".".join(p.with_suffix("").parts): p for p in sorted(Path("fastopt").rglob("*.pyx"))}
     loops = Tempita.sub(Path("fastopt/_kernels/sweeps.pyx.tp").read_text(encoding="utf-8"))
+    # Cython does not see what a generated file cimports, so an edited rule must change its text.
+    inlined = b"".join(p.read_bytes() for p in sorted(Path("fastopt/_kernels").glob("*.pxd")))
+    loops += f"# Inlines the .pxd files with the checksum {zlib.crc32(inlined)}.\n"
     GENERATED.mkdir(parents=True, exist_ok=True)
     for isa in INSTRUCTION_SETS:
         path = found[f"fastopt._kernels.sweeps_{isa}"] = GENERATED / f"sweeps_{isa}.pyx"
