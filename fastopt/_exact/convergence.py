@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt._exact import units
-from fastopt._exact.newton import Dense, Krylov
+from fastopt._exact.newton import Dense, Krylov, Weakest
 from fastopt._exact.steps import DROWNED
 from fastopt._exact.terrain import Terrain
 from fastopt._run.endings import Ending
@@ -19,12 +19,15 @@ from fastopt._types import Array
 from fastopt._vectors import dot, extent, first_sizes, peak
 
 DENSE = 20  # up to this many variables, the whole Hessian is differenced
-EXACT = 1e-9  # a Newton step this small, relative to each coordinate's size, passes by itself
+EXACT = 1e-9  # a Newton step this small, relative to each coordinate's size, needs no second one
 NEAR = 1e-5  # the distance allowed to a regular minimum
 EARLY = 1e-7  # the same, while the run is young and more digits are cheap
 FAR = 1e-2  # the distance allowed to a singular minimum, relative to max(|x|, |x0|)
 SHARE = 1e-10  # the decrease that may be left, as a share of the decrease made
 PATIENCE = 1000  # steps before a singular minimum counts: x⁴ + x² looks like one from afar
+
+# Distances across a plateau, in a coordinate's size: closing in on 0, then far beyond it.
+WALK = np.r_[1e-3, 1e-2, 0.25, 0.5, 0.75, 1 - np.logspace(-1, -6, 6), 1, 2, np.logspace(2, 12, 6)]
 
 
 class Context(NamedTuple):
@@ -46,8 +49,8 @@ def test(terrain: Terrain, run: Context) -> Ending | None:
 
 class _Test:
     model: Dense | Krylov
-    size: Array | float  # what each coordinate's distances are relative to
-    fine: Array | float  # the same, but less forgiving of coordinates near zero
+    size: Array  # what each coordinate's distances are relative to
+    fine: Array  # the same, but less forgiving of coordinates near zero
 
     def __init__(self, terrain: Terrain, run: Context) -> None:
         self.terrain, self.run = terrain, run
@@ -69,7 +72,9 @@ class _Test:
             return None
         self._choose_model()
         end = self._follow_newton()
-        return end and self._look_around(*end)
+        if end is None or not self.terrain.is_resolved(self.rounding):
+            return None
+        return self._look_around(*end)
 
     def _plainly_far(self) -> bool:
         """One gradient dismisses most points: the minimum along -g is too far away."""
@@ -87,15 +92,18 @@ class _Test:
         terrain, run, x = self.terrain, self.run, self.terrain.x
         if x.size <= DENSE:
             known = first_sizes(x, run.reach, terrain.precision) if run.size is None else run.size
-            self.size = size = units.measure(terrain, known, self.top)[0]
+            size, _, root = units.measure(terrain, known, self.top)
+            self.size = size
             self.fine = size if run.stalled else np.maximum(abs(x), 0.01 * size)
-            self.model = Dense(terrain, size)
+            # Far from 0, a valley may be much narrower than its coordinate's size.
+            width = math.sqrt(max(run.f0 - terrain.f, abs(terrain.f))) / root
+            self.model = Dense(terrain, size, np.fmax(0.01 * width, self.h * size))
         else:  # without scales, a long way down could hide from the solver
             scale = (
                 units.sketch(terrain, self.top) if run.scale is None else run.scale.astype(float)
             )
             scale *= self.top / scale.max()
-            self.size = self.fine = self.top
+            self.size = self.fine = np.maximum(abs(x), scale)
             self.model = Krylov(terrain, scale, max(30, run.nit // 2), self.limit)
 
     def _follow_newton(self) -> tuple[Array, Array] | None:
@@ -110,7 +118,8 @@ class _Test:
             distance += peak(step / self.fine)
             self.travelled += length
             self.drop += drop
-            if self.travelled <= max(EXACT, 4 * terrain.precision):
+            unseen = self.travelled <= EXACT and self.drop <= self.allowed + self.rounding
+            if unseen or self.travelled <= max(4 * terrain.precision, 1e-14):
                 break
             small = self.drop <= self.allowed
             hidden = stalled and self.drop <= self.rounding and self.travelled <= FAR
@@ -157,7 +166,8 @@ class _Test:
         if weakest.curvature <= h:  # flat or negative: look further, up to the size of the start
             far = max(self.top, self.run.reach) / self.top
             lengths += [1e-2, 0.5] + [length * far for length in (1e-2, 0.5) if far > 10]
-        floor = f - 10 * self.drop - self.rounding - self.allowed * (weakest.curvature > -h)
+        rounding = self.rounding if f < self.run.f0 else self.rounding / 6  # doubt a start more
+        floor = f - 10 * self.drop - rounding - self.allowed * (weakest.curvature > -h)
         unit, level = 1 / peak(weakest.direction / self.size), True
         for length in lengths:
             for sign in (1, -1):
@@ -167,4 +177,20 @@ class _Test:
                 level &= value == f
         # Constant all around is a plateau, unless a loss has just come down to exactly 0.
         flat = weakest.blank and level and not f == 0 < self.run.f0
-        return Ending.PLATEAU if flat else Ending.CONVERGED
+        falls = any(self._falls_beyond(y, way, floor) for way in self._dead_ways(weakest))
+        return Ending.PLATEAU if flat or falls else Ending.CONVERGED
+
+    def _dead_ways(self, weakest: Weakest) -> list[Array]:
+        """Both ways along each coordinate that f ignores here, and along all of them at once."""
+        ways = [np.where(np.arange(self.size.size) == i, self.size, 0) for i in weakest.dead]
+        if len(ways) > 1:
+            ways.append(np.sum(ways, axis=0))
+        return [sign * way for way in ways for sign in (1, -1)]
+
+    def _falls_beyond(self, y: Array, way: Array, floor: float) -> bool:
+        """Whether the first change in f, on a walk out across a plateau, is a fall."""
+        for length in WALK:
+            value = self.terrain.value(self.terrain.near(y, way, length))
+            if not floor <= value <= 2 * self.terrain.f - floor:
+                return value < floor
+        return False

@@ -72,6 +72,6 @@ class Legs(Saved):
         size = (
             first_sizes(x, reach, self.problem.layout.precision) if self.size is None else self.size
         )
-        size, scale = units.measure(Terrain(self.problem, self.descent, self.budget), size, top)
+        size, scale, _ = units.measure(Terrain(self.problem, self.descent, self.budget), size, top)
         relative = np.maximum(scale / scale.max(), np.sqrt(np.finfo(x.dtype).tiny))
         return size, float(scale.max()), relative.astype(x.dtype)

@@ -15,14 +15,16 @@ class Weakest(NamedTuple):
     direction: Array
     curvature: float  # relative to the largest
     blank: bool  # no curvature was seen in any direction
+    dead: tuple[int, ...] = ()  # coordinates whose curvature may be only the differences' rounding
 
 
 class Dense:
     """Builds the Hessian by central differences, at 2n gradients a step."""
 
-    def __init__(self, terrain: Terrain, size: Array) -> None:
+    def __init__(self, terrain: Terrain, size: Array, longest: Array) -> None:
         self.terrain, self.size = terrain, size
-        self.h: float = terrain.accuracy ** (1 / 3)
+        self.h = math.cbrt(terrain.accuracy)
+        self.probes = np.minimum(self.h * size, longest)
         self.least: Weakest | None = None
 
     def step(self, x: Array, g: Array) -> Array | None:
@@ -33,7 +35,7 @@ class Dense:
             return step
         hessian = np.empty((index.size, index.size))
         for row, i in zip(hessian, index, strict=True):
-            step[i] = self.h * self.size[i]
+            step[i] = self.probes[i]
             a, b = terrain.near(x, step).copy(), terrain.near(x, step, -1)
             row[:] = (terrain.gradient(a) - terrain.gradient(b))[index] / (a[i] - b[i])
             step[i] = 0
@@ -44,11 +46,12 @@ class Dense:
         if not np.isfinite(hessian).all() or g[index][rows == 0].any():  # a slope, no curvature
             return None
         blank = not rows.any()
+        dead = tuple(index[abs(hessian.diagonal()) <= 1e-5 * abs(terrain.f)])
         rows[rows == 0] = 1
         values, vectors = np.linalg.eigh(hessian / rows / rows[:, None])
         vectors *= (size / rows)[:, None]
         step[index] = -vectors @ (g[index] @ vectors / np.maximum(abs(values), self.h**2))
-        self.least = Weakest(np.zeros(x.size), values[0], blank)
+        self.least = Weakest(np.zeros(x.size), values[0], blank, dead)
         self.least.direction[index] = vectors[:, 0]
         return step
 

@@ -74,6 +74,29 @@ class Terrain:
         change -= g
         return change
 
+    def is_resolved(self, rounding: float) -> bool:
+        """Whether the finite differences' steps are short enough to see the shape of f.
+
+        They follow |x|, so they can step right over a narrow peak that lies far from 0. Then a
+        shorter step finds much more curvature.
+        """
+        if not self.differences or self.differences.complex_step:
+            return True
+        step = np.zeros(self.x.size)
+
+        def bend(length: float) -> float:
+            ends = [self.value(self.near(self.x, step, side * length)) for side in (1, -1)]
+            return abs(sum(ends) - 2 * self.f)
+
+        for i, here in enumerate(self.x):
+            step[i] = h = self.differences.step(i, float(here), central=True)
+            roomy = not self.box or self.box.lower[i] + h <= here <= self.box.upper[i] - h
+            wide = bend(1) if roomy else 0.0
+            if wide > 1e-6 * abs(self.f) + rounding and bend(1 / 8) > wide / 16 + rounding:
+                return False
+            step[i] = 0
+        return True
+
     def _orthant(self) -> Box:
         parts = self.stepper.parts
         has_l1 = np.repeat([part.l1 > 0 for part in parts], [part.size for part in parts])

@@ -16,8 +16,11 @@ PEER = 0.1  # in f's eyes, a coordinate is at least this share of the weightiest
 CAP = 3.0  # a flat coordinate's scale is at most this many times its size
 
 
-def measure(terrain: Terrain, size: Array, top: float) -> tuple[Array, Array]:
-    """The sizes and scales, from earlier sizes and x's extent. A pass takes n gradients."""
+def measure(terrain: Terrain, size: Array, top: float) -> tuple[Array, Array, Array]:
+    """The sizes, scales and roots of the curvatures, from earlier sizes and x's extent.
+
+    A pass takes n gradients, and one is usually enough.
+    """
     x, g, box = terrain.x, terrain.g, terrain.box
     root = np.empty(x.size)
     for _ in range(3):
@@ -31,10 +34,10 @@ def measure(terrain: Terrain, size: Array, top: float) -> tuple[Array, Array]:
             change = abs(terrain.gradient(terrain.inside(y))[i] - g[i])
             # A change that is lost in rounding bounds the curvature; it does not make it zero.
             root[i] = np.sqrt((change + terrain.accuracy * abs(g[i])) / abs(h))
-        size, scale = _from_curvature(x, root, top)
+        size, scale = _from_curvature(x, root.copy(), top)
         if (size <= 1e3 * probed).all():  # otherwise some probe was too short to trust
             break
-    return _coarse(size / top) * top, _coarse(scale / top) * top
+    return _coarse(size / top) * top, _coarse(scale / top) * top, root
 
 
 def _coarse(values: Array) -> Array:

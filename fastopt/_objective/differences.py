@@ -56,6 +56,11 @@ class Differences(Saved, Objective):
         """Take steps long enough for a `fun` with this much relative noise."""
         self.noise, self.central = max(self.noise, noise), True
 
+    def step(self, i: int, here: float, central: bool) -> float:
+        """The usual step for coordinate `i`, whose value is `here`."""
+        share = 0.1 * math.cbrt(self.noise) if central else math.sqrt(self.noise)
+        return share * max(float(self.size[i]), abs(here))
+
     def value(self, x: Array, batch: Any = None) -> float:
         self.function.choose(batch)
         return as_loss(self._call(x))
@@ -89,8 +94,7 @@ class Differences(Saved, Objective):
         here, precision = float(x[i]), self.layout.precision
         below = here - float(self.box.lower[i]) if self.box else math.inf
         above = float(self.box.upper[i]) - here if self.box else math.inf
-        h = 0.1 * self.noise ** (1 / 3) if self.central else math.sqrt(self.noise)
-        h *= max(float(self.size[i]), abs(here))
+        h = self.step(i, here, self.central)
         for _ in range(4):
             way = min(h, above) if above >= min(below, h) else -min(h, below)
             a, fa = self._at(x, i, way) if way else (0.0, f)

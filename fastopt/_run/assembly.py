@@ -63,17 +63,20 @@ def assemble(problem: Problem, objective: Objective, budget: Budget) -> Parts:
 
 
 def _open(problem: Problem, objective: Objective) -> tuple[float, Array]:
-    """Evaluate at x0: twice, to learn whether `fun` is noisy, wherever that could matter."""
+    """Evaluate at x0, and again to learn whether `fun` is noisy, wherever that could matter."""
     f, g = objective(problem.x0)
-    textbook = not problem.automatic and problem.options.get("gtol") == 0
-    if not (textbook or objective.compiled) and objective.nfev + objective.cost <= objective.limit:
-        again, slope = objective(problem.x0)
-        precision = problem.layout.precision
-        problem.noisy = not agrees(f, again, precision)
-        if not problem.differences:
-            problem.noisy |= not agrees(g, slope, precision)
-        elif problem.noisy:
-            problem.differences.allow_for(abs(f - again) / max(abs(f), abs(again)))
+    if objective.compiled or (not problem.automatic and problem.options.get("gtol") == 0):
+        return f, g
+    precision, differences = problem.layout.precision, problem.differences
+    # A fun that picks one of a few samples may repeat itself, and that would wreck the control.
+    for _ in range(4 if problem.automatic else 1):
+        if problem.noisy or objective.nfev + 2 * objective.cost > objective.limit:
+            break
+        again, slope = (objective.value(problem.x0), g) if differences else objective(problem.x0)
+        problem.noisy = not (agrees(f, again, precision) and agrees(g, slope, precision))
+        if problem.noisy and differences:
+            differences.allow_for(abs(f - again) / max(abs(f), abs(again)))
+        del slope
     return f, g
 
 
@@ -108,4 +111,5 @@ def _stochastic(problem: Problem, objective: Objective, budget: Budget) -> Parts
         "tuner": tuner,
         "window": descent.window,
     }
-    return Parts(descent, judge, [tuner, judge, budget], stateful, schedules.linear())
+    decay = schedules.inverse_time(0.01, power=0.5) if budget.open_ended else schedules.linear()
+    return Parts(descent, judge, [tuner, judge, budget], stateful, decay)

@@ -44,6 +44,11 @@ class Budget(Saved):
                 self.steps, self.ending = epochs * feed.per_epoch, Ending.EPOCHS
         affordable = int(self.maxfev * (1 - PROBING * problem.automatic)) // objective.cost
         self.planned = min(self.steps, affordable if "maxfev" in options else UNLIMITED)
+        # An iterator may end at any step, and only a budget tells how long it is meant to last.
+        told = feed.length or {"maxiter", "maxfev", "maxtime"} & options.keys()
+        self.open_ended = isinstance(feed, Once) and not told
+        if self.open_ended and "epochs" in options and getattr(problem.schedule, "needs_length", 0):
+            raise ValueError("batches has no length for the schedule to decay over; give maxiter")
         if self.maxfev < objective.cost:
             raise ValueError(
                 f"maxfev={self.maxfev} is too small: one gradient takes {objective.cost} calls"
@@ -69,7 +74,7 @@ class Budget(Saved):
             return self.planned
         if self.maxtime < math.inf and nit and self.elapsed:
             return max(int(nit * self.maxtime / self.elapsed), nit + 1)
-        return DEFAULT_STEPS
+        return max(DEFAULT_STEPS, 2 * nit)
 
     def lap(self) -> float:
         """The seconds since the last lap."""

@@ -30,7 +30,7 @@ class Ending(Enum):
         "fun is smooth and free of noise; rescale the variables, or try L-BFGS-B.",
     )
     SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
-    PLATEAU = 2, "Stalled where fun is constant, so no minimum can be seen. Try another x0."
+    PLATEAU = 2, "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
     FTOL = 2, f"The change in fun fell below ftol, but {_UNMET} Lower ftol, or leave it out."
     XTOL = 2, f"The change in x fell below xtol, but {_UNMET} Lower xtol, or leave it out."
     NO_PROGRESS = (

@@ -14,6 +14,7 @@ cdef class History:
 
 cdef class Tally:
     cdef readonly long long count
-    cdef double origin, total, squares
+    cdef readonly double first
+    cdef double total, squares
 
     cdef void add(self, double value) noexcept nogil

@@ -10,6 +10,7 @@ class History:
 
 class Tally:
     count: int
+    first: float
     mean: float
     variance: float
     def reset(self) -> None: ...

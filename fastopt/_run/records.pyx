@@ -51,11 +51,11 @@ cdef class History:
 
 
 cdef class Tally:
-    """The count, mean and variance of the losses since it was last reset."""
+    """The count, first, mean and variance of the losses since it was last reset."""
 
     @property
     def mean(self):
-        return self.origin + self.total / self.count if self.count else NAN
+        return self.first + self.total / self.count if self.count else NAN
 
     @property
     def variance(self):
@@ -68,15 +68,15 @@ cdef class Tally:
         self.total = self.squares = 0
 
     def save(self):
-        return {"sums": [self.count, self.origin, self.total, self.squares]}
+        return {"sums": [self.count, self.first, self.total, self.squares]}
 
     def load(self, saved):
-        self.count, self.origin, self.total, self.squares = saved["sums"]
+        self.count, self.first, self.total, self.squares = saved["sums"]
 
     cdef void add(self, double value) noexcept nogil:
         if self.count == 0:
-            self.origin = value  # sums about a nearby value do not cancel
-        value -= self.origin
+            self.first = value  # sums about a nearby value do not cancel
+        value -= self.first
         self.count += 1
         self.total += value
         self.squares += value * value

@@ -30,11 +30,15 @@ class Start(NamedTuple):
     estimate: Estimate | None = None  # if all the rows were evaluated there
 
 
-def _signal(descent: Stochastic, x: Array, g: Array, variance: Array) -> float:
-    """The mean square of the projected, penalised gradient, in units of its `variance`."""
+def _signal(descent: Stochastic, x: Array, f: float, g: Array, variance: Array) -> float:
+    """The typical square of the projected, penalised gradient, in units of its `variance`."""
     slope = watched(descent.stepper.residual(x, g))
     seen = (variance > 0) | (slope != 0)
-    return float(np.mean(slope[seen] ** 2 / variance[seen])) if seen.any() else 0.0
+    if not seen.any():  # no batch has a gradient: a perfect fit, or else a saddle or a wrong jac
+        return math.inf if f else 0.0
+    ratios = slope[seen] ** 2 / variance[seen]
+    # Among n, chance alone makes the largest about 2·log(n) times the mean.
+    return float(max(ratios.mean(), ratios.max() / (2 + 2 * math.log(ratios.size))))
 
 
 class Passes(Saved):
@@ -79,9 +83,9 @@ class Passes(Saved):
             f0 = float(losses.mean()) + penalty(x0)
             if f0 - end.f - penalty(x) > end.error + 2 * losses.std(ddof=1):
                 return Start(f0, end.error, False)
-        stationary = _signal(self.descent, x, end.g, self.variance) <= self.STATIONARY
+        stationary = _signal(self.descent, x, end.f, end.g, self.variance) <= self.STATIONARY
         first = self.at(x0)
-        stationary |= _signal(self.descent, x0, first.g, self.variance) <= self.STATIONARY
+        stationary |= _signal(self.descent, x0, first.f, first.g, self.variance) <= self.STATIONARY
         return Start(first.f + penalty(x0), min(first.error, end.error), stationary, first)
 
     def _batch(self, k: int) -> Array | None:
@@ -159,7 +163,7 @@ class Recent(Saved):
             f0, noise = starts[0]
         steps = sum(self.counts)
         mean = (self.gradients.sum(axis=0) / max(steps, 1)).astype(x.dtype)
-        signal = _signal(descent, x, mean, self._variance(end.g) / max(steps, 1))
+        signal = _signal(descent, x, end.f, mean, self._variance(end.g) / max(steps, 1))
         stationary = steps >= self.ENOUGH and signal <= self.STATIONARY
         return Start(float(f0) + descent.stepper.penalty(x0), noise, stationary)
 

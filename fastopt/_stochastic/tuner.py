@@ -25,6 +25,7 @@ from fastopt._types import Array
 from fastopt._vectors import dot, peak, watched
 
 WINDOWS = 30  # full windows in a run
+PROBED_ROWS = 32
 BIAS = 0.3  # the rate holds when the moves' cosine is this far below a random walk's
 GROWTH = 1.5  # the most that the rate grows in one window
 FREEZE = 0.8  # the share of the run after which only a rise changes the rate
@@ -34,7 +35,7 @@ IDLE = 1e-3  # a coordinate that moves this little, against the typical one, is 
 DYING = 0.08  # the rise in the share of idle coordinates that counts, if they are 100 or more
 EARLY = 0.25  # the share of the run in which reviving them is worth the steps that it costs
 CAUTIOUS_GROWTH = 1.2  # `GROWTH`, once they have been revived
-HOPELESS = 30  # spoiled windows in a row, which cut the rate by 2e14
+HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
 
 
 class Tuner(Saved):
@@ -52,6 +53,7 @@ class Tuner(Saved):
         descent.forgiving = True
         sampler = problem.feed.sampler if isinstance(problem.feed, Minibatches) else None
         self.epoch = sampler.per_epoch if sampler else 0
+        self.batch_size = sampler.batch_size if sampler else PROBED_ROWS
         # In the given order, a window's batches are no fair sample, so probes stand in for them.
         self.ordered = bool(sampler and sampler.sampling == "sequential")
         self.due = self.probes = self.count = self.failures = 0
@@ -78,7 +80,9 @@ class Tuner(Saved):
         self.descent.retune(rate, back_to)
 
     def _begin(self) -> Ending | None:
-        x, count = self.descent.x.copy(), min(max(self.budget.length // 1000, 3), 32)
+        # More probes for a long run, and for batches of so few rows that three could mislead.
+        x, steps = self.descent.x.copy(), self.budget.length
+        count = min(max(3, steps // 1000, min(PROBED_ROWS // self.batch_size, steps // 100)), 32)
         rate, (mean, spread) = Probes(self.problem, self.budget, count).first_rate(x)
         if math.isnan(rate):
             return Ending.BAD_START
@@ -117,7 +121,13 @@ class Tuner(Saved):
         # A rise that gives back all the progress is a blow-up too: it is how a ReLU network dies.
         limit = RISE if mean > self.start - RISE * error else BLOW_UP
         if not rise <= limit * error + self.slack:
-            self._take_back(rise)
+            # A second try begins where the loss was low. If it is high there now, the data changed.
+            there = descent.window.first - self.level if self.failures else 0.0
+            if there > rise / 2 and there > 3 * self.spread:
+                level = {"level": mean, "spread": spread, "count": count, "failures": 0}
+                self._commit(descent.rate * CUT, None, start=max(self.start, mean), **level)
+            else:
+                self._take_back(rise)
             return
         move, rate, safe = watched(x) - watched(self.last), descent.rate / 2, self.safe
         idle = self._idle_share(move)
@@ -146,9 +156,8 @@ class Tuner(Saved):
         slack = (
             max(min(rise, (self.start - self.level) / 2), 0.0) if rise < math.inf else self.slack
         )
-        failures = self.failures + 1 if self.descent.spoiled else 0
         self.problem.update.clear()
-        again = {"spread": 2 * self.spread, "slack": slack, "failures": failures}
+        again = {"spread": 2 * self.spread, "slack": slack, "failures": self.failures + 1}
         self._commit(self.descent.rate / CUT, self.safe, last=self.safe, move=None, **again, **more)
 
     def _factor(self, move: Array, before: Array) -> float:
