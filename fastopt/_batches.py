@@ -5,11 +5,10 @@ from operator import length_hint
 from typing import Any
 
 from fastopt._input.checks import UNLIMITED
-from fastopt._input.options import CHECKS
+from fastopt._input.options import CHECKS, DEFAULT_BATCH_SIZE
 from fastopt._input.table import Table
 from fastopt._objective.feeds import seed_from
 from fastopt._objective.sampler import Sampler
-from fastopt._run.problem import DEFAULT_BATCH_SIZE
 
 
 class _Minibatches(Iterator[Any]):

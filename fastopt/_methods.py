@@ -18,12 +18,8 @@ class Rule(NamedTuple):
 
     name: str
     scalars: dict[str, float]
-    initial_v: float = 0.0
-
-    @property
-    def memory(self) -> float:
-        """How much of its momentum the rule keeps at each step."""
-        return self.scalars.get("beta2" if self.name == "lion" else "beta1", 0.0)
+    memory: float = 0.0  # how much of its momentum the rule keeps at each step
+    initial_v: float = 0.0  # what the state array called v starts at
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ class SGD(Method):
 
     def rule(self) -> Rule:
         name = "nesterov" if self.nesterov else "momentum" if self.momentum else "sgd"
-        return Rule(name, {"beta1": self.momentum, "dampening": self.dampening})
+        return Rule(name, {"beta1": self.momentum, "dampening": self.dampening}, self.momentum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +117,7 @@ class Adagrad(Method):
 
     def rule(self) -> Rule:
         scalars = {"eps": self.eps, "decay": self.lr_decay}
-        return Rule("adagrad", scalars, self.initial_accumulator_value)
+        return Rule("adagrad", scalars, initial_v=self.initial_accumulator_value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +147,8 @@ class RMSprop(Method):
 
     def rule(self) -> Rule:
         name = ("centered" if self.centered else "rmsprop") + ("_momentum" if self.momentum else "")
-        return Rule(name, {"beta1": self.momentum, "beta2": self.alpha, "eps": self.eps})
+        scalars = {"beta1": self.momentum, "beta2": self.alpha, "eps": self.eps}
+        return Rule(name, scalars, self.momentum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +183,8 @@ class _Moments(Method):
     eps: float = Default(1e-8)
 
     def _rule(self, name: str, **more: float) -> Rule:
-        return Rule(name, {"beta1": self.betas[0], "beta2": self.betas[1], "eps": self.eps, **more})
+        scalars = {"beta1": self.betas[0], "beta2": self.betas[1], "eps": self.eps, **more}
+        return Rule(name, scalars, self.betas[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -316,7 +314,7 @@ class Lion(Method):
     decoupled = True
 
     def rule(self) -> Rule:
-        return Rule("lion", {"beta1": self.betas[0], "beta2": self.betas[1]})
+        return Rule("lion", {"beta1": self.betas[0], "beta2": self.betas[1]}, self.betas[1])
 
 
 METHODS: dict[str, Method] = {

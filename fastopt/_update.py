@@ -94,6 +94,14 @@ class Update:
         if self.rule.initial_v:
             self.clear()
 
+    @property
+    def has_l1(self) -> bool:
+        return any(part.l1 for part in self.parts)
+
+    def l1_weights(self) -> Array:
+        """The l1 weight of each flat parameter."""
+        return np.repeat([part.l1 for part in self.parts], [part.size for part in self.parts])
+
     def set_unit(self, unit: float) -> None:
         """Show the rule `unit` times the gradient. An `eps` the user gave keeps its meaning."""
         self.stepper.unit = unit

@@ -7,9 +7,14 @@ from fastopt._types import Array
 WATCHED = 1 << 14
 
 
+def sample_of(values: Array) -> slice:
+    """All the entries, or an even sample of `WATCHED` of them."""
+    return slice(None, None, -(-values.size // WATCHED))
+
+
 def watched(values: Array) -> Array:
-    """A copy, in double, of all the entries or of an even sample of `WATCHED` of them."""
-    return values[:: -(-values.size // WATCHED)].astype(float)
+    """A copy of the sample, in double."""
+    return values[sample_of(values)].astype(float)
 
 
 def peak(values: float | Array) -> float:

@@ -76,6 +76,11 @@ class _Test:
             return None
         return self._look_around(*end)
 
+    def _relative(self, step: Array, size: Array) -> float:
+        """A step's largest entry, each relative to its size or to x, whichever is the larger."""
+        room = np.abs(self.terrain.x, out=self.terrain.scratch)
+        return peak(np.divide(step, np.maximum(room, size, out=room), out=room))
+
     def _plainly_far(self) -> bool:
         """One gradient dismisses most points: the minimum along -g is too far away."""
         terrain = self.terrain
@@ -94,16 +99,14 @@ class _Test:
             known = first_sizes(x, run.reach, terrain.precision) if run.size is None else run.size
             size, _, root = units.measure(terrain, known, self.top)
             self.size = size
-            self.fine = size if run.stalled else np.maximum(abs(x), 0.01 * size)
+            self.fine = size if run.stalled else 0.01 * size
             # Far from 0, a valley may be much narrower than its coordinate's size.
             width = math.sqrt(max(run.f0 - terrain.f, abs(terrain.f))) / root
             self.model = Dense(terrain, size, np.fmax(0.01 * width, self.h * size))
         else:  # without scales, a long way down could hide from the solver
-            scale = (
-                units.sketch(terrain, self.top) if run.scale is None else run.scale.astype(float)
-            )
+            scale = units.sketch(terrain, self.top) if run.scale is None else run.scale.copy()
             scale *= self.top / scale.max()
-            self.size = self.fine = np.maximum(abs(x), scale)
+            self.size = self.fine = scale
             self.model = Krylov(terrain, scale, max(30, run.nit // 2), self.limit)
 
     def _follow_newton(self) -> tuple[Array, Array] | None:
@@ -114,8 +117,8 @@ class _Test:
             step = self.model.step(y, g)
             if step is None or not peak(step) <= self.limit:
                 return None
-            length, drop = peak(step / self.size), abs(dot(g, step)) / 2
-            distance += peak(step / self.fine)
+            length, drop = self._relative(step, self.size), abs(dot(g, step)) / 2
+            distance += self._relative(step, self.fine)
             self.travelled += length
             self.drop += drop
             unseen = self.travelled <= EXACT and self.drop <= self.allowed + self.rounding
@@ -168,7 +171,7 @@ class _Test:
             lengths += [1e-2, 0.5] + [length * far for length in (1e-2, 0.5) if far > 10]
         rounding = self.rounding if f < self.run.f0 else self.rounding / 6  # doubt a start more
         floor = f - 10 * self.drop - rounding - self.allowed * (weakest.curvature > -h)
-        unit, level = 1 / peak(weakest.direction / self.size), True
+        unit, level = 1 / self._relative(weakest.direction, self.size), True
         for length in lengths:
             for sign in (1, -1):
                 value = terrain.value(terrain.near(y, weakest.direction, sign * length * unit))

@@ -133,7 +133,8 @@ class ExactJudge(Judge):
             self.objective.limit = UNLIMITED  # the budget kept room for it
             outcome = Outcome(ending, best, *self.objective(best))
         unfinished = ending.status in (1, 2) or ending is Ending.PATIENCE
-        if unfinished and self.rose(self.f0, outcome.f + self.stepper.penalty(outcome.x)):
+        rise = outcome.f + self.stepper.penalty(outcome.x) - self.f0
+        if unfinished and not rise <= math.sqrt(self.problem.layout.precision) * abs(self.f0):
             return outcome._replace(ending=Ending.DIVERGED)
         return outcome
 

@@ -73,14 +73,15 @@ class Krylov:
         free = self.terrain.free(x, g)
         r = self.unit * g
         r *= free
-        start, step = peak(r), np.zeros(x.size)
+        start, step = peak(r), np.zeros_like(x)
         if not start:
             return step
+        r /= start  # float32 has little range to spare
         for p, alpha, _ in self._solve(x, g, free, r, self.iterations):
-            step -= alpha * p * self.unit
+            step -= self._scaled(p, alpha * start)
             if not (alpha and peak(step) <= self.limit):  # it only grows
                 return None
-            if peak(r) <= max(1e-3 * start, self.h**2 * self.stiffest):
+            if peak(r) <= max(1e-3, self.h**2 * self.stiffest / start):
                 return step
         return None
 
@@ -89,12 +90,20 @@ class Krylov:
         free = self.terrain.free(x, g)
         if not free.any():
             return None
-        r = free * np.random.default_rng(0).standard_normal(x.size)
+        r = np.random.default_rng(0).standard_normal(x.size, x.dtype)
+        r *= free
+        direction = np.empty_like(r)
         for p, _, curvature in self._solve(x, g, free, r, 10):
-            least = Weakest(p * self.unit, curvature, not self.stiffest)
+            least = Weakest(np.multiply(p, self.unit, out=direction), curvature, not self.stiffest)
             if peak(r) <= 1e-3:
                 break
         return least
+
+    def _scaled(self, p: Array, factor: float) -> Array:
+        """`factor` times `p` in the units of x, in the terrain's scratch array."""
+        scaled: Array = np.multiply(p, self.unit, out=self.terrain.scratch)
+        scaled *= factor
+        return scaled
 
     def _solve(
         self, x: Array, g: Array, free: Array, r: Array, iterations: int
@@ -106,7 +115,7 @@ class Krylov:
         p, squares = r.copy(), dot(r, r)
         for _ in range(iterations):
             length = self.h / peak(p)
-            product = self.terrain.change(x, g, length * self.unit * p).astype(float, copy=False)
+            product = self.terrain.change(x, g, self._scaled(p, length))
             product *= self.unit
             product *= free
             product /= length
@@ -119,7 +128,7 @@ class Krylov:
                 yield p, 0.0, relative
                 return
             alpha = squares / ((curvature + shift) * norm)
-            product += shift * p
+            product += np.multiply(p, shift, out=self.terrain.scratch)
             product *= alpha
             r -= product
             del product

@@ -11,8 +11,6 @@ DROWNED: int
 class Exact(Descent):
     g: Array
     penalty: float
-    pending: bool
-    rejected: bool
     calm_f: int
     calm_x: int
     def __init__(

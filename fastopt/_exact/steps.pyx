@@ -28,7 +28,6 @@ cdef class Exact(Descent):
 
     cdef cnp.ndarray gradient
     cdef public double penalty
-    cdef public bint pending, rejected
     cdef public int calm_f, calm_x
     cdef double gtol, ftol, xtol
 

@@ -31,8 +31,8 @@ class Terrain:
         elif self.stepper.penalised:
             self.g = self.stepper.residual(self.x, self.g, project=False)
         self.box = problem.box
-        if any(part.l1 for part in self.stepper.parts):
-            self.box = self._orthant()
+        if problem.update.has_l1:
+            self.box = self._orthant(problem.update.l1_weights() > 0)
 
     def value(self, y: Array) -> float:
         return self.budget.probe_value(y) + self.stepper.penalty(y)
@@ -64,12 +64,14 @@ class Terrain:
         return ~held
 
     def change(self, y: Array, g: Array, step: Array) -> Array:
-        """The gradient's change over a short step from `y`, where it is `g`."""
-        ahead = np.add(y, step, out=self.scratch, casting="same_kind")
-        if self.box and ((ahead < self.box.lower) | (ahead > self.box.upper)).any():
-            g = self.gradient(
-                self.inside((self.inside(ahead) - step).astype(y.dtype))
-            )  # slide back
+        """The gradient's change over a short step from `y`, where it is `g`.
+
+        `step` may be the scratch array, which is overwritten.
+        """
+        if self.box and ((y + step < self.box.lower) | (y + step > self.box.upper)).any():
+            y = self.inside(self.inside(y + step) - step)  # slide both ends back inside
+            g = self.gradient(y)
+        ahead = self.inside(np.add(y, step, out=self.scratch))
         change = self.gradient(ahead)
         change -= g
         return change
@@ -97,9 +99,7 @@ class Terrain:
             step[i] = 0
         return True
 
-    def _orthant(self) -> Box:
-        parts = self.stepper.parts
-        has_l1 = np.repeat([part.l1 > 0 for part in parts], [part.size for part in parts])
+    def _orthant(self, has_l1: Array) -> Box:
         side = np.where(self.x == 0, -self.g, self.x)
         free = self.x.dtype.type(np.inf)
         lower, upper = self.box or (-free, free)

@@ -50,16 +50,17 @@ def _coarse(values: Array) -> Array:
 def sketch(terrain: Terrain, top: float) -> Array:
     """Rough scales from nine gradients, for any n: rescale until the Hessian's rows are alike."""
     rng = np.random.default_rng(0)
-    scale = np.full(terrain.x.size, top)
+    scale = np.full_like(terrain.x, top)
     for _ in range(3):
         rows = np.zeros_like(scale)
         for _ in range(3):
-            step = rng.standard_normal(scale.size)
+            step = rng.standard_normal(scale.size, scale.dtype)
             step *= scale
             step *= math.sqrt(terrain.accuracy)
             rows += np.abs(terrain.change(terrain.x, terrain.g, step), out=step)
         del step
         rows /= scale
+        del scale
         scale = _from_curvature(terrain.x, np.sqrt(rows, out=rows), top)[1]
     return scale
 
@@ -68,9 +69,9 @@ def _from_curvature(x: Array, root: Array, top: float) -> tuple[Array, Array]:
     """The sizes and scales, given the roots of the curvatures, which are overwritten."""
     root[~np.isfinite(root)] = 0
     if not root.any():
-        return np.full(x.size, top), np.full(x.size, top)
+        return np.full_like(root, top), np.full_like(root, top)
     weight = max(peak(root * x), root.min(where=root > 0, initial=np.inf) * top)
     length = np.divide(PEER * weight, root, out=root)  # infinite where f is flat
     size = np.minimum(length, top)
     np.maximum(size, abs(x), out=size)
-    return size, np.minimum(length, CAP * size)
+    return size, np.minimum(length, CAP * size, out=length)

@@ -15,6 +15,8 @@ NonNegative = Annotated[float, checks.nonnegative]
 Memory = Annotated[float, checks.memory]
 Count = Annotated[int, checks.whole(1)]
 
+DEFAULT_BATCH_SIZE = 128
+DEFAULT_STEPS = 20_000
 SCHEMES = ("2-point", "3-point", "cs")
 
 

@@ -18,6 +18,7 @@ cdef class Stepper:
     cdef readonly object scale
     cdef public long long t
 
+    cdef char* whole(self, array) except? NULL
     cdef double run(self, Pass work) noexcept nogil
     cdef void aim(self, char* x, char* out, char* g, char* g_out=*) noexcept nogil
     cdef void halt(self) noexcept nogil

@@ -95,7 +95,7 @@ cdef class Stepper:
 
     def set_scale(self, double length, scale):
         """Measure steps in units of `length`, times a flat array `scale` unless that is None."""
-        cdef char* memory = address(scale)
+        cdef char* memory = self.whole(scale)
         cdef Span* span = self.own
         self.step.length, self.scale = length, scale
         for _ in range(self.count):
@@ -104,13 +104,13 @@ cdef class Stepper:
 
     def penalty(self, x):
         """The l1 and coupled weight-decay terms at a flat `x`."""
-        self.aim(address(x), NULL, NULL)
+        self.aim(self.whole(x), NULL, NULL)
         return self.run(self.passes.penalty) if self.penalised else 0.0
 
     def residual(self, x, g, bint project=True, out=None):
         """The penalised gradient at a flat `x`; with `project`, 0 where a bound blocks it."""
         out = np.empty_like(g) if out is None else out
-        self.aim(address(x), address(out), address(g))
+        self.aim(self.whole(x), self.whole(out), self.whole(g))
         project, self.step.project = self.step.project, project
         self.run(self.passes.residual)
         self.step.project = project
@@ -121,7 +121,7 @@ cdef class Stepper:
         cdef Span bare
         cdef Py_ssize_t k
         out.fill(0)
-        self.aim(address(out), address(out), address(g))
+        self.aim(self.whole(out), self.whole(out), self.whole(g))
         self.admit()
         self.prepare(-1)
         for k in range(self.count):
@@ -132,8 +132,15 @@ cdef class Stepper:
 
     def is_flat(self, x, g, double limit):
         """`flat`, for flat arrays."""
-        self.aim(address(x), NULL, address(g))
+        self.aim(self.whole(x), NULL, self.whole(g))
         return limit >= 0 and self.flat(limit)
+
+    cdef char* whole(self, array) except? NULL:
+        """The address of a flat array with an entry for each parameter."""
+        cdef const Span* last = &self.own[len(self.parts) - 1]
+        if array is not None and array.nbytes != (last.offset + last.size) * width(last):
+            raise ValueError(f"an array of {array.size} {array.dtype} does not fit the parameters")
+        return address(array)
 
     cdef double run(self, Pass work) noexcept nogil:
         """Do a pass and return the first of its `sums`."""

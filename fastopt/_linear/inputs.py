@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastopt._input.layout import Layout
+from fastopt._input.table import Table
 from fastopt._linear.model import KINDS
 from fastopt._types import Array
 
@@ -18,6 +19,12 @@ def _readable(array: Array, name: str, kinds: Any = KINDS) -> Array:
     if array.size and array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
         raise ValueError(f"{name} holds NaN or infinity")
     return array if array.dtype in kinds and array.flags.aligned else array.astype(float)
+
+
+def is_readable(table: Table) -> bool:
+    """Whether X needs no copy. If it does, it is better converted a batch at a time."""
+    X = table.columns[0]
+    return not isinstance(X, np.ndarray) or X.dtype in KINDS or X.dtype.kind not in "biuf"
 
 
 def features(X: Any) -> Any:

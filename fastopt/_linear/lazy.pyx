@@ -9,7 +9,7 @@ from libc.math cimport copysign, fabs, isfinite
 from fastopt._kernels.passes cimport dot
 from fastopt._kernels.scalars cimport real
 from fastopt._kernels.stepper cimport Stepper, address
-from fastopt._linear.model cimport Model, Problem, finish_row
+from fastopt._linear.model cimport Model, Task, finish_row
 from fastopt._linear.storage cimport column, entry, look_ahead, row_times, start
 from fastopt._run.descent cimport Alarm
 from fastopt._stochastic.steps cimport Stochastic
@@ -66,7 +66,7 @@ cdef class LazySGD(Stochastic):
     def other(self):
         if self.last_row < 0:
             return self.points[1]
-        cdef Problem p = self.model.p
+        cdef Task p = self.model.p
         cdef Py_ssize_t k, first = start(p.sparse, self.last_row)
         before = self.points[0].reshape(-1, p.classes).copy()
         before[p.features:] = self.undo[0]
@@ -107,7 +107,7 @@ cdef void fold(LazySGD run, real* v) noexcept nogil:
 
 
 cdef inline int step(LazySGD run, real* v) except -1 nogil:
-    cdef const Problem* p = &run.model.p
+    cdef const Task* p = &run.model.p
     cdef double rate = run.next_rate()
     run.model.draw(run.nit)
     cdef const Py_ssize_t* rows = run.model.rows

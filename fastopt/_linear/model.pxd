@@ -5,7 +5,7 @@ from fastopt._objective.objective cimport Objective
 from fastopt._objective.sampler cimport Sampler
 
 
-cdef struct Problem:
+cdef struct Task:
     Loss loss
     double l2
     double delta
@@ -19,7 +19,7 @@ cdef struct Problem:
 
 
 cdef class Model(Objective):
-    cdef Problem p
+    cdef Task p
     cdef readonly bint is_sparse
     cdef bint wide
     cdef Sampler sampler
@@ -31,7 +31,7 @@ cdef class Model(Objective):
 
 
 cdef inline double finish_row(
-    const Problem* p, Py_ssize_t row, real* z, const real* bias, double share
+    const Task* p, Py_ssize_t row, real* z, const real* bias, double share
 ) noexcept nogil:
     """From z = X[row] @ w to the row's weighted loss, and in z its slopes, each times `share`."""
     cdef Py_ssize_t c

@@ -28,6 +28,7 @@ KINDS = {
     np.dtype("i4"): storage.INT32,
     np.dtype("i2"): storage.INT16,
     np.dtype("i1"): storage.INT8,
+    np.dtype("u2"): storage.UINT16,
     np.dtype("u1"): storage.UINT8,
     np.dtype("?"): storage.UINT8,
 }
@@ -75,7 +76,7 @@ cdef inline Py_ssize_t row_at(Model m, Py_ssize_t k) noexcept nogil:
 
 cdef double add_block(Model m, real* w, real* g, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
     """Add the share of `n` of the batch's rows to `g`, and return their share of the loss."""
-    cdef Problem p = m.p
+    cdef Task p = m.p
     cdef Py_ssize_t i, c, k = p.classes, size = p.features * k
     cdef real* z = <real*>m.margins
     cdef real* X = <real*>m.gathered

@@ -1,6 +1,6 @@
 # Reads the user's arrays where they lie, in whatever type they have.
 
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t
 
 from fastopt._kernels.prefetch cimport prefetch
 from fastopt._kernels.scalars cimport real
@@ -12,6 +12,7 @@ cdef enum Kind:
     INT32
     INT16
     INT8
+    UINT16
     UINT8
 
 
@@ -43,6 +44,8 @@ cdef inline double read(const char* p, Kind kind) noexcept nogil:
         return (<const int32_t*>p)[0]
     if kind == INT16:
         return (<const int16_t*>p)[0]
+    if kind == UINT16:
+        return (<const uint16_t*>p)[0]
     if kind == INT8:
         return (<const int8_t*>p)[0]
     return (<const uint8_t*>p)[0]

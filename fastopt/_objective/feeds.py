@@ -18,7 +18,6 @@ from fastopt._state import Saved
 from fastopt._types import Array
 
 NOMINAL_EPOCH = 100  # steps, where the batches come in no passes
-MOST_SPARES = 32
 
 
 class Exhausted(Exception):
@@ -114,17 +113,20 @@ class Cycle(Batches):
 
     saved = ("began",)
 
-    def __init__(self, batches: Iterable[Any], count: bool) -> None:
+    def __init__(self, batches: Iterable[Any], most: int) -> None:
+        """Without a length, a pass is counted, up to the `most` steps that the run can take."""
         super().__init__()
         self.batches = batches
         if isinstance(batches, Sized):
             self.per_epoch = len(batches)
-        elif count:
-            self.per_epoch = sum(1 for _ in batches)
+        elif most:
+            count = sum(1 for _ in itertools.islice(batches, most + 1))
+            self.per_epoch = count
         if not self.per_epoch:
             raise ValueError("batches is empty")
         self.began = 0  # the step at which this pass did
         self.current: Iterator[Any] | None = None
+        self.probing: Iterator[Any] | None = None
         self.spares: list[Any] = []
 
     def draw(self, step: int) -> Any:
@@ -138,8 +140,10 @@ class Cycle(Batches):
         raise ValueError("batches is empty" if step == 0 else "batches was empty on a later pass")
 
     def spare(self, k: int) -> Any:
-        if not self.spares:  # copies, as the iterable may refill one buffer
-            self.spares = list(map(copy.deepcopy, itertools.islice(self.batches, MOST_SPARES)))
+        if self.probing is None:
+            self.probing = iter(self.batches)
+        more = itertools.islice(self.probing, max(k + 1 - len(self.spares), 0))
+        self.spares += map(copy.deepcopy, more)  # the iterable may refill one buffer
         if not self.spares:
             raise ValueError("batches is empty")
         return self.spares[k % len(self.spares)]

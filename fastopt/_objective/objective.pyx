@@ -33,7 +33,8 @@ cdef class Objective:
 
     def __call__(self, x, batch=None):
         """The value, and a new gradient array."""
-        cdef cnp.ndarray point = np.ascontiguousarray(x, self.layout.dtype)
+        size, dtype = self.layout.size, self.layout.dtype
+        cdef cnp.ndarray point = np.ascontiguousarray(x, dtype).reshape(size)
         self.select(batch)
         if self.compiled:
             with nogil:

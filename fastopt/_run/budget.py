@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from fastopt._input.checks import UNLIMITED
+from fastopt._input.options import DEFAULT_STEPS
 from fastopt._objective.feeds import Minibatches, Once
 from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._run.descent import Descent
@@ -12,8 +13,8 @@ from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._state import Saved
 from fastopt._types import Array
+from fastopt.schedules import Schedule
 
-DEFAULT_STEPS = 20_000
 DEFAULT_EPOCHS = 20
 FEWEST_MINIBATCH_STEPS = 2_000
 PROBING = 0.05  # the share of maxfev that a decay leaves to the automatic rate's probes
@@ -47,7 +48,8 @@ class Budget(Saved):
         # An iterator may end at any step, and only a budget tells how long it is meant to last.
         told = feed.length or {"maxiter", "maxfev", "maxtime"} & options.keys()
         self.open_ended = isinstance(feed, Once) and not told
-        if self.open_ended and "epochs" in options and getattr(problem.schedule, "needs_length", 0):
+        decays = isinstance(problem.schedule, Schedule) and problem.schedule.needs_length
+        if self.open_ended and decays and "epochs" in options:
             raise ValueError("batches has no length for the schedule to decay over; give maxiter")
         if self.maxfev < objective.cost:
             raise ValueError(

@@ -19,6 +19,7 @@ cdef class Descent:
     cdef public double f, rate, epoch_loss, epoch_sum
     cdef public long long epoch_steps
     cdef public Alarm alarm
+    cdef public bint pending, rejected
     cdef double lr
     cdef list points
     cdef char* memory[2]

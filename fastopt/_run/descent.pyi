@@ -23,6 +23,8 @@ class Descent:
     rate: float
     epoch_loss: float
     alarm: Alarm
+    pending: bool
+    rejected: bool
     def __init__(
         self, objective: Objective, stepper: Stepper, x: Array, per_epoch: int
     ) -> None: ...

@@ -14,7 +14,8 @@ import numpy as np
 cdef class Descent:
     """The point, the step count and the records. A step goes from one array into the other.
 
-    `epoch_loss` is the mean loss over the last whole epoch.
+    `epoch_loss` is the mean loss over the last whole epoch. Only an exact run's step can be
+    `pending` or `rejected`.
     """
 
     saved = ("nit", "f", "rate", "epoch_loss", "epoch_sum", "epoch_steps")

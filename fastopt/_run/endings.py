@@ -16,7 +16,7 @@ class Ending(Enum):
     PATIENCE = 0, "Stopped early: the validation loss has not fallen for `patience` epochs."
     COMPLETED = 0, _COMPLETED
     FALLING = 0, f"{_COMPLETED} It was still falling: more steps would lower it further."
-    BEGAN_AT_MINIMUM = 0, "The run completed; within the batches' noise it began at a minimum."
+    AT_MINIMUM = 0, "The run completed. Within the noise, it began at a minimum, or ended at one."
 
     MAXITER = 1, _BUDGET.format("maxiter")
     EPOCHS = 1, "Ran all the epochs before convergence. Continue with state=res.state and more."

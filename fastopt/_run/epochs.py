@@ -48,12 +48,15 @@ class Epochs(Saved):
 
     def review(self) -> Ending | None:
         if self.descent.nit >= self.due:
-            if self.descent.nit % self.per_epoch == 0 and not getattr(self.descent, "rejected", 0):
+            if self.descent.nit % self.per_epoch == 0 and not self.descent.rejected:
                 vars(self).update(self._look())  # all at once, for Ctrl-C's sake
             self.seen = self.descent.nit
-        if self.waited < self.patience:
-            return None
-        return Ending.BAD_VALIDATION if self.best is None else Ending.PATIENCE
+        return None if self.waited < self.patience else Ending.PATIENCE
+
+    def objection(self, ending: Ending) -> Ending:
+        """The ending, unless `validation` was called and never gave a number to choose by."""
+        useless = self.validation and self.waited and self.best is None
+        return Ending.BAD_VALIDATION if useless and ending.status < 3 else ending
 
     def _look(self) -> dict[str, Any]:
         x = self.descent.x

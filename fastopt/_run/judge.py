@@ -48,7 +48,3 @@ class Judge(Saved):
 
     def within_gtol(self, x: Array, g: Array, error: float = 0.0) -> bool:
         return self.gtol is not None and self.stepper.is_flat(x, g, self.gtol - error)
-
-    def rose(self, start: float, end: float, noise: float = 0.0) -> bool:
-        """Whether the run ended clearly above its start."""
-        return not end - start <= max(noise, 0.01 * abs(start))

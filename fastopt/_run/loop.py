@@ -59,6 +59,7 @@ class Run:
         state = None
         try:
             ending = self._loop()
+            ending = self.epochs.objection(ending)
             state = self._save(force=True)  # before the closing evaluations, which a resume repeats
             outcome = self.judge.conclude(ending, self.epochs.best, self.epochs.best_loss)
             self.problem.ranks.average()  # no rank leaves while another may still fail
@@ -146,7 +147,7 @@ class Run:
     def _result(self, outcome: Outcome, state: State | None) -> OptimizeResult:
         result = build_result(self.problem, self.objective, self.descent, outcome, state)
         if outcome.x is self.epochs.best:
-            result["message"] += " x is the point with the lowest validation loss."
+            result["message"] += " Of all its epochs, x is the one with the lowest validation loss."
         if self.report.allvecs is not None:
             result["allvecs"] = self.report.allvecs
         return result

@@ -10,8 +10,9 @@ from fastopt import _checkpoint, schedules
 from fastopt._input import checks
 from fastopt._input.bounds import Box, read_bounds
 from fastopt._input.layout import Layout
-from fastopt._input.options import SCHEMES, Options
+from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, SCHEMES, Options
 from fastopt._input.table import Table
+from fastopt._linear.inputs import is_readable
 from fastopt._methods import Method
 from fastopt._objective import feeds
 from fastopt._objective.differences import Differences
@@ -23,8 +24,6 @@ from fastopt._types import Tree
 from fastopt._update import Block, Update, tunings
 from fastopt._vectors import peak
 from fastopt.objectives import Linear
-
-DEFAULT_BATCH_SIZE = 128
 
 # An option, and those of which it needs one.
 NEEDS = {
@@ -117,7 +116,7 @@ class Problem(Saved):
         if isinstance(fun, Linear):
             if callable(jac):
                 raise TypeError("a Linear objective gives its own gradient; leave jac out")
-            if self.table and not args:
+            if self.table and not args and (is_readable(self.table) or not self.feed.varies):
                 return fun._bind(self.table.columns, self.layout, self.feed)
             jac = True
         if jac is True or callable(jac):
@@ -182,7 +181,9 @@ class Problem(Saved):
                 )
             return feeds.Once(batches)
         if isinstance(batches, Iterable):
-            return feeds.Cycle(batches, count="epochs" in options or "validation" in options)
+            unstated = checks.UNLIMITED if "epochs" in options else DEFAULT_STEPS
+            most = options.get("maxiter", options.get("maxfev", unstated))
+            return feeds.Cycle(batches, most if options.keys() & {"epochs", "validation"} else 0)
         if callable(batches):
             return feeds.Draws(batches, [self.seed])
         raise TypeError(f"batches must be an iterable or a function of rng, not {batches!r}")

@@ -23,7 +23,7 @@ def build_result(
     ending, x, f, g = outcome or Outcome(Ending.INTERRUPTED, problem.x0, math.nan, None)
     nit, history = (descent.nit, descent.history) if descent else (0, History(averaged=False))
     # An exact run counts a step once it is evaluated, so the one that failed is not yet counted.
-    step = nit + getattr(descent, "pending", False)
+    step = nit + bool(descent and descent.pending)
     advice = (
         "Check that fun is finite on every batch, or give a small lr."
         if problem.automatic

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt._objective.feeds import Minibatches
+from fastopt._objective.feeds import Cycle, Minibatches
 from fastopt._state import Saved
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
-from fastopt._vectors import watched
+from fastopt._vectors import peak, sample_of, watched
 
 
 class Estimate(NamedTuple):
@@ -30,22 +30,24 @@ class Start(NamedTuple):
     estimate: Estimate | None = None  # if all the rows were evaluated there
 
 
-def _signal(descent: Stochastic, x: Array, f: float, g: Array, variance: Array) -> float:
-    """The typical square of the projected, penalised gradient, in units of its `variance`."""
-    slope = watched(descent.stepper.residual(x, g))
+def _is_stationary(f: float, slope: Array, variance: Array, exact: bool) -> bool:
+    """Whether a projected, penalised gradient is within its noise. All are watched entries.
+
+    An `exact` one, over all the rows, owes nothing to chance, so it must be well within.
+    """
     seen = (variance > 0) | (slope != 0)
     if not seen.any():  # no batch has a gradient: a perfect fit, or else a saddle or a wrong jac
-        return math.inf if f else 0.0
+        return f == 0
     ratios = slope[seen] ** 2 / variance[seen]
+    allowed = 0.25 if exact else 1 + 3 / math.sqrt(ratios.size)
     # Among n, chance alone makes the largest about 2·log(n) times the mean.
-    return float(max(ratios.mean(), ratios.max() / (2 + 2 * math.log(ratios.size))))
+    return bool(max(ratios.mean(), ratios.max() / (2 + 2 * math.log(ratios.size))) <= allowed)
 
 
 class Passes(Saved):
     """Evaluates over all the rows, a batch at a time."""
 
     SAMPLE = 8  # batches from x0 that may already show that the run did better
-    STATIONARY = 0.25  # all rows give the gradient exactly, so it must be well inside the noise
 
     def __init__(self, descent: Stochastic) -> None:
         self.descent, self.objective = descent, descent.objective
@@ -67,6 +69,7 @@ class Passes(Saved):
             squares += share * watched(gradient) ** 2
             gradient *= share
             g += gradient
+            del gradient
             # Neighbours' differences measure the noise even when the rows are sorted.
             if k:
                 jumps += (loss - previous) * (loss - previous) / (1 / share + self.rows / self.size)
@@ -83,10 +86,14 @@ class Passes(Saved):
             f0 = float(losses.mean()) + penalty(x0)
             if f0 - end.f - penalty(x) > end.error + 2 * losses.std(ddof=1):
                 return Start(f0, end.error, False)
-        stationary = _signal(self.descent, x, end.f, end.g, self.variance) <= self.STATIONARY
+        stationary = self._at_minimum(x, end)
         first = self.at(x0)
-        stationary |= _signal(self.descent, x0, first.f, first.g, self.variance) <= self.STATIONARY
+        stationary |= self._at_minimum(x0, first)
         return Start(first.f + penalty(x0), min(first.error, end.error), stationary, first)
+
+    def _at_minimum(self, x: Array, latest: Estimate) -> bool:
+        slope = watched(self.descent.stepper.residual(x, latest.g))
+        return _is_stationary(latest.f, slope, self.variance, exact=True)
 
     def _batch(self, k: int) -> Array | None:
         return self.sampler.between(k * self.size, (k + 1) * self.size) if self.sampler else None
@@ -95,29 +102,35 @@ class Passes(Saved):
 class Recent(Saved):
     """Averages the last twentieth to tenth of the steps, where no pass is possible.
 
-    The sums are kept for three stretches: the current one, the one before, and all earlier.
+    Sums are kept for the current stretch and the one before; `counts` has all earlier ones too.
     """
 
-    saved = ("counts", "losses", "gradients", "squares", "origin")
+    saved = ("counts", "losses", "gradients", "squares", "total", "origin", "steepest")
 
     STRETCH = 0.05  # of the steps so far
     SHORTEST = 4  # steps
     ENOUGH = 100  # steps, before a gradient within the noise means anything
-    STATIONARY = 4.0
 
     def __init__(self, descent: Stochastic) -> None:
         self.descent = descent
         self.counts = [0, 0, 0]
         self.origin = 0.0
+        self.steepest = 0.0  # the largest entry of any gradient
+        feed = descent.objective.feed
+        self.period = feed.per_epoch if isinstance(feed, Cycle) else 1
         self.losses = np.zeros((2, 2))  # sums and squares, about `origin`
-        self.gradients = np.zeros((3, descent.x.size))
+        self.gradients = np.zeros((2, descent.x.size), descent.x.dtype)
         self.squares = np.zeros((2, watched(descent.x).size))
+        self.total = np.zeros_like(self.squares[0])  # of the watched entries, over the whole run
         descent.observer = self.add
 
     def add(self, f: float, g: Array) -> None:
         """No call or loop comes between the changes here, so Ctrl-C cannot either."""
-        squares = watched(g) ** 2
-        if self.counts[0] >= max(self.SHORTEST, self.STRETCH * self.descent.nit):
+        sample, nit = watched(g), self.descent.nit
+        self.steepest = max(self.steepest, peak(g))
+        # Once there are many passes, stretches are whole ones, which no order of batches biases.
+        aligned = nit % self.period == 0 or nit < 10 * self.period
+        if aligned and self.counts[0] >= max(self.SHORTEST, self.STRETCH * nit):
             self._cut()
         if not self.counts[1] and not self.counts[0]:
             self.origin = f
@@ -125,14 +138,14 @@ class Recent(Saved):
         self.losses[0, 0] += f - self.origin
         self.losses[0, 1] += (f - self.origin) * (f - self.origin)
         self.gradients[0] += g
-        self.squares[0] += squares
+        self.squares[0] += sample * sample
+        self.total += sample
 
     def _cut(self) -> None:
         count, (total, squares) = self.counts[0], self.losses[0]
         self.origin += float(total) / count
         self.losses[:] = (0, 0), (0, squares - total * total / count)
         self.counts = [0, count, self.counts[1] + self.counts[2]]
-        self.gradients[2] += self.gradients[1]
         self.gradients[1], self.gradients[0] = self.gradients[0], 0
         self.squares[1], self.squares[0] = self.squares[0], 0
 
@@ -141,7 +154,8 @@ class Recent(Saved):
         if not count:
             return Estimate(math.nan, np.full_like(x, np.nan), math.inf, math.inf)
         shift, square = (self.losses.sum(axis=0) / count).tolist()
-        g = ((self.gradients[0] + self.gradients[1]) / count).astype(x.dtype)
+        g = self.gradients.mean(axis=0)
+        g *= 2 / count
         if count < 2:
             return Estimate(self.origin + shift, g, math.inf, math.inf)
         error = math.sqrt(max(square - shift * shift, 0) / (count - 1))
@@ -161,10 +175,15 @@ class Recent(Saved):
         f0, noise = max(starts, key=lambda start: start[0] - start[1])
         if f0 - end.f <= noise:  # no fall shows; a rise is measured from x0 itself
             f0, noise = starts[0]
-        steps = sum(self.counts)
-        mean = (self.gradients.sum(axis=0) / max(steps, 1)).astype(x.dtype)
-        signal = _signal(descent, x, end.f, mean, self._variance(end.g) / max(steps, 1))
-        stationary = steps >= self.ENOUGH and signal <= self.STATIONARY
+        # Easier batches may simply have come later: x's move can account for only so much,
+        # even if jac is a small multiple of the gradient.
+        if f0 - end.f > 1e3 * self.steepest * float(abs(x - x0).sum()):
+            f0 = end.f
+        steps, mean = sum(self.counts), np.zeros_like(x)
+        mean[sample_of(x)] = self.total / max(steps, 1)
+        slope = watched(descent.stepper.residual(x, mean, out=mean))
+        variance = self._variance(end.g) / max(steps, 1)
+        stationary = steps >= self.ENOUGH and _is_stationary(end.f, slope, variance, exact=False)
         return Start(float(f0) + descent.stepper.penalty(x0), noise, stationary)
 
     def _variance(self, mean: Array) -> Array:

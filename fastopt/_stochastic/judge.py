@@ -109,20 +109,26 @@ class StochasticJudge(Judge):
         return self.within_gtol(x, end.g, end.g_error)
 
     def _assess(self, ending: Ending, start: Start, x: Array, end: Estimate) -> Ending:
-        f = end.f + self.stepper.penalty(x)
-        noise = max(start.noise, 10 * self.problem.layout.precision * abs(start.f))
-        if self.rose(start.f, f, noise * (3 if isinstance(self.estimates, Passes) else 1)):
+        progress = start.f - end.f - self.stepper.penalty(x)
+        rounding = 10 * self.problem.layout.precision * abs(start.f)
+        noise, passes = max(start.noise, rounding), isinstance(self.estimates, Passes)
+        if not -progress <= max(noise * (3 if passes else 1), 0.01 * abs(start.f)):
             return Ending.DIVERGED
         if ending not in PLANNED or self.gtol is not None or self.ftol or self.xtol:
             return ending
-        progress = start.f - f
-        # Batches may agree so well that any fall is beyond their noise. If the slope at the end
-        # still accounts for the fall, and that is a sliver of the loss, the run never got going.
-        slope = self.stepper.residual(x, end.g)
-        straight = dot(slope, self.x0) - dot(slope, x) > 0.7 * progress
-        if progress > noise and (not straight or 1e-3 * abs(start.f) < progress <= abs(start.f)):
-            return Ending.FALLING if straight or self._falling(progress) else Ending.COMPLETED
-        return Ending.BEGAN_AT_MINIMUM if start.at_minimum else Ending.NO_PROGRESS
+        if progress > noise:
+            # Batches may agree so well that any fall is beyond their noise. If the slope at the
+            # end accounts for all of it, and it is a sliver of the loss, the run never got going.
+            slope = self.stepper.residual(x, end.g)
+            explained = (dot(slope, self.x0) - dot(slope, x)) / progress
+            straight = (
+                abs(explained - 1) < 0.01 + rounding / progress if passes else explained > 0.7
+            )
+            if not straight or 1e-3 * abs(start.f) < progress <= abs(start.f):
+                falling = explained > 0.7 or self._falling(progress)
+                return Ending.FALLING if falling else Ending.COMPLETED
+        level = -progress <= 3 * max(noise, end.error)
+        return Ending.AT_MINIMUM if start.at_minimum and level else Ending.NO_PROGRESS
 
     def _falling(self, progress: float) -> bool:
         """Whether the last fifth of the run was clearly lower than the fifth before."""
@@ -136,10 +142,9 @@ class StochasticJudge(Judge):
 
     def _sparsify(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
         """Noise keeps l1's zeros slightly off 0. Zero them, if all the rows agree that it pays."""
-        parts, box = self.stepper.parts, self.problem.box
-        if not any(part.l1 for part in parts):
+        if not self.problem.update.has_l1:
             return x, end
-        l1 = np.repeat([part.l1 for part in parts], [part.size for part in parts])
+        l1, box = self.problem.update.l1_weights(), self.problem.box
         pulled = (l1 > 0) & (x * self.stepper.residual(x, end.g) > 0)
         if box:
             pulled &= (box.lower <= 0) & (box.upper >= 0)

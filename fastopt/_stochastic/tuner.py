@@ -35,6 +35,7 @@ IDLE = 1e-3  # a coordinate that moves this little, against the typical one, is 
 DYING = 0.08  # the rise in the share of idle coordinates that counts, if they are 100 or more
 EARLY = 0.25  # the share of the run in which reviving them is worth the steps that it costs
 CAUTIOUS_GROWTH = 1.2  # `GROWTH`, once they have been revived
+AFFORDS_PROBES = 1000  # steps in a run that can spare evaluations to look into a rise
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
 
 
@@ -120,6 +121,8 @@ class Tuner(Saved):
         error += self.problem.layout.precision * abs(self.level)
         # A rise that gives back all the progress is a blow-up too: it is how a ReLU network dies.
         limit = RISE if mean > self.start - RISE * error else BLOW_UP
+        if rise > RISE * error and self._is_outlier(x, rise, spread / math.sqrt(count)):
+            rise = 0.0
         if not rise <= limit * error + self.slack:
             # A second try begins where the loss was low. If it is high there now, the data changed.
             there = descent.window.first - self.level if self.failures else 0.0
@@ -144,8 +147,15 @@ class Tuner(Saved):
             rate, None, safe=safe, last=x.copy(), move=move, idle=min(idle, self.idle), **kept
         )
 
+    def _is_outlier(self, x: Array, rise: float, own_error: float) -> bool:
+        """Whether one batch made the rise, and fixed batches show that x is not to blame."""
+        if not rise < 1.5 * own_error or self.budget.length < AFFORDS_PROBES:
+            return False
+        probes = Probes(self.problem, self.budget, 3)
+        return probes.sample(x).mean - probes.sample(self.last).mean < rise / 4
+
     def _idle_share(self, move: Array) -> float:
-        if self.problem.box or any(part.l1 for part in self.descent.stepper.parts):
+        if self.problem.box or self.problem.update.has_l1:
             return 1.0  # these hold coordinates still on purpose
         move = abs(move) / (peak(move) or 1)
         return float((move < IDLE * math.sqrt(dot(move, move) / move.size)).mean())
