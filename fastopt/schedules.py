@@ -112,7 +112,8 @@ class step(Schedule):
     factor: float = 0.1
 
     def _decay(self, t: Array) -> Array:
-        return np.power(self.factor, t // self.every)
+        factors: Array = np.power(self.factor, t // self.every)
+        return factors
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 cdef extern from *:
     """
     #if defined(__GNUC__)
-    #define prefetch(p) __builtin_prefetch(p)
+    /* Without the asm, GCC deletes a function that only prefetches, as having no effect. */
+    #define prefetch(p) do { __builtin_prefetch(p); __asm__ volatile(""); } while (0)
     #else
     #define prefetch(p) ((void)0)
     #endif

@@ -10,7 +10,7 @@ from fastopt._kernels.passes cimport dot
 from fastopt._kernels.scalars cimport real
 from fastopt._kernels.stepper cimport Stepper, address
 from fastopt._linear.model cimport Model, Task, finish_row
-from fastopt._linear.storage cimport column, entry, look_ahead, row_times, start
+from fastopt._linear.storage cimport Sparse, column, entry, look_ahead, row_times, start
 from fastopt._run.descent cimport Alarm
 from fastopt._stochastic.steps cimport Stochastic
 
@@ -108,15 +108,16 @@ cdef void fold(LazySGD run, real* v) noexcept nogil:
 
 cdef inline int step(LazySGD run, real* v) except -1 nogil:
     cdef const Task* p = &run.model.p
+    cdef Sparse X = p.sparse  # a copy, which the compiler may keep in registers
     cdef double rate = run.next_rate()
     run.model.draw(run.nit)
     cdef const Py_ssize_t* rows = run.model.rows
     cdef Py_ssize_t c, k, row = rows[0], classes = p.classes
     cdef real* z = <real*>run.margin_memory
     cdef real* bias = v + run.size
-    look_ahead(p.sparse, &p.y, rows, run.model.total - (rows - run.model.sampler.indices))
+    look_ahead(X, &p.y, rows, run.model.total - (rows - run.model.sampler.indices))
 
-    row_times(p.sparse, row, <const real*>v, classes, z)
+    row_times(X, row, <const real*>v, classes, z)
     for c in range(classes):
         z[c] *= <real>run.scale
     cdef double f = finish_row(p, row, z, <const real*>bias, 1)
@@ -136,19 +137,21 @@ cdef inline int step(LazySGD run, real* v) except -1 nogil:
     run.scale *= shrink
 
     cdef real* undo = <real*>run.undo_memory
-    cdef real* weights
+    cdef real* weight
+    cdef real* kept
     cdef real old, new
     cdef double gain, growth = 0
     for c in range(classes):
         if p.intercept:
             undo[c] = bias[c]
             bias[c] -= <real>(length * z[c])
-        gain, weights = length / run.scale * z[c], undo + classes + c
-        for k in range(start(p.sparse, row), start(p.sparse, row + 1)):
-            old = weights[0] = v[column(p.sparse, k) * classes + c]
-            new = v[column(p.sparse, k) * classes + c] = old - <real>(gain * entry(p.sparse, k))
+        gain, kept = length / run.scale * z[c], undo + classes + c
+        for k in range(start(X, row), start(X, row + 1)):
+            weight = v + column(X, k) * classes + c
+            old = kept[0] = weight[0]
+            new = weight[0] = old - <real>(gain * entry(X, k))
             growth += (<double>new - old) * (<double>new + old)
-            weights += classes
+            kept += classes
     run.squares += growth
     run.count(f, rate)
     return 0

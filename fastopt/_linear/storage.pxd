@@ -89,6 +89,16 @@ cdef inline double entry(Sparse X, Py_ssize_t k) noexcept nogil:
     return (<const double*>X.values)[k] if X.wide_values else (<const float*>X.values)[k]
 
 
+cdef inline void fetch(
+    const void* array, Py_ssize_t first, Py_ssize_t last, int shift
+) noexcept nogil:
+    """Ask for the cache lines of some entries, which are 2**shift bytes each."""
+    cdef size_t line = (<size_t>array + (first << shift)) & ~<size_t>63
+    while line < <size_t>array + (last << shift):
+        prefetch(<const void*>line)
+        line += 64
+
+
 cdef inline void look_ahead(
     Sparse X, const Strided* y, const Py_ssize_t* rows, Py_ssize_t left
 ) noexcept nogil:
@@ -98,11 +108,9 @@ cdef inline void look_ahead(
         prefetch(<const char*>X.starts + (rows[8] << (2 + X.wide_indices)))
         prefetch(y.data + rows[8] * y.row_step)
         first, last = start(X, rows[3]), start(X, rows[3] + 1)
-        prefetch(<const char*>X.columns + (first << (2 + X.wide_indices)))
-        prefetch(<const char*>X.columns + (last << (2 + X.wide_indices)))
-        prefetch(<const char*>X.values + (first << (2 + X.wide_values)))
-        prefetch(<const char*>X.values + ((first + last) << (1 + X.wide_values)))
-        prefetch(<const char*>X.values + (last << (2 + X.wide_values)))
+        last = min(last, first + 256)  # the hardware follows a longer row by itself
+        fetch(X.columns, first, last, 2 + X.wide_indices)
+        fetch(X.values, first, last, 2 + X.wide_values)
 
 
 cdef inline void row_times(
@@ -110,13 +118,16 @@ cdef inline void row_times(
 ) noexcept nogil:
     """z = X[row] @ w."""
     cdef Py_ssize_t k, c, first = start(X, row), last = start(X, row + 1)
-    cdef double total = 0
+    cdef double even = 0, odd = 0  # two sums, so that neither waits for the other
     cdef real value
     cdef const real* weights
     if classes == 1:
-        for k in range(first, last):
-            total += entry(X, k) * w[column(X, k)]
-        z[0] = <real>total
+        if (last - first) & 1:
+            odd = entry(X, last - 1) * w[column(X, last - 1)]
+        for k in range(first, last - 1, 2):
+            even += entry(X, k) * w[column(X, k)]
+            odd += entry(X, k + 1) * w[column(X, k + 1)]
+        z[0] = <real>(even + odd)
         return
     for c in range(classes):
         z[c] = 0
