@@ -83,7 +83,7 @@ class Optimizer:
     state : State, optional
         Another optimizer's `state`, to continue from. It does not hold the parameters.
     check_finite : bool, default True
-        Whether to refuse a gradient that is not finite, or whose square would overflow. It
+        Whether to refuse a gradient that is not finite, or would overflow the state. It
         costs one more read of the gradient.
 
     Examples
