@@ -122,7 +122,7 @@ class Tuner(Saved):
         # A rise that gives back all the progress is a blow-up too: it is how a ReLU network dies.
         limit = RISE if mean > self.start - RISE * error else BLOW_UP
         if rise > RISE * error and self._is_outlier(x, rise, spread / math.sqrt(count)):
-            rise = 0.0
+            rise, mean, spread = 0.0, self.level, self.spread
         if not rise <= limit * error + self.slack:
             # A second try begins where the loss was low. If it is high there now, the data changed.
             there = descent.window.first - self.level if self.failures else 0.0
@@ -152,7 +152,8 @@ class Tuner(Saved):
         if not rise < 1.5 * own_error or self.budget.length < AFFORDS_PROBES:
             return False
         probes = Probes(self.problem, self.budget, 3)
-        return probes.sample(x).mean - probes.sample(self.last).mean < rise / 4
+        change = probes.sample(x).mean - probes.sample(self.last).mean
+        return change < min(rise / 4, self.spread / 2)
 
     def _idle_share(self, move: Array) -> float:
         if self.problem.box or self.problem.update.has_l1:
