@@ -11,7 +11,8 @@ for route in ${@:-sdist wheel git}; do
         git) target=git+file://$source ;;
         *) echo "unknown route: $route" >&2 && exit 2 ;;
     esac
-    pip_install "fastopt[examples] @ ${target/#\//file:///}"
+    pip_install "$target"
+    pip_install "fastopt[examples]" # the name finds the copy just installed
     example
     git -C "$source" ls-files fastopt/py.typed 'fastopt/*.pyi' | (cd "$(site_packages)" && xargs ls)
 done
