@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastopt._input.arrays import as_array, as_gradient, real_view
-from fastopt._kernels.scatter import add_rows
+from fastopt._kernels.scatter import add_rows, group_rows
 from fastopt._types import Array
 
 
@@ -58,10 +58,9 @@ class Rows:
         rows = indices.astype(np.intp).ravel()
         if low < 0:
             rows %= shape[0]
-        ordered = np.sort(rows)
-        if (ordered[1:] != ordered[:-1]).all():
+        rows, group = group_rows(rows)
+        if len(rows) == len(group):
             return rows, values
-        rows, group = np.unique(rows, return_inverse=True)
-        sums = np.zeros((len(rows), *shape[1:]), dtype)
+        sums = np.empty((len(rows), *shape[1:]), dtype)
         add_rows(real_view(sums), group, real_view(values))
         return rows, sums

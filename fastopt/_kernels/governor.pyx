@@ -8,6 +8,7 @@ array size predicts that. The bits do not depend on the thread count, so the clo
 from libc.time cimport CLOCKS_PER_SEC, clock
 
 cdef double STALL = 0.01    # seconds that one fight may cost: a few scheduler time slices
+cdef double BRIEF = 8e-6    # seconds in the kernels that could not repay waking a thread
 cdef double GAMBLE = 0.02   # the share of the running time that may go on trials that fail
 cdef double RECHECK = 100   # how many times longer than a serial timing a threaded spell gets
 
@@ -56,7 +57,7 @@ cdef class Governor:
             # A process that used one core's time has no other busy threads to fight with.
             self.crowded = cpu_seconds() - self.cpu > 1.25 * self.stay
             safe |= not self.crowded
-        if safe or self.stay >= self.wait:
+        if self.busy > BRIEF and (safe or self.stay >= self.wait):
             self.switch(True)
 
     cdef void observe_parallel(self, double busy, double gap) noexcept nogil:

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.string cimport memcmp
 
-from fastopt._kernels.prefetch cimport prefetch
+from fastopt._kernels.prefetch cimport prefetch_range
 from fastopt._kernels.spans cimport MAX_SLOTS, Span, width
 from fastopt._kernels.stepper cimport Stepper, address
 
@@ -141,10 +141,10 @@ cdef class InPlace:
             span.x = span.out = table.x + skip
             span.g = table.g + i * row_bytes
             span.lower, span.upper = shifted(table.lower, skip), shifted(table.upper, skip)
-            prefetch(span.x)
+            prefetch_range(span.x, min(row_bytes, 256))
             for j in range(MAX_SLOTS):
                 span.slots[j] = shifted(table.slots[j], skip)
-                prefetch(span.slots[j])
+                prefetch_range(span.slots[j], min(row_bytes, 256) if span.slots[j] else 0)
             self.append(span)
         return 0
 

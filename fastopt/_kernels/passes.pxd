@@ -4,11 +4,15 @@
 # the first-level cache, so a step is still one pass over memory. Sums run in a fixed number of
 # lanes, so that they round alike on every instruction set.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
 from libc.string cimport memset
 
 from fastopt._kernels.scalars cimport flushed, larger, magnitude, real, sign, smaller
 from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
+
+ctypedef fused bits:
+    int32_t
+    int64_t
 
 cdef enum:
     BLOCK = 512
@@ -20,8 +24,7 @@ cdef inline real pulled(const Affine* a, real x, real g) noexcept nogil:
 
 
 cdef inline real stepped(const Affine* a, real x, real d) noexcept nogil:
-    # Weight decay would otherwise leave an unused x subnormal for good.
-    return flushed(<real>a.keep * x - <real>a.rate * d)
+    return <real>a.keep * x - <real>a.rate * d
 
 
 cdef inline Affine affine(const Step* step, const Span* span, double clip) noexcept nogil:
@@ -112,7 +115,7 @@ cdef inline void update(
     """Step from `x` to `out`."""
     cdef real* out = <real*>span.out
     cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
-    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower else stop
+    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower or step.flush else stop
     cdef Affine a = affine(step, span, step.clip)
     a.gain *= step.unit
     a.pull *= step.unit
@@ -122,9 +125,22 @@ cdef inline void update(
             shaped_block(step, span, x + start, start, n)
         else:
             sweep(step, span, &a, x + start, out + start, <real*>span.g + start, start, n)
+        if step.flush:
+            flush(span, out, start, n)
         if span.lower:
             confine(out + start, <real*>span.lower + start, <real*>span.upper + start, n)
         start += n
+
+
+cdef inline void flush(const Span* span, real* out, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Without a gradient the state decays, as x does under weight decay, and sticks subnormal."""
+    cdef real* values
+    cdef Py_ssize_t i, k
+    for k in range(MAX_SLOTS + (span.weight_decay > 0)):
+        values = <real*>span.slots[k] if k < MAX_SLOTS else out
+        if values:
+            for i in range(start, start + n):
+                values[i] = flushed(values[i])
 
 
 cdef inline void confine(real* x, real* lower, real* upper, Py_ssize_t n) noexcept nogil:
@@ -133,24 +149,28 @@ cdef inline void confine(real* x, real* lower, real* upper, Py_ssize_t n) noexce
         x[i] = smaller(upper[i], larger(lower[i], x[i]))
 
 
+cdef inline bint bits_above(bits* values, Py_ssize_t n, bits bound, bits no_sign) noexcept nogil:
+    """It reads four stretches at once: the work is so light that the loop's own would dominate."""
+    cdef Py_ssize_t i, k, quarter = n // 4
+    cdef bits signs = 0
+    for i in range(quarter):
+        for k in range(4):
+            signs |= bound - (values[k * quarter + i] & no_sign)
+    for i in range(4 * quarter, n):
+        signs |= bound - (values[i] & no_sign)
+    return signs < 0
+
+
 cdef inline bint above(real* values, Py_ssize_t n, double limit) noexcept nogil:
     """Whether any value is NaN or larger in size than `limit`.
 
     The sizes of floats order as their bits do, with NaN last, and integer loops vectorise.
     """
     cdef real bound = <real>limit
-    cdef int32_t narrow = 0, narrow_bound
-    cdef int64_t wide = 0, wide_bound
-    cdef Py_ssize_t i
     if real is float:
-        narrow_bound = (<int32_t*>&bound)[0]
-        for i in range(n):
-            narrow |= narrow_bound - ((<int32_t*>values)[i] & 0x7FFFFFFF)
+        return bits_above(<int32_t*>values, n, (<int32_t*>&bound)[0], <int32_t>INT32_MAX)
     else:
-        wide_bound = (<int64_t*>&bound)[0]
-        for i in range(n):
-            wide |= wide_bound - ((<int64_t*>values)[i] & 0x7FFFFFFFFFFFFFFFLL)
-    return narrow < 0 or wide < 0
+        return bits_above(<int64_t*>values, n, (<int64_t*>&bound)[0], <int64_t>INT64_MAX)
 
 
 cdef inline void exceeds(

@@ -10,3 +10,11 @@ cdef extern from *:
     #endif
     """
     void prefetch(const void*) nogil
+
+
+cdef inline void prefetch_range(const void* first, Py_ssize_t size) noexcept nogil:
+    """Ask for `size` bytes, or the start of them: the hardware follows a long run by itself."""
+    cdef size_t line = <size_t>first & ~<size_t>63, end = <size_t>first + min(size, 2048)
+    while line < end:
+        prefetch(<const void*>line)
+        line += 64

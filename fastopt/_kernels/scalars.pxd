@@ -40,5 +40,6 @@ cdef inline real saturated(real a) noexcept nogil:
 
 
 cdef inline real flushed(real a) noexcept nogil:
-    """`a`, or 0 if it is subnormal: arithmetic on those is many times slower."""
-    return <real>0 if magnitude(a) < <real>(FLT_MIN if sizeof(real) == 4 else DBL_MIN) else a
+    """`a`, or 0 if it is subnormal or soon will be: arithmetic on those is many times slower."""
+    cdef real least = <real>(8 * (FLT_MIN if sizeof(real) == 4 else DBL_MIN))
+    return <real>0 if magnitude(a) < least else a

@@ -54,6 +54,7 @@ cdef struct Step:
     double length   # with a span's `scale`, what a step's length is measured against
     double limit[2]  # for the passes that compare with one; indexed by `wide`
     bint decoupled
+    bint flush      # whether this step also clears values that are about to go subnormal
     bint project    # whether the rule sees a gradient of 0 where a bound blocks it
 
 

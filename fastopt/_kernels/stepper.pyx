@@ -12,6 +12,7 @@ import numpy as np
 
 from fastopt._kernels.isa import sweeps
 
+cdef int FLUSH_EVERY = 16  # steps; doing it in each would take a third of Adam's instructions
 cdef double SHRINK = 2.0 ** -600  # brings any square of a double into range
 
 
@@ -144,7 +145,8 @@ cdef class Stepper:
 
     cdef double run(self, Pass work) noexcept nogil:
         """Do a pass and return the first of its `sums`."""
-        self.team.run(work, &self.step, self.spans, self.count, self.sums)
+        cdef bint light = work != self.passes.update
+        self.team.run(work, light, &self.step, self.spans, self.count, self.sums)
         return self.sums[0]
 
     cdef void aim(self, char* x, char* out, char* g, char* g_out=NULL) noexcept nogil:
@@ -190,7 +192,7 @@ cdef class Stepper:
 
     cdef void prepare(self, double rate) noexcept nogil:
         self.t += 1
-        self.step.rate = rate
+        self.step.rate, self.step.flush = rate, self.t % FLUSH_EVERY == 0
         self.step.kernel.prepare(&self.step.rule, <double>self.t)
 
     cdef void apply(self, double rate) noexcept nogil:

@@ -8,6 +8,7 @@ cdef class Team:
     cdef double busy, turn_began
 
     cdef void run(
-        self, Pass work, const Step* step, const Span* spans, Py_ssize_t count, double* sums
+        self, Pass work, bint light, const Step* step, const Span* spans, Py_ssize_t count,
+        double* sums
     ) noexcept nogil
     cdef void end_turn(self) noexcept nogil

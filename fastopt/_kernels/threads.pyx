@@ -30,8 +30,8 @@ cdef extern from *:
     double omp_get_wtime() nogil
 
 cdef enum:
-    GRAIN = 16384  # the fewest elements worth a thread
-    PIECES = 64    # a large pass is cut alike for any thread count, so that its sums round alike
+    GRAIN = 4096  # the fewest elements worth a thread
+    PIECES = 64   # the most that a pass is cut into
 
 OPENMP = HAS_OPENMP
 
@@ -78,29 +78,36 @@ cdef class Team:
         self.governor = Governor()
 
     cdef void run(
-        self, Pass work, const Step* step, const Span* spans, Py_ssize_t count, double* sums
+        self, Pass work, bint light, const Step* step, const Span* spans, Py_ssize_t count,
+        double* sums
     ) noexcept nogil:
-        """Do one pass over the spans, and write its totals. A large one releases the GIL."""
+        """Do one pass over the spans, and write its totals. A large one releases the GIL.
+
+        A `light` pass does so little with an element that a thread needs more of them.
+        """
         cdef Py_ssize_t total = spans[count - 1].offset + spans[count - 1].size if count else 0
         if total < 2 * GRAIN:
             run_range(work, step, spans, count, 0, total, sums)
             return
         cdef double partial[PIECES][SUMS]
-        cdef Py_ssize_t piece = (total // PIECES // 16 + 1) * 16  # whole cache lines
-        cdef int k, j, threads = 1
+        # The cut is the same for any thread count, so that the sums round alike.
+        cdef int k, j, threads = 1, pieces = 2
+        while pieces < PIECES and pieces * GRAIN <= total:
+            pieces *= 2
+        cdef Py_ssize_t piece = (total // pieces // 16 + 1) * 16  # whole cache lines
         cdef double began = omp_get_wtime()
         if self.governor.parallel:
-            threads = min(available(), self.cap, total // GRAIN)
+            threads = min(available(), self.cap, total // (GRAIN * (4 if light else 1)))
         with nogil:
             if threads > 1:
-                for k in prange(PIECES, num_threads=threads, schedule="static"):
+                for k in prange(pieces, num_threads=threads, schedule="static"):
                     run_range(work, step, spans, count, k * piece, (k + 1) * piece, partial[k])
             else:
-                for k in range(PIECES):
+                for k in range(pieces):
                     run_range(work, step, spans, count, k * piece, (k + 1) * piece, partial[k])
         for j in range(SUMS):
             sums[j] = 0
-            for k in range(PIECES):
+            for k in range(pieces):
                 sums[j] = sums[j] + partial[k][j] if j < ADDED else max(sums[j], partial[k][j])
         self.busy += omp_get_wtime() - began
 

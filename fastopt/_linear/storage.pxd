@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t
 
-from fastopt._kernels.prefetch cimport prefetch
+from fastopt._kernels.prefetch cimport prefetch, prefetch_range
 from fastopt._kernels.scalars cimport real
 
 cdef enum Kind:
@@ -89,28 +89,18 @@ cdef inline double entry(Sparse X, Py_ssize_t k) noexcept nogil:
     return (<const double*>X.values)[k] if X.wide_values else (<const float*>X.values)[k]
 
 
-cdef inline void fetch(
-    const void* array, Py_ssize_t first, Py_ssize_t last, int shift
-) noexcept nogil:
-    """Ask for the cache lines of some entries, which are 2**shift bytes each."""
-    cdef size_t line = (<size_t>array + (first << shift)) & ~<size_t>63
-    while line < <size_t>array + (last << shift):
-        prefetch(<const void*>line)
-        line += 64
-
-
 cdef inline void look_ahead(
     Sparse X, const Strided* y, const Py_ssize_t* rows, Py_ssize_t left
 ) noexcept nogil:
     """Shuffled rows miss the cache, so ask early for some of the `left` that follow."""
-    cdef Py_ssize_t first, last
+    cdef Py_ssize_t first, count, index_size = 4 << X.wide_indices, size = 4 << X.wide_values
     if left > 8:
-        prefetch(<const char*>X.starts + (rows[8] << (2 + X.wide_indices)))
+        prefetch(<const char*>X.starts + rows[8] * index_size)
         prefetch(y.data + rows[8] * y.row_step)
-        first, last = start(X, rows[3]), start(X, rows[3] + 1)
-        last = min(last, first + 256)  # the hardware follows a longer row by itself
-        fetch(X.columns, first, last, 2 + X.wide_indices)
-        fetch(X.values, first, last, 2 + X.wide_values)
+        first = start(X, rows[3])
+        count = start(X, rows[3] + 1) - first
+        prefetch_range(<const char*>X.columns + first * index_size, count * index_size)
+        prefetch_range(<const char*>X.values + first * size, count * size)
 
 
 cdef inline void row_times(
