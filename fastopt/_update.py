@@ -108,9 +108,9 @@ class Update:
         eps = self.rule.scalars.get("eps", 0.0)
         if not isinstance(eps, Default):
             eps *= math.prod([unit] * self.method.eps_power)
-        # Squares below the smallest normal number are flushed to 0, so eps must stand in for them.
+        # Squares near the smallest normal number are flushed to 0, so eps must stand in for them.
         kind = np.finfo(np.float64 if all(part.wide for part in self.parts) else np.float32)
-        least = float(kind.tiny) ** (self.method.eps_power / 2)
+        least = (64 * float(kind.tiny)) ** (self.method.eps_power / 2)
         self.stepper.scalars = {"eps": min(max(eps, least), math.sqrt(kind.max))}
 
     def normalise(self, slope: float) -> None:

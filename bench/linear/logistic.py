@@ -104,7 +104,11 @@ def epoch(settings: Settings, report: Report) -> None:
                     task.sgd_classifier, epochs, learning_rate="constant", eta0=lr
                 ),
             }
-            times = {k: t.per(epochs) for k, t in interleave(calls, settings.repeats(9)).items()}
+            longer = {f"{k}+": partial(c.func, 3 * epochs, **c.keywords) for k, c in calls.items()}
+            whole = interleave({**calls, **longer}, settings.repeats(9))
+            times = {k: whole[k].per(epochs) for k in calls}
+            for k in calls:
+                times[f"{k}, one more"] = whole[f"{k}+"].per(2 * epochs, less=whole[k].median)
             losses = {f"{k}'s loss": task.loss(call()) for k, call in calls.items()}
             rows.append({"data": name, "width": X.shape[1], "non-zeros": X.nnz, **times, **losses})
             if width:
@@ -112,8 +116,12 @@ def epoch(settings: Settings, report: Report) -> None:
                 report.target("a9a made 1,000 times as wide: time, as a ratio", ratio, "≤", 2)
             else:
                 ratio = times["SGDClassifier"] / times["fastopt"]
-                report.target(f"{name}: an epoch's speed over SGDClassifier's", ratio, "≥", 1.3)
-    report.table("An epoch of SGD with batch_size=1 and l2: a tenth of a 10-epoch call", rows)
+                report.target(f"{name}: a 10-epoch call's speed over the peer's", ratio, "≥", 1.3)
+                ratio = times["SGDClassifier, one more"] / times["fastopt, one more"]
+                report.target(f"{name}: one more epoch's speed over the peer's", ratio, "≥", 1.3)
+    report.table(
+        "An epoch of SGD with batch_size=1: a tenth of a 10-epoch call, and one more", rows
+    )
 
 
 def scaling(settings: Settings, report: Report) -> None:

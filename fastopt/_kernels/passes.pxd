@@ -115,7 +115,9 @@ cdef inline void update(
     """Step from `x` to `out`."""
     cdef real* out = <real*>span.out
     cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
-    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower or step.flush else stop
+    # Coupled decay feeds the state ever smaller gradients, so that needs flushing at every step.
+    cdef bint flushes = step.flush or (span.weight_decay > 0 and not step.decoupled)
+    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower or flushes else stop
     cdef Affine a = affine(step, span, step.clip)
     a.gain *= step.unit
     a.pull *= step.unit
@@ -125,7 +127,7 @@ cdef inline void update(
             shaped_block(step, span, x + start, start, n)
         else:
             sweep(step, span, &a, x + start, out + start, <real*>span.g + start, start, n)
-        if step.flush:
+        if flushes:
             flush(span, out, start, n)
         if span.lower:
             confine(out + start, <real*>span.lower + start, <real*>span.upper + start, n)

@@ -41,5 +41,5 @@ cdef inline real saturated(real a) noexcept nogil:
 
 cdef inline real flushed(real a) noexcept nogil:
     """`a`, or 0 if it is subnormal or soon will be: arithmetic on those is many times slower."""
-    cdef real least = <real>(8 * (FLT_MIN if sizeof(real) == 4 else DBL_MIN))
+    cdef real least = <real>(64 * (FLT_MIN if sizeof(real) == 4 else DBL_MIN))
     return <real>0 if magnitude(a) < least else a

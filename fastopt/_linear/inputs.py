@@ -16,7 +16,10 @@ BLOCK = 1 << 14  # labels checked at a time, so that no temporary grows with the
 def _readable(array: Array, name: str, kinds: Any = KINDS) -> Array:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    if array.size and array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+    # A finite sum, which takes one pass, clears every entry.
+    with np.errstate(all="ignore"):
+        doubt = array.dtype.kind == "f" and not np.isfinite(array.sum())
+    if doubt and not np.isfinite([array.min(), array.max()]).all():
         raise ValueError(f"{name} holds NaN or infinity")
     return array if array.dtype in kinds and array.flags.aligned else array.astype(float)
 

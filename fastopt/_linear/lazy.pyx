@@ -106,13 +106,30 @@ cdef void fold(LazySGD run, real* v) noexcept nogil:
     run.scale, run.squares = 1, dot(v, v, run.size, 1)
 
 
+cdef inline double move_row(
+    Sparse X, Py_ssize_t row, double gain, real* v, real* undo, Py_ssize_t stride
+) noexcept nogil:
+    """v -= gain·X[row], with the old entries kept in `undo`. Returns the growth of |v|²."""
+    cdef Py_ssize_t k, first = start(X, row), last = start(X, row + 1)
+    cdef real* weight
+    cdef real old, new
+    cdef double growth = 0
+    for k in range(first, last):
+        weight = v + column(X, k) * stride
+        old = weight[0]
+        new = old - <real>(gain * entry(X, k))
+        weight[0], undo[(k - first) * stride] = new, old
+        growth += (<double>new - old) * (<double>new + old)
+    return growth
+
+
 cdef inline int step(LazySGD run, real* v) except -1 nogil:
     cdef const Task* p = &run.model.p
     cdef Sparse X = p.sparse  # a copy, which the compiler may keep in registers
     cdef double rate = run.next_rate()
     run.model.draw(run.nit)
     cdef const Py_ssize_t* rows = run.model.rows
-    cdef Py_ssize_t c, k, row = rows[0], classes = p.classes
+    cdef Py_ssize_t c, row = rows[0], classes = p.classes
     cdef real* z = <real*>run.margin_memory
     cdef real* bias = v + run.size
     look_ahead(X, &p.y, rows, run.model.total - (rows - run.model.sampler.indices))
@@ -137,21 +154,14 @@ cdef inline int step(LazySGD run, real* v) except -1 nogil:
     run.scale *= shrink
 
     cdef real* undo = <real*>run.undo_memory
-    cdef real* weight
-    cdef real* kept
-    cdef real old, new
-    cdef double gain, growth = 0
-    for c in range(classes):
-        if p.intercept:
-            undo[c] = bias[c]
-            bias[c] -= <real>(length * z[c])
-        gain, kept = length / run.scale * z[c], undo + classes + c
-        for k in range(start(X, row), start(X, row + 1)):
-            weight = v + column(X, k) * classes + c
-            old = kept[0] = weight[0]
-            new = weight[0] = old - <real>(gain * entry(X, k))
-            growth += (<double>new - old) * (<double>new + old)
-            kept += classes
-    run.squares += growth
+    cdef double gain = length / run.scale
+    if classes == 1:  # the usual case, where the strides fold away
+        run.squares += move_row(X, row, gain * z[0], v, undo + 1, 1)
+    else:
+        for c in range(classes):
+            run.squares += move_row(X, row, gain * z[c], v + c, undo + classes + c, classes)
+    for c in range(classes if p.intercept else 0):
+        undo[c] = bias[c]
+        bias[c] -= <real>(length * z[c])
     run.count(f, rate)
     return 0

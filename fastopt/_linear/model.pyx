@@ -7,7 +7,7 @@ from scipy.linalg.cython_blas cimport dgemm, dgemv, sgemm, sgemv
 from fastopt._kernels.passes cimport dot
 from fastopt._kernels.stepper cimport address
 from fastopt._linear cimport losses, storage
-from fastopt._linear.storage cimport add_outer, copy_row, look_ahead, row_times
+from fastopt._linear.storage cimport add_outer, copy_row, fetch_row, look_ahead, row_times
 
 import numpy as np
 
@@ -38,7 +38,7 @@ cdef enum:
     SPARSE_BLOCK = 1 << 10
     BLOCKS_PER_SIGNAL = 64
     PASS_ROWS = 1 << 13      # in one evaluation of a pass over the data
-    PASS_PARTS = 32          # the fewest such evaluations, to estimate the noise from
+    PASS_PARTS = 20          # the fewest such evaluations, to estimate the noise from
 
 
 cdef Strided strided(cnp.ndarray array):
@@ -88,6 +88,8 @@ cdef double add_block(Model m, real* w, real* g, Py_ssize_t first, Py_ssize_t n)
             row_times(p.sparse, row_at(m, first + i), <const real*>w, k, z + i * k)
     else:
         for i in range(n):
+            if m.rows and first + i + 6 < m.count:
+                fetch_row(&p.dense, &p.y, m.rows[first + i + 6], p.features)
             copy_row(&p.dense, row_at(m, first + i), X + i * p.features, p.features)
         multiply(False, X, n, p.features, w, k, z)
     for i in range(n):

@@ -73,6 +73,14 @@ cdef inline void copy_row(const Strided* a, Py_ssize_t row, real* out, Py_ssize_
             out[j] = <real>read(p + j * step, kind)
 
 
+cdef inline void fetch_row(
+    const Strided* X, const Strided* y, Py_ssize_t row, Py_ssize_t n
+) noexcept nogil:
+    """Ask early for a dense row, if it is in one piece, and for its label."""
+    prefetch(y.data + row * y.row_step)
+    prefetch_range(X.data + row * X.row_step, n * X.column_step if 0 < X.column_step <= 8 else 0)
+
+
 cdef inline Py_ssize_t index(const void* array, bint wide, Py_ssize_t k) noexcept nogil:
     return (<const int64_t*>array)[k] if wide else (<const int32_t*>array)[k]
 
