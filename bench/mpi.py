@@ -27,23 +27,22 @@ def _launch(ranks: int, job: str, *numbers: int) -> Any:
 
 
 def speedup(settings: Settings, report: Report) -> None:
-    """The same full-batch run on one rank and on two, launched in turns."""
-    samples: dict[int, list[float]] = {1: [], 2: []}
-    losses, steps = {}, 3 if settings.quick else 20
-    for _ in range(settings.repeats(5)):
-        for ranks, seconds in samples.items():
-            elapsed, losses[ranks] = _launch(ranks, "train", steps)
-            seconds.append(elapsed)
-    np.testing.assert_allclose(losses[2], losses[1], rtol=1e-10)
-    times = {ranks: Timing.of(seconds) for ranks, seconds in samples.items()}
-    report.table(
-        f"{steps} full-batch steps of an MLP (256-256-10, float64) on 4,096 rows",
-        [
-            {"ranks": n, "time": time, "final loss": f"{losses[n]:.12g}"}
-            for n, time in times.items()
-        ],
-    )
-    report.target("two ranks: speed over one", times[1] / times[2], "≥", 1.6)
+    """Full-batch runs, launched in turns. Two ranks that never talk show the machine's ceiling."""
+    setups = {"one rank": (1, 0), "two ranks": (2, 1), "two halves, no comm": (2, 0)}
+    steps, rows = 3 if settings.quick else 20, []
+    for problem, name in enumerate(("MLP, 256-256-10", "Fourier series, 2,000 terms")):
+        samples: dict[str, list[float]] = {setup: [] for setup in setups}
+        losses = {}
+        for _ in range(settings.repeats(5)):
+            for setup, (ranks, joined) in setups.items():
+                seconds, losses[setup] = _launch(ranks, "train", problem, steps, joined)
+                samples[setup].append(seconds)
+        np.testing.assert_allclose(losses["two ranks"], losses["one rank"], rtol=1e-10)
+        times = {setup: Timing.of(seconds) for setup, seconds in samples.items()}
+        rows.append({"objective": name, **times})
+        ratio = times["one rank"] / times["two ranks"]
+        report.target(f"{name}: two ranks' speed over one", ratio, "≥", 1.6)
+    report.table(f"{steps} full-batch steps in float64", rows)
 
 
 def exchange(settings: Settings, report: Report) -> None:

@@ -12,6 +12,7 @@ from mpi4py import MPI
 import fastopt
 
 from .problems import training
+from .problems.datasets import Array
 from .runs import bowl
 
 WORLD = MPI.COMM_WORLD
@@ -27,13 +28,26 @@ def _seconds(call: Callable[[], object], times: int = 1) -> float:
     return time.perf_counter() - began
 
 
-def train(steps: int) -> tuple[float, float]:
-    """The seconds and the final loss of a run. One rank uses no `comm`, and so pays nothing."""
+def _series(w: Array, t: Array, y: Array) -> tuple[float, Array]:
+    """Least squares for a sine series: much arithmetic on little memory."""
+    f, g, frequencies = 0.0, np.zeros_like(w), np.arange(1, w.size + 1)
+    for start in range(0, len(t), 8):
+        terms = np.sin(t[start : start + 8, None] * frequencies)
+        r = terms @ w - y[start : start + 8]
+        f, g = f + r @ r, g + 2 * r @ terms
+    return f / len(t), g / len(t)
+
+
+def train(problem: int, steps: int, joined: int) -> tuple[float, float]:
+    """The seconds and the final loss of a run. Unless `joined`, there is no `comm` to pay for."""
     rng = np.random.default_rng(0)
-    net = training.mlp(rng.standard_normal((4_096, 256)), rng.integers(10, size=4_096), 256)
+    if problem:
+        net = training.Training(_series, np.zeros(2_000), tuple(rng.random((2, 1_024))), 0.0)
+    else:
+        net = training.mlp(rng.standard_normal((4_096, 256)), rng.integers(10, size=4_096), 256)
     shard = tuple(np.array_split(column, WORLD.size)[WORLD.rank] for column in net.data)
     options = {"data": shard, "batch_size": 4_096, "lr": 1e-3, "tol": 0, "maxiter": steps}
-    comm = WORLD if WORLD.size > 1 else None
+    comm = WORLD if joined else None
     run = partial(fastopt.minimize, net.fun, net.x0, jac=True, comm=comm, **options)
     loss = run().fun
     return _seconds(run), loss

@@ -63,9 +63,9 @@ cdef class Governor:
     cdef void observe_parallel(self, double busy, double gap) noexcept nogil:
         cdef double period = self.busy + self.gap, gain = self.busy - busy + GAMBLE * period
         cdef bint tight = self.tight > 0.5
+        cdef double allowance = 0.1 * period + (min(STALL, 50 * period) if tight else 0.1 * STALL)
         if not tight:
-            gain -= min(gap - self.gap, 5 * STALL)
-        cdef double allowance = 0.1 * period + (STALL if tight else 0.1 * STALL)
+            gain -= min(gap - self.gap, 2 * STALL)
         self.balance = min(self.balance + gain, 5 * STALL + period)
         self.stay += period
         if self.balance > allowance:
@@ -73,7 +73,7 @@ cdef class Governor:
         if self.balance < -allowance and not self.lost:  # once may be another process's doing
             self.lost, self.balance = -self.balance, 0
         elif self.balance < -allowance:
-            self.wait = min(self.lost - self.balance, 5 * STALL + period) / GAMBLE
+            self.wait = min(max(self.lost - self.balance, STALL), 5 * STALL + period) / GAMBLE
             self.wait *= 1 << min(self.failures, 5)
             self.failures += 1
             self.switch(False)

@@ -30,7 +30,7 @@ cdef extern from *:
     double omp_get_wtime() nogil
 
 cdef enum:
-    GRAIN = 4096  # the fewest elements worth a thread
+    GRAIN = 8192  # the fewest elements worth a thread
     PIECES = 64   # the most that a pass is cut into
 
 OPENMP = HAS_OPENMP
@@ -97,7 +97,7 @@ cdef class Team:
         cdef Py_ssize_t piece = (total // pieces // 16 + 1) * 16  # whole cache lines
         cdef double began = omp_get_wtime()
         if self.governor.parallel:
-            threads = min(available(), self.cap, total // (GRAIN * (4 if light else 1)))
+            threads = min(available(), self.cap, total // (GRAIN * (2 if light else 1)))
         with nogil:
             if threads > 1:
                 for k in prange(pieces, num_threads=threads, schedule="static"):

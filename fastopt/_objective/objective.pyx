@@ -71,8 +71,7 @@ cdef class Objective:
             return self.call_python(x)
 
     cdef int call_python(self, const char* x) except -1:
-        self.gradient = None
-        cdef cnp.ndarray point = np.empty(self.layout.size, self.layout.dtype)
+        cdef cnp.ndarray point = self.room()  # `compute` may use it for the gradient
         memcpy(cnp.PyArray_DATA(point), x, cnp.PyArray_NBYTES(point))
         self.f, gradient = self.compute(point, self.batch)
         return self.hold(gradient)
