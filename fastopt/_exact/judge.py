@@ -128,6 +128,7 @@ class ExactJudge(Judge):
             with contextlib.suppress(BudgetSpent):
                 verdict = self._test(last=True)
                 ending = verdict if verdict and not verdict.status else ending
+        self.objective.close()  # makes room for the copy
         outcome = Outcome(ending, descent.x, descent.f, descent.g.copy())
         if best is not None:
             self.objective.limit = UNLIMITED  # the budget kept room for it
