@@ -35,10 +35,11 @@ class Budget(Saved):
         self.maxfev = options.get("maxfev", UNLIMITED)
         self.maxtime = options.get("maxtime", math.inf)
         self.steps, self.ending = options.get("maxiter", UNLIMITED), Ending.MAXITER
+        budgeted = bool({"maxiter", "maxfev", "maxtime"} & options.keys())
         if "epochs" in options:
             if not isinstance(feed, Once) and options["epochs"] * feed.per_epoch < self.steps:
                 self.steps, self.ending = options["epochs"] * feed.per_epoch, Ending.EPOCHS
-        elif not {"maxiter", "maxfev", "maxtime"} & options.keys():
+        elif not budgeted:
             self.steps = DEFAULT_STEPS if feed.length is None else UNLIMITED
             if isinstance(feed, Minibatches):
                 epochs = max(DEFAULT_EPOCHS, -(-FEWEST_MINIBATCH_STEPS // feed.per_epoch))
@@ -46,8 +47,7 @@ class Budget(Saved):
         affordable = int(self.maxfev * (1 - PROBING * problem.automatic)) // objective.cost
         self.planned = min(self.steps, affordable if "maxfev" in options else UNLIMITED)
         # An iterator may end at any step, and only a budget tells how long it is meant to last.
-        told = feed.length or {"maxiter", "maxfev", "maxtime"} & options.keys()
-        self.open_ended = isinstance(feed, Once) and not told
+        self.open_ended = isinstance(feed, Once) and not (feed.length or budgeted)
         decays = isinstance(problem.schedule, Schedule) and problem.schedule.needs_length
         if self.open_ended and decays and "epochs" in options:
             raise ValueError("batches has no length for the schedule to decay over; give maxiter")
