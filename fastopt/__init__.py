@@ -6,6 +6,8 @@
 from fastopt import objectives, plot, schedules
 from fastopt._batches import minibatches
 from fastopt._config import show_config
+from fastopt._input.rows import Rows
+from fastopt._load import load
 from fastopt._methods import (
     SGD,
     Adadelta,
@@ -21,7 +23,6 @@ from fastopt._methods import (
 )
 from fastopt._minimize import minimize
 from fastopt._optimizer import Optimizer
-from fastopt._rows import Rows
 from fastopt._state import State
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "RMSprop",
     "Rows",
     "State",
+    "load",
     "minibatches",
     "minimize",
     "objectives",

@@ -5,21 +5,15 @@ The arithmetic is in `_kernels/rules.pxd`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, cast
 
 from scipy.optimize import OptimizeResult
 
 from fastopt._input.checks import Default, suggest
-from fastopt._input.options import CHECKS, Options, checked
-
-
-class Rule(NamedTuple):
-    """A row of the table in `_kernels/sweeps.pyx.tp`, and the fields of its `Rule` struct."""
-
-    name: str
-    scalars: dict[str, float]
-    memory: float = 0.0  # how much of its momentum the rule keeps at each step
-    initial_v: float = 0.0  # what the state array called v starts at
+from fastopt._input.options import Options, checked, field_checks
+from fastopt._step.elementwise import Elementwise
+from fastopt._step.regulariser import Regulariser
+from fastopt._step.rule import Rule
 
 
 @dataclass(frozen=True)
@@ -32,22 +26,25 @@ class Method:
 
     published_lr: ClassVar[float] = 1e-3
     decoupled: ClassVar[bool] = False
-    eps_power: ClassVar[int] = 1  # eps has the units of the gradient to this power
+    _minimize: ClassVar[Callable[..., OptimizeResult]]  # set by the module that defines it
 
     def __post_init__(self) -> None:
+        checks = field_checks(cast(type, type(self)))
         for name, value in vars(self).items():
-            if name != "lr" or value is not None:
-                object.__setattr__(self, name, CHECKS[name](name, value))
+            if name in checks and (name != "lr" or value is not None):
+                object.__setattr__(self, name, checks[name](name, value))
 
     def rule(self) -> Rule:
         """The compiled rule for these hyper-parameters."""
         raise NotImplementedError
 
+    def _direction(self, regulariser: Regulariser, clip_norm: float) -> Elementwise:
+        """What takes this method's steps."""
+        return Elementwise(self.rule(), regulariser, clip_norm)
+
     def __call__(self, fun: Callable[..., Any], x0: Any, **keywords: Any) -> OptimizeResult:
         """Minimise `fun`, as SciPy asks of a custom method."""
-        from fastopt._minimize import minimize  # the front door imports this module
-
-        return minimize(fun, x0, method=self, **keywords)
+        return Method._minimize(fun, x0, method=self, **keywords)
 
     def lower(self) -> str:
         """SciPy's method that takes the same arguments: `shgo` asks, to learn what to pass."""
@@ -171,10 +168,9 @@ class Adadelta(Method):
     eps: float = Default(1e-6)
 
     published_lr = 1.0
-    eps_power = 2
 
     def rule(self) -> Rule:
-        return Rule("adadelta", {"beta2": self.rho, "eps": self.eps})
+        return Rule("adadelta", {"beta2": self.rho, "eps": self.eps}, eps_power=2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -317,21 +313,16 @@ class Lion(Method):
         return Rule("lion", {"beta1": self.betas[0], "beta2": self.betas[1]}, self.betas[1])
 
 
+# Each public class above goes by its name in lower case, and some settings have names too.
 METHODS: dict[str, Method] = {
-    "sgd": SGD(),
+    name.lower(): kind()
+    for name, kind in list(globals().items())
+    if isinstance(kind, type) and Method in kind.__mro__[1:] and not name.startswith("_")
+} | {
     "gd": SGD(),
     "momentum": SGD(momentum=0.9),
     "nesterov": SGD(momentum=0.9, nesterov=True),
-    "adagrad": Adagrad(),
-    "rmsprop": RMSprop(),
-    "adadelta": Adadelta(),
-    "adam": Adam(),
     "amsgrad": Adam(amsgrad=True),
-    "adamw": AdamW(),
-    "adamax": Adamax(),
-    "nadam": NAdam(),
-    "radam": RAdam(),
-    "lion": Lion(),
 }
 
 
@@ -345,4 +336,6 @@ def configure(method: Any, given: Mapping[str, Any], table: Any) -> tuple[Method
         raise TypeError(f"method must be a name or an instance such as Adam(), not {method!r}")
     own = [field.name for field in fields(method)]
     options = checked(given, table, type(method).__name__, own)
-    return replace(method, **{k: v for k, v in options.items() if k in own}), options
+    hyper = {name: value for name, value in options.items() if name in own}
+    rest = {name: value for name, value in options.items() if name not in own}
+    return replace(method, **hyper) if hyper else method, cast(Options, rest)

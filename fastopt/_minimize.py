@@ -7,12 +7,14 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input.checks import UNLIMITED, nonnegative
 from fastopt._input.options import Options
+from fastopt._loop.loop import run
+from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
+from fastopt._objective.binding import bind
 from fastopt._objective.ranks import Ranks, Solo
-from fastopt._run.loop import run
-from fastopt._run.problem import Problem
 from fastopt._types import Tree
 
 
@@ -100,9 +102,11 @@ lr_decay, initial_accumulator_value, momentum_decay
     patience : int
         Stop when `validation` has not fallen for this many epochs.
     state : State
-        A result's `state`, to continue that run bit for bit. Budgets count from its start.
+        A result's `state`, to continue that run bit for bit. Budgets count from its start,
+        and `lr` may change.
     checkpoint : path
-        Where the state is saved, every `checkpoint_every` seconds (60) and at every exit.
+        Where the state is saved, every `checkpoint_every` seconds (60), at every exit, and on
+        SIGTERM or SIGHUP. `fastopt.load` reads it.
     resume : bool
         Continue from `checkpoint` if it exists. Otherwise an existing file is an error.
     disp : bool
@@ -142,6 +146,7 @@ lr_decay, initial_accumulator_value, momentum_decay
     """
     comm = more.get("comm", (options or {}).get("comm"))
     ranks = Solo() if comm is None else Ranks(comm)
+    checkpoint = None
     try:
         given = _merge(options or {}, more, tol)
         _refuse_unused(hess, hessp, constraints)
@@ -150,14 +155,25 @@ lr_decay, initial_accumulator_value, momentum_decay
         if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
             fun, jac = vars(fun)["fun"], True  # SciPy's cache is keyed on x, and blind to batches
         method, clean = configure(method or "adam", given, Options)
-        problem = Problem(fun, x0, method, clean, bounds, callback, ranks)
-        objective = problem.objective(jac, args if isinstance(args, tuple) else (args,))
+        if "checkpoint" in clean and not ranks.rank:
+            checkpoint = Checkpoint(clean)
+        problem, feed, start = read_problem(
+            fun, x0, method, clean, bounds, callback, ranks, checkpoint
+        )
+        args, scheme = args if isinstance(args, tuple) else (args,), clean.get("diff_scheme")
+        objective = bind(fun, jac, args, scheme, problem.layout, feed, problem.box, start.x)
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
         with np.errstate(all="ignore"):
-            return run(problem, ranks.join(objective))
+            return run(problem, ranks.join(objective), start, checkpoint)
     except BaseException as error:
         ranks.fail(error)
         raise
+    finally:
+        if checkpoint:
+            checkpoint.close()
+
+
+Method._minimize = minimize  # so that an instance can be SciPy's method=
 
 
 def _merge(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) -> dict[str, Any]:

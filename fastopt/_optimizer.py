@@ -1,8 +1,7 @@
 """`Optimizer`: a method's step, in place, for the user's own loop."""
 
-import itertools
+import math
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Unpack
@@ -16,14 +15,16 @@ from fastopt._input import checks
 from fastopt._input.arrays import as_gradient
 from fastopt._input.bounds import read_bounds
 from fastopt._input.form import Form
-from fastopt._input.layout import Leaf, describe
+from fastopt._input.layout import Box, Leaf, describe
 from fastopt._input.options import OptimizerOptions
-from fastopt._kernels.inplace import InPlace, is_direct
+from fastopt._input.rows import Rows
 from fastopt._methods import Method, configure
-from fastopt._rows import Rows
 from fastopt._state import State, check_identity, plain
+from fastopt._step.inplace import InPlace, is_direct
+from fastopt._step.leaves import identify, with_options
+from fastopt._step.parameters import Parameters
+from fastopt._step.regulariser import Regulariser
 from fastopt._types import Array, Tree
-from fastopt._update import Block, Update, tunings
 
 
 def _writable(value: Any, name: str) -> Array:
@@ -57,6 +58,13 @@ def _extents(arrays: list[Array], leaves: list[Leaf]) -> Array:
     return np.array(ranges, np.uintp).reshape(-1, 2)
 
 
+def _laid_out(leaf: Leaf, array: Array, box: Box | None) -> Leaf:
+    """The leaf with the order of its array's memory, and with a flat `box` in that order."""
+    leaf = leaf._replace(order="F" if is_direct(array) and array.flags.fnc else "C")
+    sides = [side.view(leaf.dtype).reshape(leaf.shape) for side in box or ()]
+    return leaf._replace(box=box and Box(*(np.asarray(side, order=leaf.order) for side in sides)))
+
+
 def _conform(leaf: Leaf, gradient: Any) -> tuple[Array | None, Array]:
     name = f"the gradient{leaf.path}"
     if isinstance(gradient, Rows):
@@ -81,7 +89,8 @@ class Optimizer:
     bounds, clip_norm, l1, threads
         As in `minimize`, but a start outside the bounds is clipped only when it is stepped.
     state : State, optional
-        Another optimizer's `state`, to continue from. It does not hold the parameters.
+        Another optimizer's `state`, to continue from. It does not hold the parameters. Its rate
+        goes on, unless `lr` is a new one.
     check_finite : bool, default True
         Whether to refuse a gradient that is not finite, or would overflow the state. It
         costs one more read of the gradient.
@@ -109,29 +118,31 @@ class Optimizer:
         arrays = [_writable(value, f"params{path}") for value, path in values]
         if not arrays:
             raise ValueError("params holds no array")
-        self._params = form.build(iter(form.leaves(params, "params")))
+        self._params = list(form.leaves(params, "params"))
         leaves = describe(form, arrays)
         extents = _extents(arrays, leaves)
 
         self._lr = self._method.published_lr if self._method.lr is None else self._method.lr
         bounds = options.get("bounds")
-        boxes = itertools.repeat(None) if bounds is None else read_bounds(bounds, form, leaves)
-        blocks = [
-            Block(leaf.shape, leaf.dtype, "F" if is_direct(a) and a.flags.fnc else "C", tuning, box)
-            for a, leaf, tuning, box in zip(
-                arrays, leaves, tunings(self._method, clean, form, self._lr), boxes, strict=False
-            )
-        ]
-        self._update = Update(self._method, clean, blocks)
-        self._identity = {"owner": "Optimizer", **self._update.identity(leaves)}
+        boxes = [None] * len(leaves) if bounds is None else read_bounds(bounds, form, leaves)
+        leaves = with_options(
+            leaves, form, self._lr, self._method.weight_decay, clean.get("l1", 0.0)
+        )
+        leaves = list(map(_laid_out, leaves, arrays, boxes))
+        parameters = Parameters(leaves, None, clean.get("threads"))
+        clip_norm = clean.get("clip_norm", math.inf)
+        regulariser = Regulariser(parameters, self._method.decoupled)
+        self._direction = self._method._direction(regulariser, clip_norm)
+        self._identity = {"owner": "Optimizer", **identify(self._method, clip_norm, leaves, leaves)}
         self._first_lr = form.spread(self._lr, "lr")
-        self._step = InPlace(
-            self._update.stepper,
+        self._in_place = InPlace(
+            self._direction,
             arrays,
             extents,
             lambda k, gradient: _conform(leaves[k], gradient),
             options.get("check_finite") is None or bool(options["check_finite"]),
-        ).step
+        )
+        self._step = self._in_place.step
         self._factor = self._read_schedule(clean.get("schedule"), clean.get("maxiter"))
         if "state" in clean:
             self._load(clean["state"])
@@ -149,8 +160,13 @@ class Optimizer:
         FloatingPointError
             With `check_finite`, for a gradient that would spoil the state. Nothing is changed.
         """
-        factor = self._factor(self._update.stepper.t) if self._factor else 1.0
+        factor = self._factor(self._direction.t) if self._factor else 1.0
         self._step(self._form.leaves(grads, "the gradient"), factor)
+
+    @property
+    def params(self) -> Tree:
+        """The arrays that `step` updates, in the form in which they were given."""
+        return self._form.build(iter(self._params))
 
     @property
     def lr(self) -> float | Mapping[Any, float]:
@@ -160,14 +176,14 @@ class Optimizer:
     @lr.setter
     def lr(self, value: float | Mapping[Any, float]) -> None:
         lr = checks.by_key("lr", value)
-        self._update.stepper.set_lr(self._form.spread(lr, "lr"))
+        self._in_place.set_lr(self._form.spread(lr, "lr"))
         self._lr = lr
 
     @property
     def state(self) -> State:
         """A snapshot of the moments, the step count and the learning rate."""
         rates = {"first": self._first_lr, "now": self._lr}
-        return State(plain(self._identity), deepcopy({"update": self._update.save(), "lr": rates}))
+        return State(plain(self._identity), {"update": self._in_place.snapshot(), "lr": rates})
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name.startswith("_") or type(self) is not Optimizer or name == "lr"):
@@ -175,14 +191,13 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return f"<Optimizer {self._method!r} after {self._update.stepper.t} steps>"
+        return f"<Optimizer {self._method!r} after {self._direction.t} steps>"
 
     def __getstate__(self) -> Any:
-        parts = self._update.parts
-        lower = [part.lower.real for part in parts if part.lower is not None]
-        upper = [part.upper.real for part in parts if part.upper is not None]
-        bounds = Bounds(*(np.concatenate(s, axis=None) for s in (lower, upper))) if lower else None
-        return self._params, self._method, {**self._options, "bounds": bounds, "state": self.state}
+        boxes = [leaf.box for leaf in self._direction.parameters.leaves if leaf.box]
+        sides = [np.concatenate([a.real for a in side], None) for side in zip(*boxes, strict=True)]
+        bounds = Bounds(*sides) if sides else None
+        return self.params, self._method, {**self._options, "bounds": bounds, "state": self.state}
 
     def __setstate__(self, saved: Any) -> None:
         params, method, options = saved
@@ -190,17 +205,11 @@ class Optimizer:
 
     def _load(self, state: State) -> None:
         check_identity(state, self._identity)
+        self._direction.load(state.parts["update"])
         first, now = state.parts["lr"]["first"], state.parts["lr"]["now"]
-        if self._method.lr is not None and self._first_lr not in (
-            first,
-            self._form.spread(now, "lr"),
-        ):
-            raise ValueError(
-                f"state has lr={now}, which does not match lr={self._lr}; "
-                "to change it, leave lr out and assign opt.lr"
-            )
-        self._update.load(state.parts["update"])
-        self._first_lr, self.lr = first, now
+        # The call that began the run repeats its first rate, and does not ask to go back to it.
+        if self._method.lr is None or self._first_lr == first:
+            self._first_lr, self.lr = first, now
 
     @staticmethod
     def _read_schedule(option: Any, length: int | None) -> Callable[[int], float] | None:

@@ -17,6 +17,14 @@ def watched(values: Array) -> Array:
     return values[sample_of(values)].astype(float)
 
 
+def detached(values: Array) -> Array:
+    """A copy for the user, or a read-only view if memory has run out."""
+    try:
+        return values.copy()
+    except MemoryError:
+        return np.broadcast_to(values, values.shape)
+
+
 def peak(values: float | Array) -> float:
     """The largest size of any entry; NaN if one is."""
     array = np.asarray(values)

@@ -1,15 +1,19 @@
 """Objectives that `minimize` runs in compiled code."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastopt._input import checks
-from fastopt._input.layout import Layout
+from fastopt._input.layout import Layout, Leaf
 from fastopt._input.table import Table
 from fastopt._linear import inputs
+from fastopt._linear.lazy import SparseModel
 from fastopt._linear.model import LOSSES, Model
+from fastopt._objective.binding import Compiled
 from fastopt._objective.feeds import Feed
 from fastopt._types import Array
 
@@ -24,7 +28,7 @@ _CHECKS: dict[str, checks.Check] = {
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Compiled):
     """A linear model's mean loss plus ``l2/2·|w|²``, and its gradient.
 
     It is an ordinary objective, for which ``jac=True`` is implied. Given to `minimize` with
@@ -74,10 +78,29 @@ class Linear:
         f, g = self._bind(table.columns, layout, Feed())(layout.flatten(w, "w"))
         return f, layout.unflatten(g)
 
+    def _compile(self, layout: Layout, feed: Feed) -> Model | None:
+        if feed.table and (inputs.is_readable(feed.table) or not feed.varies):
+            return self._bind(feed.table.columns, layout, feed)
+        return None
+
+    def _refine(self, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
+        """The intercept is a leaf of its own, which `l1` spares."""
+        w = leaves[0]
+        if not self.intercept or len(leaves) > 1 or not w.shape:
+            return leaves
+        (rows, *rest), size = w.shape, w.place.stop
+        cut = size - size // rows
+        return [
+            w._replace(shape=(rows - 1, *rest), place=slice(0, cut)),
+            w._replace(shape=(1, *rest), place=slice(cut, size), l1=0.0),
+        ]
+
     def _bind(self, columns: tuple[Any, ...], layout: Layout, feed: Feed) -> Model:
         if len(columns) not in (2, 3):
             raise ValueError("a Linear objective needs data=(X, y) or data=(X, y, weights)")
         X, y = inputs.features(columns[0]), inputs.vector(columns[1], "y (the labels)")
         weights = inputs.sample_weights(columns[2]) if len(columns) == 3 else None
         inputs.check_labels(y, self.loss, inputs.classes(layout, X, self.loss, self.intercept))
-        return Model(self, X, y, weights, layout, feed)
+        return (Model if isinstance(X, np.ndarray) else SparseModel)(
+            self, X, y, weights, layout, feed
+        )

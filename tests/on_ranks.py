@@ -6,6 +6,7 @@ Every rank asserts on what all of them got, so a failed test leaves none waiting
 """
 
 import shutil
+import signal
 import time
 from collections import Counter
 
@@ -407,6 +408,26 @@ def test_a_checkpoint_needs_the_same_shards(checkpoint):
     agreed(checkpoint=checkpoint)
     errors = outcomes(checkpoint=checkpoint, resume=True, shards=SHARDS[1])
     assert all("row count" in str(error) for error in errors)
+
+
+def test_one_ranks_changed_rows_end_all(checkpoint):
+    agreed(checkpoint=checkpoint)
+    errors = outcomes(2, {"data": shard(UNEQUAL, X, -Y)}, checkpoint=checkpoint, resume=True)
+    assert all("data[1] on rank 2" in str(error) for error in errors)
+
+
+@each_rank
+def test_a_signal_to_one_rank_has_rank_0_save_before_it_takes_effect(odd, checkpoint):
+    def send(intermediate_result):
+        if intermediate_result.nit == 9:
+            signal.raise_signal(signal.SIGTERM)
+
+    path, seen = WORLD.bcast(checkpoint), []
+    before = signal.signal(signal.SIGTERM, lambda *_: seen.append(fastopt.load(path).nit))
+    result = agreed(odd, {"callback": send}, checkpoint=checkpoint, epochs=40)
+    signal.signal(signal.SIGTERM, before)
+    assert WORLD.bcast(seen, root=odd) == [9]
+    assert_same_run(result, agreed(epochs=40))
 
 
 def test_a_damaged_checkpoint_ends_all(checkpoint):

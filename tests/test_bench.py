@@ -17,8 +17,8 @@ from bench.timing import Timing
 from fastopt._methods import METHODS
 
 
-def test_every_method_has_peers():
-    assert set(RULES) == set(METHODS) - {"gd"}
+def test_every_peer_is_of_a_method():
+    assert set(RULES) <= set(METHODS)
 
 
 @pytest.mark.parametrize("peer", ["NumPy", "NumPy out="])

@@ -1,5 +1,6 @@
 """The instruction sets and threads: the same bits on each, and real vector code in the build."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -9,6 +10,7 @@ import re
 import shutil
 import subprocess
 from importlib.util import find_spec
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -16,7 +18,7 @@ import pytest
 
 import fastopt
 from fastopt._kernels import isa
-from fastopt._kernels.stepper import Stepper
+from fastopt._step.parameters import Parameters
 from tests.reference import CASES, DEFAULT_CASES, normal
 
 SIZE = 70_001  # enough for four threads
@@ -24,16 +26,21 @@ EXTRAS = {"clip_norm": 30.0, "l1": 0.01, "bounds": (-1.0, 1.5)}
 REGISTERS = {"baseline": "xmm", "avx2": "ymm", "avx512": "zmm"}
 
 
+@contextlib.contextmanager
 def eager_threads():
     """Inside this context, each new optimizer uses threads for its first few hundred steps."""
 
-    def stepper(*args, **options):
-        built = Stepper(*args, **options)
+    def eager(*args):
+        built = Parameters(*args)
         while not built.team.governor.parallel:
             built.team.governor.record(1e6, 1e6)  # any real step will seem a gain on these
         return built
 
-    return mock.patch("fastopt._update.Stepper", stepper)
+    with (
+        mock.patch("fastopt._optimizer.Parameters", eager),
+        mock.patch("fastopt._loop.assembly.Parameters", eager),
+    ):
+        yield
 
 
 def os_threads():
@@ -127,9 +134,11 @@ def test_every_rule_is_built_into_packed_arithmetic(name):
     if not bodies:
         pytest.skip("the build has no symbols")
 
+    table = (Path(__file__).parents[1] / "fastopt/_kernels/sweeps.pyx.tp").read_text("utf-8")
+    updates = dict(re.findall(r'"(\w+)": \("(\w+)"', table))  # two rules may share one
     for rule, (_, _, has_root) in isa.sweeps.RULES.items():
         for real, suffix in [("float", "ps"), ("double", "pd")]:
-            body = bodies[f"{'adam' if rule == 'radam' else rule}_{real}"]
+            body = bodies[f"{updates[rule]}_{real}"]
             packed = set(re.findall(rf"\bv?([a-z]+){suffix}\s.*%{REGISTERS[name]}", body))
             assert packed >= {"mul", "sub", *["sqrt", "div"] * has_root}, (rule, real)
             assert real == "double" or not re.search("cvtps2pd|sqrtpd", body), rule

@@ -3,7 +3,9 @@
 import collections
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
@@ -435,7 +437,6 @@ def test_a_clone_steps_the_clones_of_its_arrays(clone, laid_out):
         (np.zeros(3), {"method": "radam"}, "method"),
         (np.zeros(3), {"amsgrad": True}, "amsgrad"),
         (np.zeros(3), {"betas": (0.5, 0.9)}, "betas"),
-        (np.zeros(3), {"lr": 0.5}, "lr"),
     ],
 )
 def test_the_state_of_another_problem_is_refused(x, options, message):
@@ -446,6 +447,46 @@ def test_the_state_of_another_problem_is_refused(x, options, message):
 
 def test_a_state_carries_its_rate():
     assert Optimizer(np.zeros(3), state=Optimizer(np.zeros(3), lr=0.1).state).lr == 0.1
+
+
+def test_a_new_rate_overrides_the_states_but_the_first_one_does_not():
+    opt = Optimizer(np.zeros(3), lr=0.1)
+    opt.lr = 0.05
+    rates = [Optimizer(np.zeros(3), lr=lr, state=opt.state).lr for lr in (0.1, 0.05, 0.01)]
+    assert rates == [0.05, 0.05, 0.01]
+
+
+def test_params_are_the_arrays_that_it_updates_even_after_joblib(tmp_path):
+    params = {"W": [np.zeros(2)]}
+    opt = Optimizer(params, "sgd", lr=1)
+    assert opt.params["W"][0] is params["W"][0]
+    joblib.dump(opt, tmp_path / "opt")
+    opt = joblib.load(tmp_path / "opt")
+    params = opt.params
+    opt.step({"W": [[1, 2]]})
+    assert_equal(params, {"W": [[-1, -2]]})
+
+
+def test_a_state_read_while_another_thread_steps_is_whole():
+    g, states = np.ones(300_000), []
+    opt = Optimizer(np.zeros_like(g), "adagrad")
+    with ThreadPoolExecutor(1) as pool:
+        stepping = pool.submit(lambda: [opt.step(g) for _ in range(300)])
+        while not stepping.done():
+            saved = opt.state.parts["update"]
+            states.append((saved["t"], saved["v0"].min(), saved["v0"].max()))
+    assert len(stepping.result()) == 300
+    assert all(t == low == high for t, low, high in states)
+
+
+def test_one_read_from_inside_the_step_is_refused():
+    class Nosy:
+        def __array__(self, *args, **options):
+            return opt.state
+
+    opt = Optimizer(np.zeros(1))
+    with pytest.raises(RuntimeError, match="inside its own step"):
+        opt.step(Nosy())
 
 
 def test_a_pickle_ignores_later_edits_to_the_options_that_were_passed():

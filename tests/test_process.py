@@ -14,13 +14,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt
-from tests.reference import DEFAULT_CASES
+from tests.reference import DEFAULT_CASES, Reference
 from tests.test_machine_code import SIZE, eager_threads, os_threads
 
 FOUR_THREADS = {"OMP_NUM_THREADS": "4", "OMP_WAIT_POLICY": "passive"}
-STATE_ARRAYS = {"sgd": 0, "gd": 0, "amsgrad": 3}
-STATE_ARRAYS |= dict.fromkeys(["momentum", "nesterov", "adagrad", "rmsprop", "lion"], 1)
-STATE_ARRAYS |= dict.fromkeys(["adadelta", "adam", "adamw", "adamax", "nadam", "radam"], 2)
 
 needs_fork = pytest.mark.skipif(
     "fork" not in multiprocessing.get_all_start_methods(), reason="needs fork"
@@ -187,9 +184,9 @@ def traced():
 def test_an_optimizer_holds_its_state_and_no_more(case, traced):
     x = np.zeros((500, 500), np.float32)
     kept, peak, _ = traced(lambda: fastopt.Optimizer({"W": x.T}, case.method))
-    assert (kept / x.nbytes, peak / x.nbytes) == pytest.approx(
-        [STATE_ARRAYS[case.method]] * 2, abs=0.05
-    )
+    reference = Reference(np.zeros(1), case)
+    reference.step(np.ones(1))
+    assert (kept / x.nbytes, peak / x.nbytes) == pytest.approx([len(reference.state)] * 2, abs=0.05)
 
 
 @pytest.mark.parametrize("case", DEFAULT_CASES, ids=str)

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.stats import qmc
 
 import fastopt
 from bench.problems.mgh import rosenbrock
 from fastopt.objectives import Linear
 from tests.problems import (
+    KINDS,
     NAMES,
     RATES,
     TARGET,
@@ -41,6 +43,11 @@ class Unsized:
 
 def draw(rng):
     rows = rng.integers(50, size=8)
+    return X[rows], Y[rows]
+
+
+def quasi_random(rng):
+    rows = (50 * qmc.Sobol(1, seed=rng).random(8)).astype(int).ravel()
     return X[rows], Y[rows]
 
 
@@ -86,6 +93,8 @@ RUNS = {
     "list": {"fun": squares, "batches": PIECES},
     "unsized": {"fun": squares, "batches": Unsized()},
     "function": {"fun": squares, "batches": draw},
+    "spawning": {"fun": squares, "batches": lambda rng: draw(rng.spawn(2)[1])},
+    "Sobol": {"fun": squares, "batches": quasi_random, "maxiter": 9},
 }
 EACH_RUN = pytest.mark.parametrize("name", RUNS)
 
@@ -266,6 +275,63 @@ def test_a_noisy_fun_resumes_as_a_stochastic_run():
     assert_same_run(descend(fun, maxiter=200, state=part.state), whole)
 
 
+@pytest.mark.parametrize("name", ["exact", "shuffle", "list", "function"])
+@pytest.mark.parametrize("method", ["adam", "momentum"])
+def test_a_new_rate_applies_from_the_next_step(name, method):
+    options = {"method": method, "lr": 2.0**-10}
+    part = run(name, callback=stop_at(9), **options)
+    res = run(name, state=part.state, method=method, lr=2.0**-12)
+    expected = run(name, schedule=lambda step: 1 if step < 9 else 0.25, **options)
+    assert_same_run(res, expected, counts=False)
+
+
+def test_so_it_does_to_a_step_that_awaited_its_evaluation():
+    part = interrupt("jac", fun=Spy(value_of(bowl), 10), lr=0.1, schedule=None)
+    res = run("jac", state=part.state, lr=0.01, schedule=None)
+    expected = run("jac", lr=0.1, schedule=lambda step: 1 if step < part.nit else 0.1)
+    assert_allclose(res.x, expected.x, rtol=1e-12)
+
+
+def test_rates_by_key_may_part():
+    options = {"l1": 0.1, "bounds": (-5, 5)}
+    part = run("dict", lr=0.1, callback=stop_at(5), **options)
+    res = run("dict", lr={"a": 0, "z": 0.1}, state=part.state, **options)
+    assert res.x["a"] == part.x["a"]
+    assert_allclose(res.x["z"], run("dict", lr=0.1, **options).x["z"])
+
+
+@pytest.mark.parametrize("name", ["converging", "differences", "shuffle", "list", "decaying"])
+@pytest.mark.parametrize(("first", "second"), [(None, 0.02), (0.02, None)])
+def test_a_rate_may_be_given_or_left_out_from_then_on(name, first, second):
+    part = run(name, lr=first, maxiter=900, callback=stop_at(3))
+    res = run(name, lr=second, maxiter=900, state=part.state, return_all=True)
+    assert_array_equal(res.allvecs[0], part.x)
+    assert_allclose(res.x, run(name, lr=second, maxiter=900).x, rtol=0.1)
+
+
+@KINDS
+@pytest.mark.parametrize("end", [{}, {"xtol": 1e9}, {"validation": np.size, "patience": 1}])
+def test_a_run_that_its_rate_ended_goes_on_at_a_lower_one(run, fun, end):
+    def fenced(x, *batch):
+        return fun(x, *batch) if abs(x).max() < 50 else (np.nan, x)
+
+    part = run(fenced, method="sgd", lr=0.01 if end else 9, **end)
+    res = run(fenced, method="sgd", lr=0.005, state=part.state, maxiter=part.nit + 99, **end)
+    assert res.nit > part.nit
+    assert end or res.fun < part.fun
+
+
+@KINDS
+@pytest.mark.parametrize("first_bad", [1, 12])
+def test_a_run_that_nan_ended_goes_on_with_a_healthy_fun(run, fun, first_bad):
+    sick = Spy(lambda *args: fun(*args) if len(sick.calls) < first_bad else (np.nan, TARGET))
+    part = run(sick, maxiter=1000)
+    assert part.status in (2, 3)
+    res = run(state=part.state, maxiter=1000)
+    assert res.success, res.message
+    assert_allclose(res.x, TARGET, atol=0.1)
+
+
 @pytest.mark.parametrize("name", ["exact", "shuffle", "validated", "plateau"])
 def test_changing_a_result_leaves_its_state_alone(name):
     part = run(name, callback=stop_at(9))
@@ -280,8 +346,6 @@ def test_changing_a_result_leaves_its_state_alone(name):
         ({"method": "rmsprop"}, "method"),
         ({"betas": (0.8, 0.999)}, "beta|options"),
         ({"weight_decay": 0.1}, "weight_decay|options"),
-        ({"lr": None}, "lr"),
-        ({"lr": 0.5}, "lr"),
         ({"x0": np.zeros((3, 1))}, "shape"),
         ({"x0": np.zeros(3, np.float32)}, "dtype"),
         ({"data": (X[:49], Y[:49])}, "row count"),

@@ -67,7 +67,9 @@ def by_reference(case, dtype):
 
 def torch_optimizer(case, x):
     torch = pytest.importorskip("torch")
-    kind = getattr(torch.optim, type(INSTANCES[case.method]).__name__)
+    kind = getattr(torch.optim, type(INSTANCES[case.method]).__name__, None)
+    if kind is None:
+        pytest.skip("PyTorch has no such method")
     parameter = torch.from_numpy(x)
     opt = kind([parameter], **RULES[case.method][1] | case.options)
 

@@ -16,7 +16,7 @@ from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
 from fastopt._run.problem import Problem
 from fastopt._types import Array
-from fastopt._vectors import peak, watched
+from fastopt._vectors import detached, peak, watched
 
 CREEP = 1e-7  # a tenth of a long run that moves x by less than this has stalled
 
@@ -24,12 +24,13 @@ CREEP = 1e-7  # a tenth of a long run that moves x by less than this has stalled
 class ExactJudge(Judge):
     """Looks every tenth of the run so far, and runs the test only if f has all but stopped."""
 
-    saved = ("f0", "look", "f_then", "x_then")
+    version = 1
+    saved = ("look", "f_then", "x_then")
 
     def __init__(self, problem: Problem, descent: Exact, budget: Budget, legs: Legs | None) -> None:
         super().__init__(problem, descent)
         self.descent, self.budget, self.legs = descent, budget, legs
-        self.f0 = self.f_then = self._penalised
+        self.f_then = self._penalised
         self.look = 0  # the step of the next look
         self.x_then: Array | None = None
 
@@ -38,12 +39,16 @@ class ExactJudge(Judge):
         return UNLIMITED if self.gtol == 0 else max(self.look, self.descent.nit + 1)
 
     @property
+    def f0(self) -> float:
+        return self.descent.first_loss
+
+    @property
     def _penalised(self) -> float:
         return self.descent.f + self.descent.penalty
 
     def review(self) -> Ending | None:
         descent = self.descent
-        if not descent.nit and not (math.isfinite(descent.f + peak(descent.g))):
+        if not math.isfinite(descent.f if descent.nit else descent.f + peak(descent.g)):
             return Ending.BAD_START
         if descent.alarm in ALARMS:
             return ALARMS[descent.alarm]
@@ -82,15 +87,15 @@ class ExactJudge(Judge):
         return None
 
     def _stuck(self, f: float, rounding: float) -> bool:
-        descent, legs, differences = self.descent, self.legs, self.problem.differences
+        descent, legs = self.descent, self.legs
         x = watched(descent.x)
         if legs is None:  # the steps are lost in rounding, and no schedule will lengthen them
             still = self.x_then is not None and np.array_equal(x, self.x_then)
             return still and f == self.f_then and self.problem.schedule is None
         if f > self.f0 + rounding:  # only a wrong gradient can lead the control uphill
             return True
-        if self.stepper.is_flat(descent.x, descent.g, 0.0):
-            return not (differences and differences.is_rough)
+        if self.regulariser.is_flat(descent.x, descent.g, 0.0):
+            return not self.objective.is_rough
         if descent.nit < convergence.PATIENCE or self.x_then is None:
             return False
         unit = legs.length * (1.0 if legs.scale is None else watched(legs.scale))
@@ -99,13 +104,12 @@ class ExactJudge(Judge):
 
     def _sharpen(self) -> None:
         """Switch to central differences for good: forward ones miss the minimum by about √eps."""
-        differences = self.problem.differences
-        if differences and differences.is_rough:
-            with differences.accurately():
+        if self.objective.is_rough:
+            with self.objective.accurately():
                 f, g = self.budget.probe(self.descent.x)
             if math.isfinite(peak(g)):
                 self.descent.take(f, g)
-                differences.central = True
+                self.objective.sharpen()
 
     def _test(self, stalled: bool = False, last: bool = False) -> Ending | None:
         if self.gtol is not None:
@@ -134,13 +138,21 @@ class ExactJudge(Judge):
             self.objective.limit = UNLIMITED  # the budget kept room for it
             outcome = Outcome(ending, best, *self.objective(best))
         unfinished = ending.status in (1, 2) or ending is Ending.PATIENCE
-        rise = outcome.f + self.stepper.penalty(outcome.x) - self.f0
+        rise = outcome.f + self.regulariser.penalty(outcome.x) - self.f0
         if unfinished and not rise <= math.sqrt(self.problem.layout.precision) * abs(self.f0):
             return outcome._replace(ending=Ending.DIVERGED)
         return outcome
 
     def so_far(self) -> Outcome:
-        return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, self.descent.g.copy())
+        return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, detached(self.descent.g))
 
     def confirm(self) -> bool:
-        return self.repeats(self.objective.value(self.descent.x), self.descent.f, self.f0)
+        """The run goes on from today's value and gradient, so its verdict is on today's fun."""
+        descent, objective, recorded = self.descent, self.objective, self.descent.f
+        # Differences taken again might use other steps, and so give other bits.
+        if descent.g is not None and objective.cost > 1 and objective.value(descent.x) == recorded:
+            return True
+        f, g = objective(descent.x)
+        if descent.g is None or math.isfinite(f + peak(g)):
+            descent.take(f, g)
+        return self.repeats(f, recorded, 1e-4, self.f0, lambda: objective.value(descent.x))

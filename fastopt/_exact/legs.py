@@ -9,7 +9,7 @@ from fastopt._exact.steps import Adaptive
 from fastopt._exact.terrain import Terrain
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
-from fastopt._state import Saved
+from fastopt._state.parts import Saved
 from fastopt._types import Array
 from fastopt._vectors import extent, first_sizes, peak
 
@@ -27,6 +27,7 @@ class Legs(Saved):
     A coordinate's unit is `length` times its `scale`.
     """
 
+    version = 1
     saved = ("size", "length", "scale")
 
     def __init__(self, problem: Problem, descent: Adaptive, budget: Budget) -> None:
@@ -37,7 +38,8 @@ class Legs(Saved):
 
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)
-        self.descent.stepper.set_scale(self.length, self.scale)
+        self.descent.unit = self.length
+        self.descent.direction.precondition(self.scale)
 
     @property
     def due(self) -> int:
@@ -48,20 +50,21 @@ class Legs(Saved):
         if descent.nit < descent.leg_end or descent.pending:
             return
         size, length, scale = self._units()
-        slope = descent.stepper.residual(descent.x, descent.g, out=descent.other)
+        slope = descent.regulariser.residual(descent.x, descent.g, out=descent.other)
         if scale is not None:
             slope *= scale
-        problem.update.normalise(peak(slope))
-        problem.update.clear()
-        descent.stepper.set_scale(length, scale)
+        descent.direction.normalise(peak(slope))
+        descent.direction.reset()
+        descent.direction.precondition(scale)
+        descent.unit = length
         step = max(descent.last_step, 100 * problem.layout.precision)
         descent.rate = length * (step if descent.last_step else FIRST_STEP)
         descent.doubling, descent.slack = True, 0.0
         descent.recall = RECALL if descent.nit >= LONG_RUN else 0.0
         end = descent.nit + max(descent.nit, SHORTEST, 2 * min(slope.size, SHORTEST))
         # All the above can be repeated after an interruption.
-        if problem.differences and size is not None:
-            problem.differences.size = size
+        if size is not None:
+            descent.objective.rescale(size)
         self.size, self.length, self.scale, descent.leg_end = size, length, scale, end
 
     def _units(self) -> tuple[Array | None, float, Array | None]:

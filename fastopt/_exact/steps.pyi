@@ -1,7 +1,7 @@
 from fastopt._input.options import Options
-from fastopt._kernels.stepper import Stepper
 from fastopt._objective.objective import Objective
 from fastopt._run.descent import Descent
+from fastopt._step.direction import Direction
 from fastopt._types import Array
 
 CALM: int
@@ -14,7 +14,7 @@ class Exact(Descent):
     calm_f: int
     calm_x: int
     def __init__(
-        self, objective: Objective, stepper: Stepper, x: Array, options: Options
+        self, objective: Objective, direction: Direction, x: Array, options: Options
     ) -> None: ...
     def take(self, f: float, g: Array) -> None: ...
 
@@ -23,5 +23,6 @@ class Adaptive(Exact):
     slack: float
     recall: float
     last_step: float
+    unit: float
     leg_end: int
     collapses: int

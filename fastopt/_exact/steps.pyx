@@ -1,11 +1,12 @@
 """The compiled steps of an exact run: at a given rate, or at one that follows the objective."""
 
 cimport numpy as cnp
-from libc.math cimport fabs, isfinite, sqrt
+from libc.math cimport NAN, fabs, fmax, isfinite
 
-from fastopt._kernels.stepper cimport Stepper
 from fastopt._run.descent cimport Alarm, Descent
 from fastopt._objective.objective cimport Objective
+from fastopt._step.direction cimport Direction
+from fastopt._step.regulariser cimport Move
 
 import numpy as np
 
@@ -31,10 +32,10 @@ cdef class Exact(Descent):
     cdef public int calm_f, calm_x
     cdef double gtol, ftol, xtol
 
-    saved = (*Descent.saved, "g", "penalty", "pending", "rejected", "calm_f", "calm_x")
+    saved = (*Descent.saved, "g", "penalty", "calm_f", "calm_x")
 
-    def __init__(self, Objective objective, Stepper stepper, x, options):
-        super().__init__(objective, stepper, x, 1)
+    def __init__(self, Objective objective, Direction direction, x, options):
+        super().__init__(objective, direction, x, 1)
         self.gtol, self.ftol, self.xtol = [options.get(k, 0) for k in ("gtol", "ftol", "xtol")]
 
     @property
@@ -47,16 +48,32 @@ cdef class Exact(Descent):
 
     def take(self, double f, g):
         """Set the value and gradient at `x`."""
-        self.penalty = self.stepper.penalty(self.x)
+        self.penalty = self.regulariser.penalty(self.x)
         self.f, self.g = f, g
+        if not isfinite(self.first_loss):
+            self.first_loss = f + self.penalty
 
     def save(self):
-        return {**super().save(), "other": self.other if self.pending else None}
+        points = {"x0": None, "other": self.other if self.pending else None}
+        return {**super().save(), **points, "exact": True, "rejected": self.rejected}
 
     def load(self, saved):
         super().load(saved)
+        self.pending, self.rejected = saved["pending"], saved["rejected"]
         if self.pending:
             self.other[:] = saved["other"]
+        if not saved["exact"]:  # its losses were a batch's, at other points
+            self.f = self.first_loss = NAN
+
+    def restart(self, ratios, failed):
+        if ratios is None:
+            self.pending = False
+            self.first_loss = fmax(self.first_loss, self.f + self.penalty)
+        for place, ratio in ratios if self.pending else ():
+            if ratio != 1:  # the rule has taken this step, so it is stretched and not redone
+                move = np.nan_to_num(self.other[place] - self.x[place], posinf=0, neginf=0)
+                self.other[place] = self.x[place] + ratio * move
+                self.regulariser.project(self.other)
 
     cdef int steps(self, long long until) except -1 nogil:
         cdef bint admitted = False
@@ -64,30 +81,25 @@ cdef class Exact(Descent):
         while self.nit < until and self.alarm == Alarm.NONE:
             rate = self.next_rate()
             if not self.pending:
-                self.stepper.aim(self.memory[self.side], self.memory[1 - self.side], self.slope())
-                if not (admitted or self.stepper.admit()):
+                if not (admitted or self.direction.admit(self.slope())):
                     self.alarm = Alarm.OVERFLOW
                     break
-                self.stepper.apply(rate)
+                self.direction.propose(self.here(), self.slope(), self.trial(), rate)
                 self.pending = True
-            self.objective.evaluate(self.memory[1 - self.side])
-            self.stepper.aim(self.memory[1 - self.side], NULL, self.objective.g)
-            admitted = isfinite(self.objective.f) and self.stepper.admit()
+            self.objective.evaluate(self.trial())
+            admitted = isfinite(self.objective.f) and self.direction.admit(self.objective.g)
             admitted &= self.settle(rate, admitted)
         return 0
 
     cdef inline char* slope(self) noexcept nogil:
         return cnp.PyArray_BYTES(self.gradient)
 
-    cdef double trial_penalty(self) noexcept nogil:
-        return self.stepper.run(self.stepper.passes.penalty) if self.stepper.penalised else 0
-
     cdef bint settle(self, double rate, bint admitted) except -1 nogil:
         """Decide about the evaluated trial point, and say whether it was accepted."""
-        if not (admitted or (isfinite(self.objective.f) and self.stepper.finite())):
+        if not (admitted or self.is_finite()):
             self.alarm = Alarm.NOT_FINITE
             return False
-        self.accept(rate, self.trial_penalty(), True)
+        self.accept(rate, self.regulariser.penalty_at(self.trial()), True)
         return True
 
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil:
@@ -96,10 +108,8 @@ cdef class Exact(Descent):
         if self.ftol and settled:
             self.calm_f = (self.calm_f + 1) * (fabs(new - old) <= self.ftol * fabs(old))
         if self.xtol and settled:
-            self.stepper.aim(self.memory[self.side], self.memory[1 - self.side], NULL)
-            self.stepper.run(self.stepper.passes.moved)
             self.calm_x = (self.calm_x + 1) * (
-                sqrt(self.stepper.sums[0]) <= self.xtol * sqrt(self.stepper.sums[1])
+                self.direction.parameters.is_near(self.here(), self.trial(), self.xtol)
             )
         with gil:  # the old gradient's array is free for the next one
             self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
@@ -108,10 +118,8 @@ cdef class Exact(Descent):
         self.record(self.objective.f, rate)
         if self.calm_f >= CALM or self.calm_x >= CALM:
             self.alarm = Alarm.REVIEW
-        if self.gtol:
-            self.stepper.aim(self.memory[self.side], NULL, self.slope())
-            if self.stepper.flat(self.gtol):
-                self.alarm = Alarm.REVIEW
+        if self.gtol and self.regulariser.flat(self.here(), self.slope(), self.gtol):
+            self.alarm = Alarm.REVIEW
         return 0
 
 
@@ -123,45 +131,41 @@ cdef class Adaptive(Exact):
     """
 
     cdef public bint doubling
-    cdef public double slack, recall, last_step
+    cdef public double slack, recall, last_step, unit
     cdef public long long leg_end
     cdef public int collapses
     cdef double precision, drowned
 
     saved = (*Exact.saved, "doubling", "slack", "recall", "last_step", "leg_end", "collapses")
 
-    def __init__(self, Objective objective, Stepper stepper, x, options):
-        super().__init__(objective, stepper, x, options)
+    def __init__(self, Objective objective, Direction direction, x, options):
+        super().__init__(objective, direction, x, options)
         self.precision = objective.layout.precision
         self.drowned = DROWNED * self.precision
-        stepper.step.project = True
 
     cdef bint settle(self, double rate, bint admitted) except -1 nogil:
-        cdef double penalty = self.trial_penalty(), old = self.f + self.penalty
+        cdef double penalty = self.regulariser.penalty_at(self.trial()), old = self.f + self.penalty
         cdef double change = self.objective.f + penalty - old
-        self.stepper.aim(
-            self.memory[self.side], self.memory[1 - self.side], self.slope(), self.objective.g
+        cdef Move move = self.regulariser.along(
+            self.here(), self.slope(), self.trial(), self.objective.g, self.unit
         )
-        cdef double slope_before = self.stepper.run(self.stepper.passes.slopes)
-        cdef double slope_after = self.stepper.sums[1]
-        cdef double length = self.stepper.sums[2], relative = self.stepper.sums[3]
         if fabs(change) <= self.drowned * fabs(old):
-            change = (slope_before + slope_after) / 2  # the trapezoid rule
+            change = (move.slope_before + move.slope_after) / 2  # the trapezoid rule
         # No change is fine for a step too short to show, but not for one across the valley.
-        cdef bint good = change < self.slack or (change == 0 and slope_after <= 0)
-        if admitted and good and isfinite(change + slope_after):
+        cdef bint good = change < self.slack or (change == 0 and move.slope_after <= 0)
+        if admitted and good and isfinite(change + move.slope_after):
             if not self.doubling:
                 self.slack = self.recall * (self.slack - change)
             if change <= 0:
                 self.rate = min(self.rate * (2 if self.doubling else GROW), 1e300)
-            self.last_step = length
+            self.last_step = move.length
             self.accept(rate, penalty, not self.doubling)
             return True
-        self.stepper.halt()
+        self.direction.halt()
         self.doubling, self.pending, self.rejected = False, False, True
-        if not slope_before > 0:  # an uphill direction is the momentum's fault, not the rate's
+        if not move.slope_before > 0:  # an uphill direction is the momentum's fault
             self.rate *= CUT
-        if relative <= 4 * self.precision:  # even a step of a few roundings fails: noise, or a kink
+        if move.relative <= 4 * self.precision:  # even a few roundings fail: noise, or a kink
             self.collapses += 1
             self.leg_end, self.last_step, self.alarm = 0, 0, Alarm.REVIEW
         self.record(self.f, rate)

@@ -1,12 +1,11 @@
 """The penalised objective around the current point, for probing."""
 
 import math
-from contextlib import nullcontext
 
 import numpy as np
 
 from fastopt._exact.steps import Exact
-from fastopt._input.bounds import Box
+from fastopt._input.layout import Box
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._types import Array
@@ -20,30 +19,36 @@ class Terrain:
     """
 
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
-        self.stepper, self.budget, self.differences = descent.stepper, budget, problem.differences
-        self.precision = self.accuracy = problem.layout.precision
+        self.regulariser, self.budget, self.objective = (
+            descent.regulariser,
+            budget,
+            descent.objective,
+        )
+        self.precision, self.accuracy = problem.layout.precision, self.objective.accuracy
         self.x, self.f, self.g = descent.x, descent.f + descent.penalty, descent.g
         self.scratch = np.empty_like(self.x) if descent.pending else descent.other
-        if self.differences and not self.differences.complex_step:
-            self.accuracy = self.precision ** (2 / 3)
-        if self.differences and self.differences.is_rough:
+        if self.objective.is_rough:
             self.g = self.gradient(self.x)
-        elif self.stepper.penalised:
-            self.g = self.stepper.residual(self.x, self.g, project=False)
+        elif self.regulariser.penalised:
+            self.g = self.regulariser.residual(self.x, self.g, project=False)
         self.box = problem.box
-        if problem.update.has_l1:
-            self.box = self._orthant(problem.update.l1_weights() > 0)
+        if self.regulariser.has_l1:
+            self.box = self._orthant(self.regulariser.l1_weights() > 0)
 
     def value(self, y: Array) -> float:
-        return self.budget.probe_value(y) + self.stepper.penalty(y)
+        return self.budget.probe_value(y) + self.regulariser.penalty(y)
 
     def gradient(self, y: Array) -> Array:
         """A new array."""
-        with self.differences.accurately() if self.differences else nullcontext():
+        with self.objective.accurately():
             f, g = self.budget.probe(y)
         if not math.isfinite(f):
             g.fill(np.nan)
-        return self.stepper.residual(y, g, project=False, out=g) if self.stepper.penalised else g
+        return (
+            self.regulariser.residual(y, g, project=False, out=g)
+            if self.regulariser.penalised
+            else g
+        )
 
     def near(self, y: Array, direction: Array, length: float = 1.0) -> Array:
         """`y + length·direction`, brought inside the box. The next call overwrites it."""
@@ -82,7 +87,7 @@ class Terrain:
         They follow |x|, so they can step right over a narrow peak that lies far from 0. Then a
         shorter step finds much more curvature.
         """
-        if not self.differences or self.differences.complex_step:
+        if not self.objective.blur(0, 1.0):
             return True
         step = np.zeros(self.x.size)
 
@@ -91,7 +96,7 @@ class Terrain:
             return abs(sum(ends) - 2 * self.f)
 
         for i, here in enumerate(self.x):
-            step[i] = h = self.differences.step(i, float(here), central=True)
+            step[i] = h = self.objective.blur(i, float(here))
             roomy = not self.box or self.box.lower[i] + h <= here <= self.box.upper[i] - h
             wide = bend(1) if roomy else 0.0
             if wide > 1e-6 * abs(self.f) + rounding and bend(1 / 8) > wide / 16 + rounding:

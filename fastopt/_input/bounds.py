@@ -2,20 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastopt._input.form import Form
-from fastopt._input.layout import Leaf
+from fastopt._input.layout import Box, Leaf
 from fastopt._types import Array
-
-
-class Box(NamedTuple):
-    """Lower and upper bounds, each laid out like the flat parameters."""
-
-    lower: Array
-    upper: Array
 
 
 def _sides(bounds: Any, name: str) -> list[Array]:

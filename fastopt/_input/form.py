@@ -1,5 +1,7 @@
 """The nesting of dicts, lists and tuples in which the user keeps the parameters."""
 
+import ast
+from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -66,6 +68,18 @@ class Form:
         pairs = zip(self.children, self._values({**defaults, **value}, name), strict=True)
         return [item for child, item in pairs for _ in child.paths()]
 
+    def outline(self) -> Any:
+        """The nesting as values that JSON can hold, for `rebuild`. A leaf is None."""
+        if self.kind is None:
+            return None
+        node: dict[str, Any] = {"items": [child.outline() for child in self.children]}
+        if self.kind is dict:
+            keys = [key.item() if isinstance(key, np.generic) else key for key in self.keys]
+            return {**node, "kind": "dict", "keys": list(map(repr, keys))}
+        if hasattr(self.kind, "_fields"):
+            node |= {"name": self.kind.__name__, "fields": list(self.kind._fields)}
+        return {**node, "kind": "list" if issubclass(self.kind, list) else "tuple"}
+
     def _values(self, tree: Tree, name: str) -> list[Any]:
         if type(tree) is not dict and not isinstance(tree, Mapping):
             raise TypeError(
@@ -88,3 +102,22 @@ class Form:
             f"{name}{self.path} must be a list or tuple of {len(self.keys)} arrays, "
             f"like the parameters, not {found}"
         )
+
+
+def rebuild(outline: Any, leaves: Iterator[Any]) -> Tree:
+    """A tree of a form's `outline` around the next leaves. It imports no class of the user's."""
+    if outline is None:
+        return next(leaves)
+    items = [rebuild(item, leaves) for item in outline["items"]]
+    if outline["kind"] == "dict":
+        return dict(zip(map(_key, outline["keys"]), items, strict=True))
+    if "fields" in outline:
+        return namedtuple(outline["name"], outline["fields"], rename=True)(*items)
+    return items if outline["kind"] == "list" else tuple(items)
+
+
+def _key(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):  # an object such as an enum's member stays its repr
+        return text

@@ -1,22 +1,34 @@
 """Maps the user's `x0`, in whatever form, to one flat real vector and back."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fastopt._input.arrays import as_gradient, as_numbers
 from fastopt._input.form import Form
-from fastopt._rows import Rows
+from fastopt._input.rows import Rows
 from fastopt._types import Array, Tree
 
 
+class Box(NamedTuple):
+    """Lower and upper bounds, each laid out like the parameters."""
+
+    lower: Array
+    upper: Array
+
+
 class Leaf(NamedTuple):
-    """One array of the parameters, and its place in the flat vector."""
+    """One array of the parameters: its place in the flat vector, and its own options."""
 
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     place: slice
+    lr: float = 1.0
+    weight_decay: float = 0.0
+    l1: float = 0.0
+    box: Box | None = None
+    order: Literal["C", "F"] = "C"  # of its memory
 
 
 def _working_type(array: Array) -> np.dtype[Any]:
@@ -58,6 +70,10 @@ class Layout:
         self.is_complex = any(leaf.dtype.kind == "c" for leaf in self.leaves)
         # The shape, if the user's form is just the flat vector reshaped.
         self.shape = self.leaves[0].shape if not (self.form.kind or self.is_complex) else None
+
+    def vector(self, box: Box | None) -> Leaf:
+        """The flat vector, described as one array."""
+        return Leaf("", (self.size,), self.dtype, slice(0, self.size), box=box)
 
     def unflatten(self, flat: Array) -> Tree:
         """`flat` in the user's form, as views where the types allow."""

@@ -1,6 +1,7 @@
 """Every option's name, type and check, stated once."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from os import PathLike
 from typing import Annotated, Any, TypedDict, cast, get_type_hints
 
@@ -21,7 +22,7 @@ SCHEMES = ("2-point", "3-point", "cs")
 
 
 class MethodOptions(TypedDict, total=False):
-    """Hyper-parameters. Each method takes those that are fields of its class."""
+    """Hyper-parameters, for editors. A method takes the fields of its class, listed here or not."""
 
     lr: ByKey
     weight_decay: ByKey
@@ -82,12 +83,16 @@ class Options(StepOptions, total=False):
     comm: Any
 
 
-CHECKS: dict[str, checks.Check] = {
-    name: hint.__metadata__[0]
-    for table in (Options, OptimizerOptions)
-    for name, hint in get_type_hints(table, include_extras=True).items()
-    if hasattr(hint, "__metadata__")
-}
+def _annotated(hints: Mapping[str, Any]) -> dict[str, checks.Check]:
+    return {
+        name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")
+    }
+
+
+CHECKS = _annotated(
+    get_type_hints(Options, include_extras=True)
+    | get_type_hints(OptimizerOptions, include_extras=True)
+)
 
 # What other libraries call them.
 FOREIGN = {
@@ -106,8 +111,19 @@ FOREIGN = {
 }
 
 
-def checked(given: Mapping[str, Any], table: Any, method: str, fields: Iterable[str]) -> Options:
-    """Clean values for the options of `table` and a method's `fields`. None means left out."""
+@cache
+def field_checks(kind: type) -> dict[str, checks.Check]:
+    """A method's checks: that of a field's annotation, such as `Memory`, or else of its name."""
+    hints = get_type_hints(kind, include_extras=True)
+    named = {name: CHECKS[name] for name in MethodOptions.__annotations__ if name in hints}
+    return named | _annotated(hints)
+
+
+def checked(given: Mapping[str, Any], table: Any, method: str, fields: list[str]) -> Options:
+    """Clean values for the options of `table`. The method checks its `fields` itself.
+
+    None means left out.
+    """
     hyper = MethodOptions.__annotations__
     valid = [*fields, *(name for name in table.__annotations__ if name not in hyper)]
     clean = {}
@@ -115,10 +131,9 @@ def checked(given: Mapping[str, Any], table: Any, method: str, fields: Iterable[
         if value is None:
             continue
         if name in hyper and name not in valid:
-            own = ", ".join(field for field in valid if field in hyper)
-            raise TypeError(f"{method} has no option {name!r}; its options are {own}")
+            raise TypeError(f"{method} has no option {name!r}; its options are {', '.join(fields)}")
         if name not in valid:
             hint = checks.suggest(FOREIGN.get(name, name), valid)
             raise TypeError(f"unknown option {name!r}. {hint}")
-        clean[name] = CHECKS[name](name, value) if name in CHECKS else value
+        clean[name] = CHECKS[name](name, value) if name in CHECKS and name not in fields else value
     return cast(Options, clean)

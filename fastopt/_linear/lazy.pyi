@@ -1,7 +1,5 @@
-from fastopt._kernels.stepper import Stepper
-from fastopt._objective.objective import Objective
+from fastopt._linear.model import Model
 from fastopt._stochastic.steps import Stochastic
 
-def suits(objective: Objective, stepper: Stepper) -> bool: ...
-
+class SparseModel(Model): ...
 class LazySGD(Stochastic): ...

@@ -6,12 +6,14 @@ weights are kept as scale·v: the shrinking goes into the scale, and the row's p
 
 from libc.math cimport copysign, fabs, isfinite
 
+from fastopt._kernels.address cimport address
 from fastopt._kernels.passes cimport dot
 from fastopt._kernels.scalars cimport real
-from fastopt._kernels.stepper cimport Stepper, address
 from fastopt._linear.model cimport Model, Task, finish_row
 from fastopt._linear.storage cimport Sparse, column, entry, look_ahead, row_times, start
 from fastopt._run.descent cimport Alarm
+from fastopt._step.direction cimport Direction
+from fastopt._step.elementwise cimport Elementwise
 from fastopt._stochastic.steps cimport Stochastic
 
 import numpy as np
@@ -19,15 +21,17 @@ import numpy as np
 cdef double LEAST_SCALE = 1e-9  # below this, the scale is multiplied into v
 
 
-def suits(objective, Stepper stepper):
-    """Whether the lazy form gives the same steps as the ordinary one."""
-    part = stepper.parts[0]
-    return (
-        isinstance(objective, Model) and objective.is_sparse and objective.feed.varies
-        and objective.feed.sampler.batch_size == 1
-        and stepper.rule == "sgd" and not stepper.clip_norm
-        and not stepper.penalised and part.lower is None
-    )
+cdef class SparseModel(Model):
+    """A model on CSR rows, which offers the lazy form where that gives the ordinary steps."""
+
+    def own_steps(self, Direction direction):
+        suits = (
+            self.sampler is not None and self.sampler.batch_size == 1
+            and isinstance(direction, Elementwise)
+            and direction.rule.name == "sgd" and not isfinite(direction.clip_norm)
+            and not direction.regulariser.penalised and not direction.parameters.vector.box
+        )
+        return LazySGD if suits else None
 
 
 cdef class LazySGD(Stochastic):
@@ -37,18 +41,17 @@ cdef class LazySGD(Stochastic):
     """
 
     cdef Model model
-    cdef public double scale, squares
+    cdef Elementwise sgd
+    cdef double scale, squares
     cdef double scale_before
     cdef Py_ssize_t size, last_row
     cdef object undo, margins
     cdef char* undo_memory
     cdef char* margin_memory
 
-    saved = (*Stochastic.saved, "scale", "squares")
-
-    def __init__(self, Model model, Stepper stepper, x, long long per_epoch):
-        super().__init__(model, stepper, x, per_epoch)
-        self.model = model
+    def __init__(self, Model model, Elementwise sgd, x, long long per_epoch):
+        super().__init__(model, sgd, x, per_epoch)
+        self.model, self.sgd = model, sgd
         self.size = model.p.features * model.p.classes
         cdef Py_ssize_t row, longest = 0
         for row in range(model.total):
@@ -56,7 +59,7 @@ cdef class LazySGD(Stochastic):
         self.undo = np.empty((longest + 1, model.p.classes), x.dtype)
         self.margins = np.empty(model.p.classes, x.dtype)
         self.undo_memory, self.margin_memory = address(self.undo), address(self.margins)
-        self.restart()
+        self.rebase()
 
     @property
     def x(self):
@@ -77,13 +80,24 @@ cdef class LazySGD(Stochastic):
     def retune(self, double rate, x):
         super().retune(rate, x)
         if x is not None:
-            self.restart()
+            self.rebase()
+
+    def save(self):
+        lazy = {"unscaled": self.points[0], "scale": self.scale, "squares": self.squares}
+        return {**super().save(), **lazy}
+
+    def load(self, saved):
+        super().load(saved)
+        self.rebase()
+        if "unscaled" in saved:  # else the rows were dense until now
+            self.points[0][:] = saved["unscaled"]
+            self.scale, self.squares = saved["scale"], saved["squares"]
 
     cdef scaled(self, v, double scale):
         v[:self.size] *= scale
         return v
 
-    cdef restart(self):
+    cdef rebase(self):
         self.scale, self.last_row = 1, -1
         if self.model.wide:
             fold(self, <double*>self.memory[0])
@@ -146,7 +160,7 @@ cdef inline int step(LazySGD run, real* v) except -1 nogil:
         run.refuse(Alarm.NOT_FINITE)
         return 0
 
-    cdef double length = rate * run.lr * run.stepper.step.unit, shrink = 1 - length * p.l2
+    cdef double length = rate * run.lr * run.sgd.step.unit, shrink = 1 - length * p.l2
     if fabs(run.scale * shrink) < LEAST_SCALE:
         fold(run, v)
         shrink = copysign(max(fabs(shrink), LEAST_SCALE), shrink)

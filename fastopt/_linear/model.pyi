@@ -6,7 +6,6 @@ from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
 from fastopt._objective.objective import Objective
 from fastopt._types import Array
-from fastopt.objectives import Linear
 
 LOSSES: dict[str, int]
 KINDS: dict[np.dtype[Any], int]
@@ -14,5 +13,5 @@ KINDS: dict[np.dtype[Any], int]
 class Model(Objective):
     is_sparse: bool
     def __init__(
-        self, spec: Linear, X: Any, y: Array, weights: Array | None, layout: Layout, feed: Feed
+        self, spec: Any, X: Any, y: Array, weights: Array | None, layout: Layout, feed: Feed
     ) -> None: ...

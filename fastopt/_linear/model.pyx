@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from scipy.linalg.cython_blas cimport dgemm, dgemv, sgemm, sgemv
 
 from fastopt._kernels.passes cimport dot
-from fastopt._kernels.stepper cimport address
+from fastopt._kernels.address cimport address
 from fastopt._linear cimport losses, storage
 from fastopt._linear.storage cimport add_outer, copy_row, fetch_row, look_ahead, row_times
 

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
-from fastopt._input.bounds import Box
+from fastopt._input.layout import Box
 from fastopt._objective.objective import BudgetSpent, Function, Objective
-from fastopt._state import Saved
 from fastopt._types import Array
 from fastopt._vectors import first_sizes, peak
 
 
-class Differences(Saved, Objective):
+class Differences(Objective):
     """Forward differences, unless `central`. `size` is each coordinate's own unit."""
-
-    saved = ("nfev", "njev", "size", "central", "noise")
 
     def __init__(self, function: Function, scheme: str | None, box: Box | None, x0: Array) -> None:
         super().__init__(function.layout, function.feed)
@@ -28,35 +25,54 @@ class Differences(Saved, Objective):
         self.complex_step = scheme == "cs"
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)
-        self.central = scheme == "3-point"
+        self.sharp = scheme == "3-point"  # whether they are central for good
+        self._set_central(self.sharp)
 
     @property
-    def central(self) -> bool:
-        return self._central
-
-    @central.setter
-    def central(self, central: bool) -> None:
-        self._central = central and not self.complex_step
-        self.cost = 1 + self.layout.size * (2 if self._central else 1)
+    def accuracy(self) -> float:
+        return math.pow(self.layout.precision, 1 if self.complex_step else 2 / 3)
 
     @property
     def is_rough(self) -> bool:
-        """Whether a more accurate scheme is in reserve."""
         return not (self.central or self.complex_step)
 
     @contextmanager
     def accurately(self) -> Iterator[None]:
-        before, self.central = self.central, True
+        self._set_central(True)
         try:
             yield
         finally:
-            self.central = before
+            self._set_central(self.sharp)
+
+    def sharpen(self) -> None:
+        self.sharp = True
+        self._set_central(True)
 
     def allow_for(self, noise: float) -> None:
-        """Take steps long enough for a `fun` with this much relative noise."""
-        self.noise, self.central = max(self.noise, noise), True
+        super().allow_for(noise)
+        self.noise = max(self.noise, noise)
+        self.sharpen()
 
-    def step(self, i: int, here: float, central: bool) -> float:
+    def rescale(self, size: Array) -> None:
+        self.size = size
+
+    def blur(self, i: int, here: float) -> float:
+        return 0.0 if self.complex_step else self._step(i, here, central=True)
+
+    def save(self) -> dict[str, Any]:
+        return {**super().save(), "size": self.size, "central": self.sharp, "noise": self.noise}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        super().load(saved)
+        if "size" in saved:  # else the run had a jac until now
+            self.size, self.sharp, self.noise = saved["size"], saved["central"], saved["noise"]
+            self._set_central(self.sharp)
+
+    def _set_central(self, central: bool) -> None:
+        self.central = central and not self.complex_step
+        self.cost = 1 + self.layout.size * (2 if self.central else 1)
+
+    def _step(self, i: int, here: float, central: bool) -> float:
         """The usual step for coordinate `i`, whose value is `here`."""
         share = 0.1 * math.cbrt(self.noise) if central else math.sqrt(self.noise)
         return share * max(float(self.size[i]), abs(here))
@@ -94,7 +110,7 @@ class Differences(Saved, Objective):
         here, precision = float(x[i]), self.layout.precision
         below = here - float(self.box.lower[i]) if self.box else math.inf
         above = float(self.box.upper[i]) - here if self.box else math.inf
-        h = self.step(i, here, self.central)
+        h = self._step(i, here, self.central)
         for _ in range(4):
             way = min(h, above) if above >= min(below, h) else -min(h, below)
             a, fa = self._at(x, i, way) if way else (0.0, f)

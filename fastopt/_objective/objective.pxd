@@ -5,6 +5,7 @@ cdef class Objective:
     cdef public long long nfev, njev, limit, cost, bulk
     cdef readonly object layout, feed
     cdef readonly bint compiled
+    cdef public bint noisy
     cdef object batch
     cdef double f
     cdef cnp.ndarray gradient

@@ -4,6 +4,8 @@ cimport numpy as cnp
 from cpython.ref cimport PyObject
 from libc.string cimport memcmp, memcpy
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from fastopt._input.arrays import as_loss
@@ -23,7 +25,7 @@ cdef class Objective:
     """Evaluates into `f` and `gradient`, which no one else holds.
 
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
-    A pass over the data may give it `bulk` batches at once.
+    A pass over the data may give it `bulk` batches at once. It is `noisy` if `fun` is by itself.
     A subclass in Python, such as finite differences, defines `compute(x, batch)`.
     """
 
@@ -52,10 +54,44 @@ cdef class Objective:
         self.gradient = None
 
     def save(self):
-        return {"nfev": self.nfev, "njev": self.njev}
+        return {"nfev": self.nfev, "njev": self.njev, "noisy": self.noisy}
 
     def load(self, saved):
-        self.nfev, self.njev = saved["nfev"], saved["njev"]
+        self.nfev, self.njev, self.noisy = saved["nfev"], saved["njev"], saved["noisy"]
+
+    def own_steps(self, direction):
+        """A `Descent` class that takes this direction's stochastic steps faster, if it has one."""
+        return None
+
+    # How far its gradient can be trusted. Finite differences override these.
+
+    @property
+    def accuracy(self):
+        """The gradient's relative error, at its best."""
+        return self.layout.precision
+
+    @property
+    def is_rough(self):
+        """Whether a more accurate gradient is in reserve."""
+        return False
+
+    def accurately(self):
+        """A context in which the gradient is at its best."""
+        return nullcontext()
+
+    def sharpen(self):
+        """Give the best gradient from now on."""
+
+    def allow_for(self, noise):
+        """Take note that `fun` has this much relative noise."""
+        self.noisy = True
+
+    def rescale(self, size):
+        """Take note of each coordinate's own unit."""
+
+    def blur(self, i, here):
+        """How far from `here` the best gradient looks along coordinate `i`."""
+        return 0.0
 
     cdef int draw(self, long long step) except -1 nogil:
         with gil:

@@ -5,6 +5,7 @@ Allreduce of one and the same buffer, so a rank that fails anywhere can meet the
 whichever exchange they reach next, and tell them.
 """
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastopt._types import Array
 class Solo:
     """A run in one process."""
 
-    rank = 0
+    rank, size = 0, 1
 
     def gather(self, value: Any) -> list[Any]:
         """Each rank's value. Only for setting up."""
@@ -111,3 +112,35 @@ class Combined(Objective):
         self.cost = self.local.cost
         mean = np.multiply(sums[3:], 1 / sums[0], out=x, casting="same_kind")  # x is a spare copy
         return float(sums[1] / sums[0]), mean
+
+    def save(self) -> dict[str, Any]:
+        return {**self.local.save(), **super().save()}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.local.load(saved)
+        super().load(saved)
+        self.cost = self.local.cost
+
+    @property
+    def accuracy(self) -> float:
+        return self.local.accuracy
+
+    @property
+    def is_rough(self) -> bool:
+        return self.local.is_rough
+
+    def accurately(self) -> AbstractContextManager[None]:
+        return self.local.accurately()
+
+    def sharpen(self) -> None:
+        self.local.sharpen()
+
+    def allow_for(self, noise: float) -> None:
+        self.local.allow_for(noise)
+        super().allow_for(noise)
+
+    def rescale(self, size: Array) -> None:
+        self.local.rescale(size)
+
+    def blur(self, i: int, here: float) -> float:
+        return self.local.blur(i, here)

@@ -1,1 +1,1 @@
-"""One run of `minimize`: the loop in `loop.py`, and the parts that it calls."""
+"""What every kind of run is built on: the problem, budgets, records and endings."""

@@ -6,12 +6,12 @@ from typing import Any
 
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import DEFAULT_STEPS
-from fastopt._objective.feeds import Minibatches, Once
+from fastopt._objective.batches import Once
+from fastopt._objective.feeds import Minibatches
 from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
-from fastopt._state import Saved
 from fastopt._types import Array
 from fastopt.schedules import Schedule
 
@@ -22,15 +22,13 @@ STRETCH = 0.05  # seconds between looks at the clock, the progress bar and Ctrl-
 LONGEST_STRETCH = 1 << 14  # steps
 
 
-class Budget(Saved):
+class Budget:
     """All limits count from the start of the whole run, across resumes."""
-
-    saved = ("elapsed",)
 
     descent: Descent
 
     def __init__(self, problem: Problem, objective: Objective) -> None:
-        options, feed = problem.options, problem.feed
+        options, feed = problem.options, objective.feed
         self.objective, self.ranks = objective, problem.ranks
         self.maxfev = options.get("maxfev", UNLIMITED)
         self.maxtime = options.get("maxtime", math.inf)
@@ -61,6 +59,12 @@ class Budget(Saved):
         self.elapsed = 0.0
         self.stretch = 1
         self.clock = time.monotonic()
+
+    def save(self) -> dict[str, Any]:
+        return {"elapsed": self.elapsed}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.elapsed = saved["elapsed"]
 
     def start(self, descent: Descent) -> None:
         self.descent = descent

@@ -1,6 +1,7 @@
-from fastopt._kernels.stepper cimport Stepper
 from fastopt._objective.objective cimport Objective
 from fastopt._run.records cimport History
+from fastopt._step.direction cimport Direction
+from fastopt._step.regulariser cimport Regulariser
 
 
 cpdef enum Alarm:
@@ -12,11 +13,12 @@ cpdef enum Alarm:
 
 cdef class Descent:
     cdef readonly Objective objective
-    cdef readonly Stepper stepper
+    cdef readonly Direction direction
+    cdef readonly Regulariser regulariser
     cdef readonly History history
     cdef readonly long long per_epoch
     cdef public long long nit
-    cdef public double f, rate, epoch_loss, epoch_sum
+    cdef public double f, first_loss, rate, epoch_loss, epoch_sum
     cdef public long long epoch_steps
     cdef public Alarm alarm
     cdef public bint pending, rejected
@@ -29,5 +31,8 @@ cdef class Descent:
     cdef long long first
 
     cdef int steps(self, long long until) except -1 nogil
+    cdef char* here(self) noexcept nogil
+    cdef char* trial(self) noexcept nogil
+    cdef bint is_finite(self) noexcept nogil
     cdef double next_rate(self) except -1 nogil
     cdef void record(self, double f, double rate) noexcept nogil

@@ -4,9 +4,9 @@ Python code runs only inside an evaluation or a schedule, and nothing has change
 `save` does not hold. So an exception, Ctrl-C included, always leaves a state that can resume.
 """
 
-from libc.math cimport NAN
+from libc.math cimport NAN, isfinite
 
-from fastopt._kernels.stepper cimport address
+from fastopt._kernels.address cimport address
 
 import numpy as np
 
@@ -15,19 +15,22 @@ cdef class Descent:
     """The point, the step count and the records. A step goes from one array into the other.
 
     `epoch_loss` is the mean loss over the last whole epoch. Only an exact run's step can be
-    `pending` or `rejected`.
+    `pending` or `rejected`. `save` gives the format's core, and `saved` names the attributes
+    that belong to the controller.
     """
 
-    saved = ("nit", "f", "rate", "epoch_loss", "epoch_sum", "epoch_steps")
+    version = 1
+    saved = ("rate",)
 
-    def __init__(self, Objective objective, Stepper stepper, x, long long per_epoch):
-        self.objective, self.stepper = objective, stepper
-        self.lr = max([part.lr for part in stepper.parts])
+    def __init__(self, Objective objective, Direction direction, x, long long per_epoch):
+        self.objective = objective
+        self.direction, self.regulariser = direction, direction.regulariser
+        self.lr = max([leaf.lr for leaf in direction.parameters.leaves])
         self.points = [x, np.empty_like(x)]
         self.memory[0], self.memory[1] = address(x), address(self.points[1])
         self.history = History(averaged=False)
         self.per_epoch = per_epoch
-        self.f = self.epoch_loss = NAN
+        self.f = self.first_loss = self.epoch_loss = NAN
         self.rate = 1
 
     @property
@@ -58,17 +61,44 @@ cdef class Descent:
             self.steps(until)
 
     def save(self):
-        return {"x": self.points[self.side], **{name: getattr(self, name) for name in self.saved}}
+        return {
+            "x": self.x,
+            "nit": self.nit,
+            "f": self.f,
+            "first_loss": self.first_loss,
+            "pending": self.pending,
+            "epoch_loss": self.epoch_loss,
+            "epoch_sum": self.epoch_sum,
+            "epoch_steps": self.epoch_steps,
+        }
 
     def load(self, saved):
         self.points[self.side][:] = saved["x"]
-        for name in self.saved:
-            value = saved[name]
-            setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+        self.nit, self.f, self.first_loss = saved["nit"], saved["f"], saved["first_loss"]
+        self.epoch_loss, self.epoch_sum = saved["epoch_loss"], saved["epoch_sum"]
+        self.epoch_steps = saved["epoch_steps"]
+
+    def restart(self, ratios, failed):
+        """Make a loaded run fit to go on under a new controller, or at a new rate.
+
+        `ratios` has each place in x with its new rate over its old one, if both were given.
+        `failed` says that the run ended where it could take no step.
+        """
+        raise NotImplementedError
 
     cdef int steps(self, long long until) except -1 nogil:
         with gil:
             raise NotImplementedError
+
+    cdef char* here(self) noexcept nogil:
+        return self.memory[self.side]
+
+    cdef char* trial(self) noexcept nogil:
+        return self.memory[1 - self.side]
+
+    cdef bint is_finite(self) noexcept nogil:
+        """Whether the latest evaluation is."""
+        return isfinite(self.objective.f) and self.direction.parameters.is_finite(self.objective.g)
 
     cdef double next_rate(self) except -1 nogil:
         if self.factors:

@@ -39,6 +39,13 @@ class Ending(Enum):
         "check jac; if you gave an lr, try another or leave it out.",
     )
 
+    UNVERIFIED = (
+        2,
+        "The saved run had finished, and x is its answer, but that is not verified: the data in "
+        "batches, or fun, has changed or cannot be replayed. Go on with a larger budget, or start "
+        "a new run.",
+    )
+
     BAD_START = 3, "The value or gradient is not finite at x0. Check fun, the data and x0."
     NOT_FINITE = (
         3,

@@ -1,9 +1,11 @@
 """What the judges of exact and of stochastic runs have in common."""
 
+from collections.abc import Callable
+
 from fastopt._run.descent import Alarm, Descent
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
-from fastopt._state import Saved
+from fastopt._state.parts import Saved
 from fastopt._types import Array
 
 ALARMS = {Alarm.NOT_FINITE: Ending.NOT_FINITE, Alarm.OVERFLOW: Ending.OVERFLOW}
@@ -17,7 +19,8 @@ class Judge(Saved):
     """
 
     def __init__(self, problem: Problem, descent: Descent) -> None:
-        self.problem, self.objective, self.stepper = problem, descent.objective, descent.stepper
+        self.problem, self.objective = problem, descent.objective
+        self.regulariser = descent.regulariser
         self.gtol = problem.options.get("gtol")
         self.ftol = problem.options.get("ftol", 0.0)
         self.xtol = problem.options.get("xtol", 0.0)
@@ -41,10 +44,23 @@ class Judge(Saved):
         """Whether the objective still gives a value that the loaded state recorded."""
         raise NotImplementedError
 
-    def repeats(self, value: float, recorded: float, start: float) -> bool:
-        """Whether a value is the recorded one, allowing for another machine's rounding."""
-        rounding = 100 * self.problem.layout.precision * abs(start)
-        return not abs(value - recorded) > 1e-4 * abs(recorded) + rounding
+    def closes_alike(self, f: float, recorded: float) -> bool:
+        """Whether a finished run's loss over all of `data` is the one that it recorded."""
+        return True
+
+    def vouches(self) -> bool:
+        """Whether a verdict that no step of this call has earned holds for today's objective."""
+        return True
+
+    def repeats(
+        self, value: float, recorded: float, share: float, start: float, again: Callable[[], float]
+    ) -> bool:
+        """Whether a value is within a `share` of the recorded one, or `fun` is too noisy to tell.
+
+        The `start` of the run's losses sets the rounding that another machine may add.
+        """
+        allowed = share * abs(recorded) + 100 * self.problem.layout.precision * abs(start)
+        return not abs(value - recorded) > allowed or again() != again()
 
     def within_gtol(self, x: Array, g: Array, error: float = 0.0) -> bool:
-        return self.gtol is not None and self.stepper.is_flat(x, g, self.gtol - error)
+        return self.gtol is not None and self.regulariser.is_flat(x, g, self.gtol - error)

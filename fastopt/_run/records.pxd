@@ -5,7 +5,7 @@ cdef enum:
 cdef class History:
     cdef double values[CAPACITY]
     cdef double rates[CAPACITY]
-    cdef long long count
+    cdef readonly long long count
     cdef int shift
     cdef bint averaged
 

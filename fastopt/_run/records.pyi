@@ -3,12 +3,14 @@ from typing import Any
 from fastopt._types import Array
 
 class History:
+    count: int
     def __init__(self, averaged: bool) -> None: ...
     def arrays(self) -> dict[str, Array]: ...
     def save(self) -> dict[str, Any]: ...
     def load(self, saved: dict[str, Any]) -> None: ...
 
 class Tally:
+    version: int
     count: int
     first: float
     mean: float

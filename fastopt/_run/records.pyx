@@ -27,10 +27,11 @@ cdef class History:
         for k in range(size):
             table[0, k], table[1, k] = self.values[k], self.rates[k]
         values, rates = np.asarray(table)
-        return {"count": self.count, "shift": self.shift, "values": values, "rates": rates}
+        counts = {"count": self.count, "shift": self.shift, "averaged": self.averaged}
+        return {**counts, "values": values, "rates": rates}
 
     def load(self, saved):
-        self.count, self.shift = saved["count"], saved["shift"]
+        self.count, self.shift, self.averaged = saved["count"], saved["shift"], saved["averaged"]
         if not 0 <= self.count <= CAPACITY << saved["shift"] or len(saved["values"]) > CAPACITY:
             raise ValueError("the saved history is damaged")
         for k, (value, rate) in enumerate(zip(saved["values"], saved["rates"])):
@@ -52,6 +53,8 @@ cdef class History:
 
 cdef class Tally:
     """The count, first, mean and variance of the losses since it was last reset."""
+
+    version = 1
 
     @property
     def mean(self):

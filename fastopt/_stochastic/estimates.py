@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt._objective.feeds import Cycle, Minibatches
-from fastopt._state import Saved
+from fastopt._objective.batches import Cycle
+from fastopt._objective.feeds import Minibatches
+from fastopt._state.parts import Saved
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
 from fastopt._vectors import peak, sample_of, watched
@@ -47,6 +48,8 @@ def _is_stationary(f: float, slope: Array, variance: Array, exact: bool) -> bool
 class Passes(Saved):
     """Evaluates over all the rows, a batch at a time."""
 
+    version = 1
+
     SAMPLE = 8  # batches from x0 that may already show that the run did better
 
     def __init__(self, descent: Stochastic) -> None:
@@ -79,7 +82,7 @@ class Passes(Saved):
 
     def start(self, x0: Array, x: Array, end: Estimate) -> Start:
         """Compare with `x0`. `end` must be the latest estimate, at `x`."""
-        penalty = self.descent.stepper.penalty
+        penalty = self.descent.regulariser.penalty
         if self.count > 2 * self.SAMPLE:
             picks = np.random.default_rng(0).choice(self.count - 1, self.SAMPLE, replace=False)
             losses = np.array([self.objective.value(x0, self._batch(k)) for k in picks])
@@ -92,7 +95,7 @@ class Passes(Saved):
         return Start(first.f + penalty(x0), min(first.error, end.error), stationary, first)
 
     def _at_minimum(self, x: Array, latest: Estimate) -> bool:
-        slope = watched(self.descent.stepper.residual(x, latest.g))
+        slope = watched(self.descent.regulariser.residual(x, latest.g))
         return _is_stationary(latest.f, slope, self.variance, exact=True)
 
     def _batch(self, k: int) -> Array | None:
@@ -105,6 +108,7 @@ class Recent(Saved):
     Sums are kept for the current stretch and the one before; `counts` has all earlier ones too.
     """
 
+    version = 1
     saved = ("counts", "losses", "gradients", "squares", "total", "origin", "steepest")
 
     STRETCH = 0.05  # of the steps so far
@@ -181,10 +185,18 @@ class Recent(Saved):
             f0 = end.f
         steps, mean = sum(self.counts), np.zeros_like(x)
         mean[sample_of(x)] = self.total / max(steps, 1)
-        slope = watched(descent.stepper.residual(x, mean, out=mean))
+        slope = watched(descent.regulariser.residual(x, mean, out=mean))
         variance = self._variance(end.g) / max(steps, 1)
         stationary = steps >= self.ENOUGH and _is_stationary(end.f, slope, variance, exact=False)
-        return Start(float(f0) + descent.stepper.penalty(x0), noise, stationary)
+        return Start(float(f0) + descent.regulariser.penalty(x0), noise, stationary)
+
+    def holds_at(self, x: Array) -> bool:
+        """Whether a few batches give a loss at `x` that is not far above the recent ones."""
+        objective, recent = self.descent.objective, self.at(x)
+        losses = [objective.value(x, objective.feed.spare(k)) for k in range(Passes.SAMPLE)]
+        spread = recent.error * math.sqrt(self.counts[0] + self.counts[1])
+        rounding = 100 * objective.layout.precision * abs(self.descent.first_loss)
+        return bool(np.mean(losses) <= recent.f + 5 * spread + rounding)
 
     def _variance(self, mean: Array) -> Array:
         count = max(self.counts[0] + self.counts[1], 1)

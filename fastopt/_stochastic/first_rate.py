@@ -28,33 +28,34 @@ class Probes:
 
     def __init__(self, problem: Problem, budget: Budget, count: int) -> None:
         self.problem, self.budget, self.count = problem, budget, count
-        self.stepper = problem.update.stepper
+        self.direction, self.feed = budget.descent.direction, budget.objective.feed
+        self.regulariser = self.direction.regulariser
 
     def sample(self, x: Array) -> Sample:
-        spare = self.problem.feed.spare
+        spare = self.feed.spare
         return self._summarise(x, [self.budget.probe_value(x, spare(k)) for k in range(self.count)])
 
     def first_rate(self, x: Array) -> tuple[float, Sample]:
         """Normalise the rule's gradient, and find a rate. It is NaN if `fun` is not finite."""
-        update, precision = self.problem.update, self.problem.layout.precision
+        precision = self.problem.layout.precision
         g, losses = np.zeros_like(x), []
         for k in range(self.count):
-            f, gradient = self.budget.probe(x, self.problem.feed.spare(k))
+            f, gradient = self.budget.probe(x, self.feed.spare(k))
             g += np.divide(gradient, self.count, out=gradient)
             losses.append(f)
         del gradient
         start = self._summarise(x, losses)
-        slope = peak(self.stepper.residual(x, g, out=g))
+        slope = peak(self.regulariser.residual(x, g, out=g))
         if not math.isfinite(start.mean + slope):
             return math.nan, start
-        update.normalise(slope)
+        self.direction.normalise(slope)
         direction = self._direction(g)
         fall = dot(g, direction)
         if not fall > 0:  # nothing to measure
             return 1e-3 * (peak(x) or 1.0), start
         noise = 8 * precision * abs(start.mean)
         guess = (start.spread if start.spread > noise else abs(start.mean) or 1.0) / fall
-        spare = self.problem.feed.spare
+        spare = self.feed.spare
         if not agrees(losses[0], self.budget.probe_value(x, spare(0)), precision):
             # fun draws its own noise, so a trial must promise a fall that can show through it.
             losses += [self.budget.probe_value(x, spare(0)) for _ in range(8 - self.count)]
@@ -66,26 +67,24 @@ class Probes:
 
     def _summarise(self, x: Array, losses: list[float]) -> Sample:
         return Sample(
-            float(np.mean(losses)) + self.stepper.penalty(x), float(np.std(losses, ddof=1))
+            float(np.mean(losses)) + self.regulariser.penalty(x), float(np.std(losses, ddof=1))
         )
 
     def _direction(self, g: Array) -> Array:
         """The longest of the rule's first steps on `g`: momentum builds up, RMSprop dies down."""
-        update, direction = self.problem.update, np.empty_like(g)
-        update.clear()
-        lengths = [dot(self.stepper.direction(g, direction), g) for _ in range(FIRST_STEPS)]
-        update.clear()
+        rule, direction = self.direction, np.empty_like(g)
+        rule.reset()
+        lengths = [dot(rule.preview(g, direction), g) for _ in range(FIRST_STEPS)]
+        rule.reset()
         for _ in range(1 + int(np.argmax(lengths))):
-            self.stepper.direction(g, direction)
-        update.clear()
+            rule.preview(g, direction)
+        rule.reset()
         return direction
 
     def _bend(self, x: Array, g: Array, direction: Array, rate: float, level: float) -> float:
         """The share of a step's promised fall that curvature takes: ½ at a parabola's minimum."""
         box = self.problem.box
-        z = x - rate * direction
-        if box:
-            np.clip(z, *box, out=z)
+        z = self.regulariser.project(x - rate * direction)
         promised = dot(g, x - z)
         if promised <= 0:  # lost in x's rounding
             return 0.0

@@ -1,6 +1,7 @@
 """The verdict on a stochastic run. It never rests on one batch."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -19,12 +20,13 @@ PLANNED = (Ending.MAXITER, Ending.EPOCHS, Ending.EXHAUSTED)
 class StochasticJudge(Judge):
     """Tolerances are tested once an epoch; without any, the end is compared with the start."""
 
-    saved = ("x0", "seen", "loss_then", "x_then")
+    version = 1
+    saved = ("seen", "loss_then", "x_then")
 
     def __init__(self, problem: Problem, descent: Stochastic, estimates: Passes | Recent) -> None:
         super().__init__(problem, descent)
         self.descent, self.estimates = descent, estimates
-        self.x0 = descent.x.copy()
+        self.x0 = descent.x0
         self.seen = 0
         self.loss_then = math.nan
         self.x_then: Array | None = None
@@ -67,7 +69,7 @@ class StochasticJudge(Judge):
             end = self.estimates.at(x)
         if descent.nit and ending.status not in (3, 99) and ending is not Ending.GTOL:
             start = self.estimates.start(self.x0, x, end)
-            worse = end.f + self.stepper.penalty(x) > start.f
+            worse = end.f + self.regulariser.penalty(x) > start.f
             if (
                 worse
                 and start.estimate
@@ -93,9 +95,17 @@ class StochasticJudge(Judge):
         step, x, recorded = descent.nit - 1, descent.other, descent.f
         if descent.spoiled or np.array_equal(x, descent.x):  # the last step was taken back
             step, x, recorded = 0, self.x0, descent.first_loss
-        batch = self.objective.feed.draw(step)
-        first, second = (self.objective.value(x, batch) for _ in range(2))
-        return self.repeats(first, recorded, descent.first_loss) or first != second  # it is noisy
+        value = partial(self.objective.value, x, self.objective.feed.draw(step))
+        return self.repeats(value(), recorded, 1e-4, descent.first_loss, value)
+
+    def closes_alike(self, f: float, recorded: float) -> bool:
+        value = partial(self.objective.value, self.descent.x, self.objective.feed.spare(0))
+        return self.repeats(f, recorded, 1e-7, self.descent.first_loss, value)
+
+    def vouches(self) -> bool:
+        if isinstance(self.estimates, Passes):  # the verdict came from passes that were just made
+            return True
+        return self.objective.feed.recognise_finished() and self.estimates.holds_at(self.descent.x)
 
     def _last_finite(self) -> Array:
         x = self.descent.x if self.descent.spoiled else self.descent.other
@@ -109,7 +119,7 @@ class StochasticJudge(Judge):
         return self.within_gtol(x, end.g, end.g_error)
 
     def _assess(self, ending: Ending, start: Start, x: Array, end: Estimate) -> Ending:
-        progress = start.f - end.f - self.stepper.penalty(x)
+        progress = start.f - end.f - self.regulariser.penalty(x)
         rounding = 10 * self.problem.layout.precision * abs(start.f)
         noise, passes = max(start.noise, rounding), isinstance(self.estimates, Passes)
         if not -progress <= max(noise * (3 if passes else 1), 0.01 * abs(start.f)):
@@ -119,7 +129,7 @@ class StochasticJudge(Judge):
         if progress > noise:
             # Batches may agree so well that any fall is beyond their noise. If the slope at the
             # end accounts for all of it, and it is a sliver of the loss, the run never got going.
-            slope = self.stepper.residual(x, end.g)
+            slope = self.regulariser.residual(x, end.g)
             explained = (dot(slope, self.x0) - dot(slope, x)) / progress
             straight = (
                 abs(explained - 1) < 0.01 + rounding / progress if passes else explained > 0.7
@@ -142,10 +152,10 @@ class StochasticJudge(Judge):
 
     def _sparsify(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
         """Noise keeps l1's zeros slightly off 0. Zero them, if all the rows agree that it pays."""
-        if not self.problem.update.has_l1:
+        if not self.regulariser.has_l1:
             return x, end
-        l1, box = self.problem.update.l1_weights(), self.problem.box
-        pulled = (l1 > 0) & (x * self.stepper.residual(x, end.g) > 0)
+        l1, box = self.regulariser.l1_weights(), self.problem.box
+        pulled = (l1 > 0) & (x * self.regulariser.residual(x, end.g) > 0)
         if box:
             pulled &= (box.lower <= 0) & (box.upper >= 0)
         # At the minimum the loss's slope is l1 in size where x is not 0, and less where it is.
@@ -155,7 +165,9 @@ class StochasticJudge(Judge):
             if held.any():
                 sparse = np.where(held, 0, x)
                 there = self.estimates.at(sparse)
-                if there.f + self.stepper.penalty(sparse) <= end.f + self.stepper.penalty(x):
+                if there.f + self.regulariser.penalty(sparse) <= end.f + self.regulariser.penalty(
+                    x
+                ):
                     return sparse, there
         return x, end
 

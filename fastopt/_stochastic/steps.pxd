@@ -4,7 +4,7 @@ from fastopt._run.records cimport Tally
 
 cdef class Stochastic(Descent):
     cdef readonly Tally window
-    cdef public double first_loss
+    cdef readonly object x0
     cdef public bint forgiving, spoiled
     cdef public object observer
 

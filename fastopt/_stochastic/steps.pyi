@@ -6,7 +6,7 @@ from fastopt._types import Array
 
 class Stochastic(Descent):
     window: Tally
-    first_loss: float
+    x0: Array
     forgiving: bool
     spoiled: bool
     observer: Callable[[float, Array], None] | None

@@ -1,11 +1,11 @@
 """The compiled steps of a stochastic run."""
 
-from libc.math cimport NAN, isfinite
+from libc.math cimport isfinite
 
-from fastopt._kernels.stepper cimport Stepper
 from fastopt._objective.objective cimport Objective
 from fastopt._run.descent cimport NOT_FINITE, OVERFLOW, REVIEW
 from fastopt._run.records cimport History
+from fastopt._step.direction cimport Direction
 
 
 cdef class Stochastic(Descent):
@@ -15,13 +15,11 @@ cdef class Stochastic(Descent):
     for the automatic rate to take back. `observer(f, g)`, if set, sees each evaluation.
     """
 
-    saved = (*Descent.saved, "spoiled", "first_loss")
-
-    def __init__(self, Objective objective, Stepper stepper, x, long long per_epoch):
-        super().__init__(objective, stepper, x, per_epoch)
+    def __init__(self, Objective objective, Direction direction, x, long long per_epoch):
+        super().__init__(objective, direction, x, per_epoch)
         self.points[1][:] = x
         self.history, self.window = History(averaged=True), Tally()
-        self.first_loss = NAN
+        self.x0 = x.copy()
 
     def advance(self, long long until, factors):
         super().advance(until, factors)
@@ -35,29 +33,38 @@ cdef class Stochastic(Descent):
         self.window.reset()
 
     def save(self):
-        return {**super().save(), "other": self.other}
+        points = {"x0": self.x0, "other": self.other}
+        return {**super().save(), **points, "exact": False, "rejected": self.spoiled}
 
     def load(self, saved):
         super().load(saved)
-        self.points[1 - self.side][:] = saved["other"]
+        if saved["exact"]:  # it kept no start, so this point is one
+            self.x0[:] = self.points[1 - self.side][:] = saved["x"]
+            self.first_loss = self.f
+        else:
+            self.x0[:], self.points[1 - self.side][:] = saved["x0"], saved["other"]
+            self.spoiled = saved["rejected"]
+
+    def restart(self, ratios, failed):
+        last_finite = self.x if self.spoiled else self.other if failed else None
+        self.retune(1, last_finite)
 
     cdef int steps(self, long long until) except -1 nogil:
         cdef double rate, f
         while self.nit < until:
             rate = self.next_rate()
             self.objective.draw(self.nit)
-            self.objective.evaluate(self.memory[self.side])
+            self.objective.evaluate(self.here())
             f = self.objective.f
-            self.stepper.aim(self.memory[self.side], self.memory[1 - self.side], self.objective.g)
-            if not (isfinite(f) and self.stepper.admit()):
-                self.refuse(OVERFLOW if isfinite(f) and self.stepper.finite() else NOT_FINITE)
+            if not (isfinite(f) and self.direction.admit(self.objective.g)):
+                self.refuse(OVERFLOW if self.is_finite() else NOT_FINITE)
                 if self.spoiled:
                     self.side = 1 - self.side
                 return 0
             if self.observer is not None:
                 with gil:
                     self.observer(f, self.objective.gradient.reshape(-1))
-            self.stepper.apply(rate)
+            self.direction.propose(self.here(), self.objective.g, self.trial(), rate)
             self.side = 1 - self.side
             self.count(f, rate)
         return 0

@@ -18,7 +18,7 @@ from fastopt._objective.feeds import Minibatches
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
-from fastopt._state import Saved
+from fastopt._state.parts import Saved
 from fastopt._stochastic.first_rate import FIRST_STEPS, Probes, Sample
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
@@ -42,6 +42,7 @@ HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
 class Tuner(Saved):
     """`level`, `spread` and `count` describe the losses of the last window that was kept."""
 
+    version = 1
     saved = (
         *("due", "probes", "start", "level", "spread", "count", "slack", "failures"),
         *("idle", "growth", "last", "safe", "move"),
@@ -52,7 +53,8 @@ class Tuner(Saved):
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
         self.problem, self.descent, self.budget = problem, descent, budget
         descent.forgiving = True
-        sampler = problem.feed.sampler if isinstance(problem.feed, Minibatches) else None
+        feed = descent.objective.feed
+        sampler = feed.sampler if isinstance(feed, Minibatches) else None
         self.epoch = sampler.per_epoch if sampler else 0
         self.batch_size = sampler.batch_size if sampler else PROBED_ROWS
         # In the given order, a window's batches are no fair sample, so probes stand in for them.
@@ -104,7 +106,7 @@ class Tuner(Saved):
 
     def _window(self, x: Array) -> tuple[Sample, int]:
         """The window's penalised losses, and how many they are."""
-        window, penalty = self.descent.window, self.descent.stepper.penalty
+        window, penalty = self.descent.window, self.descent.regulariser.penalty
         if self.descent.spoiled or not math.isfinite(peak(x)):
             return Sample(math.nan, math.nan), 1
         if self.ordered:
@@ -156,7 +158,7 @@ class Tuner(Saved):
         return change < min(rise / 4, self.spread / 2)
 
     def _idle_share(self, move: Array) -> float:
-        if self.problem.box or self.problem.update.has_l1:
+        if self.problem.box or self.descent.regulariser.has_l1:
             return 1.0  # these hold coordinates still on purpose
         move = abs(move) / (peak(move) or 1)
         return float((move < IDLE * math.sqrt(dot(move, move) / move.size)).mean())
@@ -167,7 +169,7 @@ class Tuner(Saved):
         slack = (
             max(min(rise, (self.start - self.level) / 2), 0.0) if rise < math.inf else self.slack
         )
-        self.problem.update.clear()
+        self.descent.direction.reset()
         again = {"spread": 2 * self.spread, "slack": slack, "failures": self.failures + 1}
         self._commit(self.descent.rate / CUT, self.safe, last=self.safe, move=None, **again, **more)
 
@@ -178,7 +180,7 @@ class Tuner(Saved):
         move, before = move / (peak(move) or 1), before / peak(before)
         cosine = dot(move, before) / (math.sqrt(dot(move, move) * dot(before, before)) or 1)
         # Momentum alone lines the moves up: this is their correlation when gradients are noise.
-        beta, length = self.problem.update.rule.memory, self.descent.window.count
+        beta, length = self.descent.direction.memory, self.descent.window.count
         faded = 1 - beta**length
         chance = beta * faded**2 / (length * (1 - beta**2) - 2 * beta * faded)
         # A window shorter than the momentum's memory has not yet felt the rate that it ran at.

@@ -9,14 +9,12 @@ from fastopt._input.checks import UNLIMITED
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
-from fastopt._state import Saved
+from fastopt._state.parts import copied
 from fastopt._types import Array
 
 
-class Epochs(Saved):
+class Epochs:
     """Watches the validation loss if there is one, and otherwise each epoch's mean loss."""
-
-    saved = ("seen", "lowest", "waited", "best", "best_loss", "stuck", "cut")
 
     def __init__(self, problem: Problem, descent: Descent) -> None:
         self.problem, self.descent, self.per_epoch = problem, descent, descent.per_epoch
@@ -32,13 +30,26 @@ class Epochs(Saved):
         self.best_loss = math.nan  # the training loss at the time
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "validated": bool(self.validation)}
+        return {
+            "validated": bool(self.validation),
+            "seen": self.seen,
+            "cut": self.cut,
+            "lowest": self.lowest,
+            "waited": self.waited,
+            "stuck": self.stuck,
+            "best": self.best,
+            "best_loss": self.best_loss,
+        }
 
     def load(self, saved: dict[str, Any]) -> None:
-        if saved["validated"] == bool(self.validation):
-            super().load(saved)
-        else:  # the losses that it remembers are of another kind
-            self.seen, self.cut = saved["seen"], saved["cut"]
+        self.seen, self.cut = saved["seen"], saved["cut"]
+        if saved["validated"] == bool(self.validation):  # else its losses are of another kind
+            self.lowest, self.waited, self.stuck = saved["lowest"], saved["waited"], saved["stuck"]
+            self.best, self.best_loss = copied(saved["best"]), saved["best_loss"]
+
+    def renew(self) -> None:
+        """A new rate gets the whole of the patience."""
+        self.waited = self.stuck = 0
 
     @property
     def due(self) -> int:
@@ -65,7 +76,7 @@ class Epochs(Saved):
             loss = as_loss(self.validation(self.problem.layout.export(x)), "validation")
             (loss,) = self.problem.ranks.average(loss)
         else:
-            loss = self.descent.epoch_loss + self.descent.stepper.penalty(x)
+            loss = self.descent.epoch_loss + self.descent.regulariser.penalty(x)
         if loss < self.lowest:
             if self.validation:
                 new.update(best=x.copy(), best_loss=self.descent.epoch_loss)

@@ -2,19 +2,23 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.math cimport isfinite
 from libc.string cimport memcmp
 
+from fastopt._kernels.address cimport address, shifted
 from fastopt._kernels.prefetch cimport prefetch_range
 from fastopt._kernels.spans cimport MAX_SLOTS, Span, width
-from fastopt._kernels.stepper cimport Stepper, address
+from fastopt._step.elementwise cimport Elementwise
+from fastopt._step.parameters cimport Parameters
+
+import threading
+import time
+from copy import deepcopy
 
 import numpy as np
 
 cnp.import_array()
-
-
-cdef inline char* shifted(char* pointer, Py_ssize_t skip) noexcept:
-    return pointer + skip if pointer else NULL
 
 
 def is_direct(array):
@@ -23,69 +27,97 @@ def is_direct(array):
 
 
 cdef class InPlace:
-    """Steps `arrays`, one for each of the stepper's parts.
+    """Steps `arrays`, one for each of the direction's leaves.
 
     A gradient that is laid out like its array is read where it is. Any other goes through
     `conform(k, gradient)`, which returns row indices (None for all rows) and clean values.
     `extents` holds the sorted first and last addresses of the memory that a step writes.
     """
 
-    cdef Stepper stepper
+    cdef Elementwise direction
+    cdef Parameters parameters
     cdef list arrays
     cdef object conform
     cdef const size_t[:, ::1] extents
-    cdef bint check_finite, stepping
+    cdef bint check_finite
+    cdef unsigned long stepping  # the thread that is, or 0
+    cdef bint reading
+    cdef object reader
     cdef Span* spans
     cdef Py_ssize_t count, capacity
     cdef list held, borrowed
 
-    def __init__(self, Stepper stepper, list arrays, extents, conform, bint check_finite):
-        self.stepper = stepper
+    def __init__(self, Elementwise direction, list arrays, extents, conform, bint check_finite):
+        self.direction, self.parameters = direction, direction.parameters
         self.arrays = arrays
         self.extents = extents
         self.conform = conform
         self.check_finite = check_finite
+        self.reader = threading.RLock()
         self.held, self.borrowed = [], []
         for k, array in enumerate(arrays):
             if is_direct(array):
-                stepper.own[k].x = stepper.own[k].out = address(array)
+                self.parameters.own[k].x = self.parameters.own[k].out = address(array)
 
     def __dealloc__(self):
         PyMem_Free(self.spans)
 
     def step(self, gradients, double rate):
         """Step with a list or tuple of gradients, or raise and change nothing."""
-        cdef Stepper stepper = self.stepper
+        cdef Parameters p = self.parameters
         cdef Py_ssize_t k
-        cdef bint safe = True
-        if self.stepping:
-            raise RuntimeError("this Optimizer is already stepping in another thread")
-        self.stepping = True
-        self.count = 0
+        cdef bint checks = self.check_finite or isfinite(self.direction.clip_norm)
+        if self.reading:  # the GIL guards these flags, so a step seldom pays for the lock
+            with self.reader:
+                self.begin()
+        else:
+            self.begin()
         try:
             for k in range(len(self.arrays)):
                 self.add(k, gradients[k])
-            stepper.spans, stepper.count = self.spans, self.count
-            if self.check_finite or stepper.clip_norm > 0:
-                safe = stepper.admit()
-            if not safe:
+            p.spans, p.count = self.spans, self.count
+            if checks and not self.direction.is_safe():
                 raise FloatingPointError(
                     "the gradient is so large that it would overflow; clip it with clip_norm"
-                    if stepper.finite() else "the gradient is not finite; nothing was changed"
+                    if p.finite() else "the gradient is not finite; nothing was changed"
                 )
-            stepper.apply(rate)
+            self.direction.apply(rate)
             for array, rows, copy in self.borrowed:
                 array[rows] = copy
         finally:
-            stepper.spans, stepper.count = stepper.own, len(self.arrays)
+            p.spans, p.count = p.own, p.own_count
             if self.held:
                 self.held, self.borrowed = [], []
-            self.stepping = False
+            self.stepping = 0
+
+    def snapshot(self):
+        """A copy of the direction's state, taken between two steps of any other thread."""
+        if self.stepping == <unsigned long>PyThread_get_thread_ident():
+            raise RuntimeError("an Optimizer's state cannot be read from inside its own step")
+        with self.reader:
+            self.reading = True
+            try:
+                while self.stepping:
+                    time.sleep(1e-4)
+                return deepcopy(self.direction.save())
+            finally:
+                self.reading = False
+
+    def set_lr(self, rates):
+        """Give each array a new learning rate."""
+        for k in range(self.parameters.own_count):
+            self.parameters.own[k].lr = rates[k]
+
+    cdef int begin(self) except -1:
+        if self.stepping:
+            raise RuntimeError("this Optimizer is already stepping in another thread")
+        self.stepping, self.count = PyThread_get_thread_ident(), 0
+        return 0
 
     cdef int add(self, Py_ssize_t k, gradient) except -1:
         """Add the spans of array `k`."""
         cdef cnp.ndarray array = <cnp.ndarray>self.arrays[k]
-        cdef Span span = self.stepper.own[k]
+        cdef Span span = self.parameters.own[k]
         rows = None
         if span.x == NULL or not self.usable(array, gradient):
             rows, gradient = self.conform(k, gradient)
@@ -150,15 +182,14 @@ cdef class InPlace:
 
     cdef int borrow(self, Py_ssize_t k, Span* span, rows, gradient) except -1:
         """Point the span at contiguous copies of scattered memory, to be written back after."""
-        part = self.stepper.parts[k]
         span.size = gradient.nbytes // width(span)
         span.x = span.out = self.gather(self.arrays[k], rows, True)
         if rows is not ...:
-            for j, slot in enumerate(part.slots.values()):
-                span.slots[j] = self.gather(slot, rows, True)
+            for j, slots in enumerate(self.direction.slots.values()):
+                span.slots[j] = self.gather(slots[k], rows, True)
             if span.lower:
-                span.lower = self.gather(part.lower, rows, False)
-                span.upper = self.gather(part.upper, rows, False)
+                span.lower = self.gather(self.parameters.leaves[k].box.lower, rows, False)
+                span.upper = self.gather(self.parameters.leaves[k].box.upper, rows, False)
         return 0
 
     cdef char* gather(self, array, rows, bint written) except? NULL:

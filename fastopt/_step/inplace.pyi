@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastopt._kernels.stepper import Stepper
+from fastopt._step.elementwise import Elementwise
 from fastopt._types import Array
 
 def is_direct(array: Array) -> bool: ...
@@ -9,10 +9,12 @@ def is_direct(array: Array) -> bool: ...
 class InPlace:
     def __init__(
         self,
-        stepper: Stepper,
+        direction: Elementwise,
         arrays: list[Array],
         extents: Array,
         conform: Callable[[int, Any], tuple[Array | None, Array]],
         check_finite: bool,
     ) -> None: ...
     def step(self, gradients: Sequence[Any], rate: float) -> None: ...
+    def snapshot(self) -> dict[str, Any]: ...
+    def set_lr(self, rates: Sequence[float]) -> None: ...

@@ -1,0 +1,149 @@
+"""The one loop, for every method, objective and number of ranks."""
+
+import traceback
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from scipy.optimize import OptimizeResult
+
+from fastopt import schedules
+from fastopt._checkpoint.checkpoint import Checkpoint
+from fastopt._checkpoint.signals import Termination
+from fastopt._loop.assembly import Watcher, assemble
+from fastopt._loop.epochs import Epochs
+from fastopt._loop.reading import Start
+from fastopt._loop.report import Report
+from fastopt._loop.result import build_result, unstarted_result
+from fastopt._loop.resuming import Memory
+from fastopt._objective.batches import Exhausted
+from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._run.budget import Budget
+from fastopt._run.endings import Ending, Outcome
+from fastopt._run.problem import Problem
+from fastopt._state import State
+
+
+def run(
+    problem: Problem, objective: Objective, start: Start, checkpoint: Checkpoint | None
+) -> OptimizeResult:
+    """Run to the end. An exception leaves with the run so far as its `result`."""
+    try:
+        ready = Run(problem, objective, start, checkpoint)
+    except BaseException as error:
+        vars(error)["result"] = unstarted_result(problem, objective, start)
+        raise
+    with ready.watching_signals():
+        return ready.go()
+
+
+class Run:
+    def __init__(
+        self, problem: Problem, objective: Objective, start: Start, checkpoint: Checkpoint | None
+    ) -> None:
+        self.problem, self.objective, self.checkpoint = problem, objective, checkpoint
+        self.budget = Budget(problem, objective)
+        self.parts = parts = assemble(problem, objective, self.budget, start)
+        self.descent, self.judge = parts.descent, parts.judge
+        self.epochs = Epochs(problem, self.descent)
+        self.report = Report(problem, self.descent)
+        self.watchers: list[Watcher] = [self.epochs, *parts.watchers]
+        self.memory = Memory(problem, parts, self.budget, self.epochs)
+        self.termination = Termination()
+        self.last: State | None = (
+            None  # from before the closing evaluations, which a resume repeats
+        )
+        if start.state:
+            self.memory.restore(start.state, start.source)
+
+    def watching_signals(self) -> AbstractContextManager[None]:
+        """One process saves at once. Ranks must first meet, or rank 0 would wait for the dead."""
+        if not self.problem.checkpointed:
+            return nullcontext()
+        save = self._save if self.problem.ranks.size == 1 else None
+        return self.termination.watching(save, self.checkpoint.close if self.checkpoint else None)
+
+    def go(self) -> OptimizeResult:
+        try:
+            ending = self.epochs.objection(self._loop())
+            self.last = state = self.memory.capture(ending)
+            self._save()
+            outcome = self.judge.conclude(ending, self.epochs.best, self.epochs.best_loss)
+            outcome = self.memory.verify(outcome)
+            self.last = self.memory.close(state, outcome)
+            if self.last is not state:
+                self._save()
+            self.problem.ranks.average()  # no rank leaves while another may still fail
+        except BaseException as error:
+            self._attach(error)
+            raise
+        finally:
+            self.report.close()
+        self.objective.close()
+        result = self._result(outcome)
+        self.report.summarise(result)
+        return result
+
+    def _loop(self) -> Ending:
+        descent, budget, report, ranks = self.descent, self.budget, self.report, self.problem.ranks
+        budget.start(descent)
+        report.start(budget.planned)
+        try:
+            while True:
+                if self.checkpoint and self.checkpoint.is_due(budget.elapsed):
+                    self._save()
+                for watcher in self.watchers:
+                    if ending := watcher.review():
+                        return ending
+                first, until = descent.nit, min(report.due, *[part.due for part in self.watchers])
+                descent.advance(until, self._factors(first, until))
+                asked = descent.nit > first and report.step()
+                signals = len(self.termination.pending)
+                stop, seconds, signalled = ranks.average(asked, budget.lap(), signals)
+                budget.spend(seconds, descent.nit - first)
+                if signalled:
+                    self._save()
+                    ranks.average()  # no rank dies before the file is whole
+                    self.termination.deliver()
+                if stop:
+                    self.epochs.review()  # an epoch that just ended may be the best
+                    return Ending.CALLBACK
+        except BudgetSpent:
+            return budget.spent
+        except Exhausted:
+            return Ending.EXHAUSTED
+
+    def _factors(self, first: int, until: int) -> Any:
+        """The schedule's factors for a stretch, as `Descent.advance` takes them."""
+        schedule = self.problem.schedule or self.parts.schedule
+        if not isinstance(schedule, schedules.Schedule):
+            return schedule
+        return schedule.factors(first, until, self.budget.length) * self.epochs.cut
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            with self.termination.held():
+                self.checkpoint.write(self.last or self.memory.capture(), self.budget.elapsed)
+
+    def _attach(self, error: BaseException) -> None:
+        """Memory may have run out, so free what can be, and save before the result is copied."""
+        if isinstance(error, MemoryError):
+            traceback.clear_frames(error.__traceback__)
+        self.objective.close()
+        self.last = self.last or self.memory.capture()
+        try:
+            if self.checkpoint and not self.checkpoint.failed:
+                self._save()
+        except (OSError, MemoryError) as failure:
+            error.add_note(f"The checkpoint was not saved: {failure}")
+        outcome = self.judge.so_far()
+        if self.epochs.best is not None:
+            outcome = outcome._replace(x=self.epochs.best, f=self.epochs.best_loss, g=None)
+        vars(error)["result"] = self._result(outcome)
+
+    def _result(self, outcome: Outcome) -> OptimizeResult:
+        result = build_result(self.problem, self.descent, outcome, self.last)
+        if outcome.x is self.epochs.best:
+            result["message"] += " Of all its epochs, x is the one with the lowest validation loss."
+        if self.report.allvecs is not None:
+            result["allvecs"] = self.report.allvecs
+        return result

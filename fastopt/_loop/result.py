@@ -1,0 +1,54 @@
+"""The `OptimizeResult` that a run returns."""
+
+import math
+
+from scipy.optimize import OptimizeResult
+
+from fastopt._loop.reading import Start
+from fastopt._objective.objective import Objective
+from fastopt._run.descent import Descent
+from fastopt._run.endings import Ending, Outcome
+from fastopt._run.problem import Problem
+from fastopt._run.records import History
+from fastopt._state import State
+from fastopt._vectors import detached
+
+
+def build_result(
+    problem: Problem, descent: Descent, outcome: Outcome, state: State | None
+) -> OptimizeResult:
+    # An exact run counts a step once it is evaluated, so the one that failed is not yet counted.
+    step = descent.nit + descent.pending
+    advice = (
+        "Check that fun is finite on every batch, or give a small lr."
+        if problem.automatic
+        else "Lower lr, or leave it out."
+    )
+    result = _result(problem, descent.objective, outcome, descent.history, state)
+    result["message"] = outcome.ending.message.format(step=step, next=step + 1, advice=advice)
+    return result
+
+
+def unstarted_result(problem: Problem, objective: Objective, start: Start) -> OptimizeResult:
+    """For an exception that came before the first step."""
+    outcome = Outcome(Ending.INTERRUPTED, start.x, math.nan, None)
+    return _result(problem, objective, outcome, History(averaged=False), start.state)
+
+
+def _result(
+    problem: Problem, objective: Objective, outcome: Outcome, history: History, state: State | None
+) -> OptimizeResult:
+    ending, x, f, g = outcome
+    return OptimizeResult(
+        message=ending.message,
+        success=ending.status == 0,
+        status=ending.status,
+        fun=f,
+        x=problem.layout.unflatten(detached(x)),
+        nit=history.count,
+        jac=None if g is None else problem.layout.unflatten(g),
+        nfev=objective.nfev,
+        njev=objective.njev,
+        history=OptimizeResult(history.arrays()),
+        state=state,
+    )

@@ -1,0 +1,143 @@
+"""A run as a `State`, and back: with the checks that the state is this problem's."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import zip_longest
+
+import numpy as np
+
+from fastopt._input.checks import UNLIMITED
+from fastopt._loop.assembly import Parts
+from fastopt._loop.epochs import Epochs
+from fastopt._run.budget import Budget
+from fastopt._run.endings import Ending, Outcome
+from fastopt._run.problem import Problem
+from fastopt._state import State, reading
+from fastopt._state.parts import Stateful, Versioned
+
+# After these, going on as before would end the run again at once.
+FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED)
+ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
+
+
+def _current(parts: dict[str, Versioned], state: State) -> dict[str, Versioned]:
+    """The parts that the state holds in today's version."""
+    return {name: part for name, part in parts.items() if state.versions.get(name) == part.version}
+
+
+class Memory:
+    """Knows every part that a run saves."""
+
+    def __init__(self, problem: Problem, parts: Parts, budget: Budget, epochs: Epochs) -> None:
+        self.problem, self.parts, self.epochs = problem, parts, epochs
+        self.descent, self.objective = parts.descent, parts.descent.objective
+        self.core: dict[str, Stateful] = {
+            "descent": self.descent,
+            "update": self.descent.direction,
+            "objective": self.objective,
+            "batches": self.objective.feed,
+            "history": self.descent.history,
+            "budget": budget,
+            "epochs": epochs,
+        }
+        self.source = "state"
+        self.resumed_at: int | None = None
+        self.closing: list[float] | None = None  # of a finished run: x's checksum, and the loss
+
+    def capture(self, ending: Ending | None = None) -> State:
+        """The run as it stands. The state shares its arrays."""
+        problem, versioned = self.problem, self.parts.controllers | self.parts.records
+        run = {
+            "form": problem.layout.form.outline(),
+            "lr": problem.rates,
+            "reach": problem.reach,
+            "seed": problem.seed,
+            "data": problem.checksums,
+            "failed": ending in FAILURES,
+            "closing": self.closing if self.descent.nit == self.resumed_at else None,
+        }
+        parts = {name: part.save() for name, part in {**self.core, **versioned}.items()}
+        versions = {name: part.version for name, part in versioned.items()}
+        return State(dict(problem.identity), {"run": run, **parts}, versions)
+
+    def restore(self, state: State, source: str) -> None:
+        """Continue from `state`, or raise if it was saved on other data."""
+        self.source, problem = source, self.problem
+        with reading(source):
+            run = state.parts["run"]
+            self._check_data(run["data"])
+            self.closing, old, failed = run["closing"], run["lr"], run["failed"]
+            restarts = old != problem.rates or (failed and problem.automatic)
+            restarts |= _current(self.parts.controllers, state) != self.parts.controllers
+            parts = {**self.core, **_current(self.parts.records, state)}
+            if not restarts:
+                parts |= self.parts.controllers
+            elif problem.automatic or old is None:
+                del parts["update"]  # an automatic rate keeps the moments in units of its own
+            for name, part in parts.items():
+                part.load(state.parts[name])
+        if self.objective.feed.recognise() is False:
+            raise self._refusal("the data in batches is not what it was trained on")
+        with self._uncounted():
+            if not self.parts.judge.confirm():
+                raise self._refusal(ANOTHER_VALUE)
+        if restarts:
+            self.descent.restart(self._rate_ratios(old), failed)
+        if old != problem.rates:
+            self.epochs.renew()
+        self.resumed_at = self.descent.nit
+
+    def verify(self, outcome: Outcome) -> Outcome:
+        """A run that was resumed and took no step succeeds only if its data is still the same."""
+        if self.descent.nit != self.resumed_at or outcome.ending.status:
+            return outcome
+        judge = self.parts.judge
+        with self._uncounted():
+            same_x = self.closing and self.closing[0] == zlib.crc32(outcome.x.data)
+            if self.closing and same_x and not judge.closes_alike(outcome.f, self.closing[1]):
+                raise self._refusal(ANOTHER_VALUE)
+            verified = judge.vouches()
+        return outcome if verified else outcome._replace(ending=Ending.UNVERIFIED)
+
+    def close(self, state: State, outcome: Outcome) -> State:
+        """The last state, with the loss over all of `data` by which `verify` will know it."""
+        if outcome.ending.status or not (self.objective.feed.varies and self.objective.feed.table):
+            return state
+        run = {**state.parts["run"], "closing": [zlib.crc32(outcome.x.data), outcome.f]}
+        return replace(state, parts={**state.parts, "run": run})
+
+    def _check_data(self, recorded: list[list[int]] | None) -> None:
+        """Format 1 recorded no checksums."""
+        checksums = self.problem.checksums
+        for rank, shard in enumerate(recorded or ()):
+            for k, (then, now) in enumerate(zip_longest(shard, checksums[rank])):
+                if then != now:
+                    name = "data" + f"[{k}]" * (len(shard) > 1)
+                    where = f" on rank {rank}" * (len(checksums) > 1)
+                    raise self._refusal(f"{name}{where} is not what it was trained on")
+
+    def _rate_ratios(self, old: list[float] | None) -> list[tuple[slice, float]] | None:
+        """Each leaf's place, and its new rate over its old one, if both were given."""
+        new = self.problem.rates
+        if old is None or new is None:
+            return None
+        ratios = np.nan_to_num(np.divide(new, old), nan=0, posinf=0)
+        return [(a.place, r) for a, r in zip(self.problem.layout.leaves, ratios, strict=True)]
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self.source} is from another problem: {reason}. "
+            "To start a new run from where it ended, pass its x as x0; fastopt.load reads a file's"
+        )
+
+    @contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        """Counts stay those of an unbroken run."""
+        objective = self.objective
+        before, objective.limit = (objective.nfev, objective.njev, objective.limit), UNLIMITED
+        try:
+            yield
+        finally:
+            objective.nfev, objective.njev, objective.limit = before

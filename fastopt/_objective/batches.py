@@ -1,0 +1,204 @@
+"""Feeds of the user's own `batches`: a function, an iterable, or a one-shot iterator."""
+
+import copy
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+import numpy as np
+
+from fastopt._input.checks import UNLIMITED
+from fastopt._input.checksums import MODULUS, of_batch
+from fastopt._objective.feeds import NOMINAL_EPOCH, Feed
+
+RECORDED_DRAWS = 1000  # a function's first pass, as far as its checksum goes
+COMPARED = 16  # the fewest batches from which to tell whether an iterable shuffles
+
+
+class Exhausted(Exception):
+    """A one-shot iterator has no more batches."""
+
+
+class Batches(Feed):
+    """A token is a batch. `first_pass` has the count and the checksum of that pass so far."""
+
+    varies = True
+    per_epoch = NOMINAL_EPOCH
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_pass = 0, 0
+        self.began = 0  # the step at which the current pass did
+
+    def draw(self, step: int) -> Any:
+        batch, (count, checksum) = self._next(step), self.first_pass
+        if step == count and self._is_in_first_pass(step):
+            self.first_pass = count + 1, (checksum + of_batch(batch)) % MODULUS
+        return batch
+
+    def arguments(self, token: Any) -> tuple[Any, ...]:
+        return token if isinstance(token, tuple) else (token,)
+
+    def save(self) -> dict[str, Any]:
+        return {"began": self.began, "count": self.first_pass[0], "checksum": self.first_pass[1]}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.began, self.first_pass = saved["began"], (saved["count"], saved["checksum"])
+
+    def _next(self, step: int) -> Any:
+        raise NotImplementedError
+
+    def _is_in_first_pass(self, step: int) -> bool:
+        return not self.began
+
+    def _is_first_pass(self, checksums: Iterable[int]) -> bool:
+        """Whether the batches with these checksums begin with the recorded pass."""
+        count, checksum = self.first_pass
+        return sum(itertools.islice(checksums, count)) % MODULUS == checksum
+
+
+class Draws(Batches):
+    """A function of a Generator. A step that was cut short is drawn again from the same place.
+
+    A Generator's place is its state, and the number of children that it has spawned.
+    """
+
+    def __init__(self, function: Callable[[np.random.Generator], Any], seed: int) -> None:
+        super().__init__()
+        self.function, self.seed = function, seed
+        self.rng = self._generator()
+        self.mark: tuple[int, Any] = -1, None  # the latest step, and the place before its draw
+
+    def spare(self, k: int) -> Any:
+        return self.function(np.random.default_rng([self.seed, 1, k]))
+
+    def recognise(self) -> bool | None:
+        if not self.first_pass[0]:
+            return True
+        rng = self._generator()
+        checksums = (of_batch(self.function(rng)) for _ in range(UNLIMITED))
+        first = next(checksums)
+        if first != of_batch(self.function(self._generator())):  # it uses more than its rng
+            return None
+        return self._is_first_pass(itertools.chain([first], checksums))
+
+    def save(self) -> dict[str, Any]:
+        step, before = self.mark
+        return {**super().save(), "step": step, "before": before, "after": self._place()}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        super().load(saved)
+        self.mark, self.rng = (saved["step"], saved["before"]), self._generator(*saved["after"])
+
+    def _next(self, step: int) -> Any:
+        if step == self.mark[0]:
+            self.rng = self._generator(*self.mark[1])
+        self.mark = step, self._place()
+        return self.function(self.rng)
+
+    def _is_in_first_pass(self, step: int) -> bool:
+        return step < RECORDED_DRAWS
+
+    def _place(self) -> list[Any]:
+        bits: Any = self.rng.bit_generator
+        return [bits.state, bits.seed_seq.n_children_spawned]
+
+    def _generator(self, state: Any = None, children: int = 0) -> np.random.Generator:
+        bits = np.random.PCG64(np.random.SeedSequence([self.seed, 0], n_children_spawned=children))
+        bits.state = state or bits.state
+        return np.random.Generator(bits)
+
+
+class Cycle(Batches):
+    """An iterable that can be passed over again and again. A pass is an epoch."""
+
+    def __init__(self, batches: Iterable[Any], most: int) -> None:
+        """Without a length, a pass is counted, up to the `most` steps that the run can take."""
+        super().__init__()
+        self.batches = batches
+        if isinstance(batches, Sized):
+            self.per_epoch = len(batches)
+        elif most:
+            self.per_epoch = sum(1 for _ in itertools.islice(batches, most + 1))
+        if not self.per_epoch:
+            raise ValueError("batches is empty")
+        self.current: Iterator[Any] | None = None
+        self.probing: Iterator[Any] | None = None
+        self.spares: list[Any] = []
+
+    def spare(self, k: int) -> Any:
+        if self.probing is None:
+            self.probing = iter(self.batches)
+        more = itertools.islice(self.probing, max(k + 1 - len(self.spares), 0))
+        self.spares += map(copy.deepcopy, more)  # the iterable may refill one buffer
+        if not self.spares:
+            raise ValueError("batches is empty")
+        return self.spares[k % len(self.spares)]
+
+    def recognise(self) -> bool | None:
+        count = self.first_pass[0]
+        if not count:
+            return True
+        checksums = list(map(of_batch, itertools.islice(self.batches, max(count + 1, COMPARED))))
+        if self._is_first_pass(checksums) and not (self.began and len(checksums) > count):
+            return True
+        again = zip(checksums, map(of_batch, self.batches), strict=False)
+        return False if all(itertools.starmap(operator.eq, again)) else None
+
+    def _next(self, step: int) -> Any:
+        if self.current is None:
+            self.current = itertools.islice(self.batches, step - self.began, None)
+        for batch in self.current:
+            return batch
+        self.began, self.current = step, iter(self.batches)
+        for batch in self.current:
+            return batch
+        raise ValueError("batches is empty" if step == 0 else "batches was empty on a later pass")
+
+
+class Once(Batches):
+    """An iterator, which cannot be rewound."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        super().__init__()
+        self.batches = batches
+        self.length = operator.length_hint(batches) or None
+        self.spares: list[Any] = []
+        self.ahead: list[Any] = []
+
+    def spare(self, k: int) -> Any:
+        while len(self.spares) <= k:
+            try:
+                self.ahead.append(copy.deepcopy(self._read(len(self.spares))))
+            except Exhausted:
+                return self.spares[k % len(self.spares)]
+            self.spares.append(copy.deepcopy(self.ahead[-1]))
+        return self.spares[k]
+
+    def recognise(self) -> bool | None:
+        return None
+
+    def recognise_finished(self) -> bool:
+        """No step needs the iterator now, so it is read. Its last batches become the spares."""
+        count, spares = self.first_pass[0], self.spares
+        spares.clear()
+
+        def checksums() -> Iterator[int]:
+            stream = itertools.islice(itertools.chain(self.ahead, self.batches), count or COMPARED)
+            for k, batch in enumerate(stream):
+                if k >= count - COMPARED:
+                    spares.append(copy.deepcopy(batch))
+                yield of_batch(batch)
+
+        checksum = sum(checksums()) % MODULUS
+        self.batches = iter(())
+        return bool(spares) and (not count or checksum == self.first_pass[1])
+
+    def _next(self, step: int) -> Any:
+        return self.ahead.pop(0) if self.ahead else self._read(step)
+
+    def _read(self, step: int) -> Any:
+        for batch in self.batches:
+            return batch
+        raise Exhausted if step else ValueError("batches is empty")

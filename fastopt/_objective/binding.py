@@ -1,0 +1,52 @@
+"""Makes an `Objective` of what the user gave as `fun` and `jac`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastopt._input import checks
+from fastopt._input.layout import Box, Layout, Leaf
+from fastopt._input.options import SCHEMES
+from fastopt._objective.differences import Differences
+from fastopt._objective.feeds import Feed
+from fastopt._objective.objective import Function, Objective
+from fastopt._types import Array
+
+
+class Compiled:
+    """A `fun` that returns its own gradient, and that can bind its data in compiled code."""
+
+    def _compile(self, layout: Layout, feed: Feed) -> Objective | None:
+        """The compiled form on this feed, or None if it is better called like any function."""
+        raise NotImplementedError
+
+    def _refine(self, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
+        """The leaves, cut where some of the parameters need options of their own."""
+        return leaves
+
+
+def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
+    return fun._refine(leaves) if isinstance(fun, Compiled) else leaves
+
+
+def bind(
+    fun: Any,
+    jac: Any,
+    args: tuple[Any, ...],
+    scheme: str | None,
+    layout: Layout,
+    feed: Feed,
+    box: Box | None,
+    x0: Array,
+) -> Objective:
+    """This rank's objective. The `scheme`, `box` and `x0` are for finite differences."""
+    if isinstance(fun, Compiled):
+        if callable(jac):
+            kind = type(fun).__name__
+            raise TypeError(f"a {kind} objective gives its own gradient; leave jac out")
+        if not args and (compiled := fun._compile(layout, feed)):
+            return compiled
+        jac = True
+    if jac is True or callable(jac):
+        return Function(layout, feed, fun, jac, args)
+    scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))
+    return Differences(Function(layout, feed, fun, None, args), scheme, box, x0)
