@@ -2,7 +2,7 @@
 
 The folder given as ``--data`` holds ``libsvm/<name>.bz2``, ``california/housing.csv.gz``,
 ``nist/*.dat`` and ``fashion-mnist/``; `SOURCES` says where each comes from. Digits (Alpaydin and
-Kaynak, from UCI) ships with scikit-learn.
+Kaynak, from UCI) ships with scikit-learn. The benchmark writes ``cutest/`` there itself.
 """
 
 from __future__ import annotations
