@@ -4,13 +4,13 @@ With no section, this is `steps --quick`: the Adam step, in under a minute.
 
 sections, and their parts for --only:
   steps        sizes, arrays, zeros          one Optimizer.step
-  runs         overhead, large, mlp, blas, memory
+  runs         overhead, large, mlp, blas, memory, lbfgs
                                              whole calls of minimize
   rows         tables                        sparse row updates
   linear       sooner, epoch, softmax, scaling, curves
                                              the compiled linear objective
   mpi          speedup, exchange             two ranks on this machine
-  convergence  defaults, exact, units, nist, minibatch, known
+  convergence  defaults, exact, units, cutest, invariance, nist, hopping, minibatch, known
                                              runs with no learning rate
 """
 
@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("section", nargs="?", choices=SECTIONS)
     add("--only", nargs="+", metavar="PART", help="the parts to run")
     add("--quick", action="store_true", help="fewer methods, peers, sizes and rounds")
-    add("--methods", nargs="+", choices=RULES, metavar="NAME", help="for steps and convergence")
+    methods = [*RULES, "lbfgs"]
+    add("--methods", nargs="+", choices=methods, metavar="NAME", help="for steps and convergence")
     add("--sizes", nargs="+", type=lambda text: int(float(text)), help="parameters or rows: 1e5")
     add("--dtypes", nargs="+", choices=("float32", "float64"), help="for steps")
     add("--rounds", type=int, help="samples of each timing, or seeds")
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parts = import_module(f"bench.{section}").PARTS
     if unknown := set(args.only or ()) - set(parts):
         parser.error(f"{section} has no part {', '.join(unknown)}; it has {', '.join(parts)}")
+    if "lbfgs" in (args.methods or ()) and section != "convergence":
+        parser.error("--methods lbfgs is for convergence; to time it, use runs --only lbfgs")
     quick = args.quick or not args.section
     settings = Settings(quick, args.data, args.methods, args.sizes, args.dtypes, args.rounds)
     report, began = Report(section, args.out), time.perf_counter()

@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 import fastopt
 
@@ -188,4 +189,69 @@ def memory(settings: Settings, report: Report) -> None:
     report.target("peak memory of ten times the steps, as a ratio", kB[1] / kB[0], "≤", 1.1)
 
 
-PARTS = {"overhead": overhead, "large": large, "mlp": mlp, "blas": blas, "memory": memory}
+def chain(x: Array) -> tuple[float, Array]:
+    """A row of springs: cheap, free of BLAS, and far too ill-conditioned to finish."""
+    stretch, g = np.diff(x), np.zeros_like(x)
+    g[1:] = stretch
+    g[:-1] -= stretch
+    return float(np.einsum("i,i", stretch, stretch)) / 2, g
+
+
+def banana(x: Array) -> tuple[float, Array]:
+    """Rosenbrock's function, at a fraction of the cost of SciPy's `rosen` and `rosen_der`."""
+    a, b = x.tolist()
+    rise = b - a * a
+    return 100 * rise**2 + (1 - a) ** 2, np.array([2 * (a - 1) - 400 * a * rise, 200 * rise])
+
+
+def lbfgs(settings: Settings, report: Report) -> None:
+    """Beside SciPy's L-BFGS-B, each with ten pairs and its default stopping test."""
+    solvers = {
+        "fastopt": partial(fastopt.minimize, method="lbfgs"),
+        "SciPy": partial(optimize.minimize, method="L-BFGS-B"),
+    }
+    _long_vectors(solvers, settings, report)
+    _rosenbrock(solvers, settings, report)
+
+
+def _long_vectors(solvers: dict[str, Any], settings: Settings, report: Report) -> None:
+    rows, steps = [], 50
+    for size in settings.choose(settings.sizes, [10**5, 10**6], [10**5]):
+        x0 = np.random.default_rng(0).standard_normal(size)
+        calls = {
+            name: partial(solver, chain, x0, jac=True, options={"maxiter": steps})
+            for name, solver in solvers.items()
+        }
+        fun = interleave({"fun": partial(chain, x0)}, settings.repeats(5))["fun"].median
+        times, peaks = interleave(calls, settings.repeats(5), warm=False), {}
+        for name, call in calls.items():
+            result, peaks[name] = call(), round(peak_bytes(call) / x0.nbytes, 1)
+            times[name] = times[name].per(result.nit, less=result.nfev * fun)
+            cells = {"per step": times[name], "evaluations": result.nfev, "peak": peaks[name]}
+            rows.append({"size": power(size), "solver": name, **cells})
+        what = f"lbfgs, {power(size)} variables"
+        report.target(f"{what}: speed over SciPy's", times["SciPy"] / times["fastopt"], "≥", 3)
+        report.target(f"{what}: memory over SciPy's", peaks["fastopt"] / peaks["SciPy"], "≤", 1)
+    report.table(
+        f"{steps} L-BFGS steps: time outside the function, and peak memory in arrays of x's size",
+        rows,
+    )
+
+
+def _rosenbrock(solvers: dict[str, Any], settings: Settings, report: Report) -> None:
+    rows = []
+    forms = {"jac=True": (banana, True), "rosen, rosen_der": (optimize.rosen, optimize.rosen_der)}
+    for form, (fun, jac) in forms.items():
+        calls = {name: partial(run, fun, [-1.2, 1], jac=jac) for name, run in solvers.items()}
+        times = interleave(calls, settings.repeats(15))
+        for name, call in calls.items():
+            result = call()
+            np.testing.assert_allclose(result.x, 1, rtol=1e-3)
+            cells = {"time": times[name], "evaluations": result.nfev}
+            rows.append({"function": form, "solver": name, **cells})
+        ratio = times["SciPy"] / times["fastopt"]
+        report.target(f"lbfgs, Rosenbrock, {form}: speed over SciPy's", ratio, "≥", 1.5)
+    report.table("The whole call on Rosenbrock's function", rows)
+
+
+PARTS = {part.__name__: part for part in (overhead, large, mlp, blas, memory, lbfgs)}

@@ -10,16 +10,18 @@ from scipy.optimize import least_squares
 import fastopt
 
 from ..problems.nist import MODELS, Fit, fits
-from ..problems.problem import Problem
+from ..problems.problem import Array, Problem
 from ..report import Report
 from ..settings import Settings
+from .attempts import scipy_solvers
 from .smooth import SCIPY, Solver
 from .workers import on_all_cores
 
-SOLVERS = {
-    "fastopt": partial(fastopt.minimize, maxiter=10_000),
-    "Adam, lr=1e-3": partial(fastopt.minimize, maxiter=10_000, lr=1e-3),
-    **SCIPY,
+FIXED = "adam, lr=1e-3"
+PEERS = {
+    FIXED: partial(fastopt.minimize, maxiter=10_000, lr=1e-3),
+    **scipy_solvers(),
+    "BFGS": SCIPY["BFGS"],
 }
 
 
@@ -42,25 +44,30 @@ class Outcome(NamedTuple):
 
 def attempt(fit: Fit, problem: Problem, solver: Solver) -> Outcome:
     """A success is false if Levenberg–Marquardt, started from it, gains over 1%."""
+    calls = 0
+
+    def counted(b: Array) -> tuple[float, Array]:
+        nonlocal calls
+        calls += 1
+        return problem.value_and_grad(b)
 
     def residuals(b: Any) -> Any:
         return fit.residuals(b[:, None])[:, 0]
 
     with np.errstate(all="ignore"):
-        result = solver(problem.value_and_grad, problem.x0, jac=True)
+        result = solver(counted, problem.x0, jac=True)
         false = bool(result.success)
         if false and np.isfinite(result.fun):
             tight = {"ftol": 1e-14, "xtol": 1e-14, "gtol": 1e-14, "max_nfev": 5_000}
             polished = least_squares(residuals, result.x, "cs", method="lm", x_scale="jac", **tight)
             false = bool(2 * polished.cost < 0.99 * result.fun)
-    return Outcome(
-        float(result.fun / problem.minimum - 1), result.nfev, bool(result.success), false
-    )
+    return Outcome(float(result.fun / problem.minimum - 1), calls, bool(result.success), false)
 
 
-def _row(fit: Fit, start: int, solvers: list[str]) -> dict[str, Any]:
+def _row(fit: Fit, start: int, solvers: dict[str, Solver]) -> dict[str, Any]:
     problem = fit.problems()[start]
-    return {"fit/start": problem.name, **{s: attempt(fit, problem, SOLVERS[s]) for s in solvers}}
+    outcomes = {name: attempt(fit, problem, solver) for name, solver in solvers.items()}
+    return {"fit/start": problem.name, **outcomes}
 
 
 def nist(settings: Settings, report: Report) -> None:
@@ -70,8 +77,10 @@ def nist(settings: Settings, report: Report) -> None:
     if missing := sorted(set(MODELS) - {fit.name for fit in found}):
         with report.skipping(", ".join(missing)):
             raise FileNotFoundError(errno.ENOENT, "", str(settings.data / "nist" / "<name>.dat"))
-    names = [name for name in SOLVERS if not (settings.quick and "lr" in name)]
-    rows = on_all_cores(_row, [(fit, start, names) for fit in found for start in (0, 1)])
+    methods = settings.methods or ["adam", "lbfgs"]
+    solvers = {method: partial(fastopt.minimize, method=method) for method in methods}
+    solvers |= {name: peer for name, peer in PEERS.items() if name != FIXED or not settings.quick}
+    rows = on_all_cores(_row, [(fit, start, solvers) for fit in found for start in (0, 1)])
     report.table("NIST: relative excess over the certified sum of squares, and evaluations", rows)
     totals = [
         {
@@ -79,12 +88,16 @@ def nist(settings: Settings, report: Report) -> None:
             "solved to 0.1%": sum(row[name].solved for row in rows),
             "solved and says so": sum(row[name].solved and row[name].success for row in rows),
             "false successes": sum(row[name].false for row in rows),
+            "evaluations": sum(row[name].evaluations for row in rows),
         }
-        for name in names
+        for name in solvers
     ]
     report.table(f"NIST: totals of {len(rows)} runs", totals)
-    _, solved, said, false = totals[0].values()
-    if not missing:
-        report.target("NIST: solved, of 54", solved, "≥", 32)
-    report.target("NIST: false successes", false, "≤", 0)
-    report.target("NIST: share of the solved that report success", said / max(solved, 1), "≥", 0.75)
+    for total in totals[: len(methods)]:
+        method, solved, said, false, evaluations = total.values()
+        what = f"NIST, {method}"
+        if method == "adam" and not missing:
+            report.target(f"{what}: solved and says so, of 54", said, "≥", 51)
+            report.target(f"{what}: evaluations in all", evaluations, "≤", 25_000)
+        report.target(f"{what}: false successes", false, "≤", 0)
+        report.target(f"{what}: share of the solved that say so", said / max(solved, 1), "≥", 0.95)
