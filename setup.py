@@ -50,7 +50,7 @@ class Build(build_ext):
     def build_extensions(self) -> None:
         msvc = self.compiler.compiler_type == "msvc"
         for extension in self.extensions:
-            isa = extension.name.rpartition("sweeps_")[2]
+            isa = extension.name.rpartition("_")[2]
             flags = f"{FLAGS[msvc]} {INSTRUCTION_SETS.get(isa, ('', ''))[msvc]}"
             extension.extra_compile_args = flags.split()
             if extension.name == THREADED and self.links_with(OPENMP[msvc]):
@@ -74,17 +74,19 @@ class Build(build_ext):
 
 
 def sources() -> dict[str, Path]:
-    """Each module's Cython source. The loops' template is written out once per instruction set."""
+    """Each module's Cython source. A template of loops is written out once per instruction set."""
     found = {".".join(p.with_suffix("").parts): p for p in sorted(Path("fastopt").rglob("*.pyx"))}
-    loops = Tempita.sub(Path("fastopt/_kernels/sweeps.pyx.tp").read_text(encoding="utf-8"))
     # Cython does not see what a generated file cimports, so an edited rule must change its text.
     inlined = b"".join(p.read_bytes() for p in sorted(Path("fastopt/_kernels").glob("*.pxd")))
-    loops += f"# Inlines the .pxd files with the checksum {zlib.crc32(inlined)}.\n"
     GENERATED.mkdir(parents=True, exist_ok=True)
-    for isa in INSTRUCTION_SETS:
-        path = found[f"fastopt._kernels.sweeps_{isa}"] = GENERATED / f"sweeps_{isa}.pyx"
-        if not path.exists() or path.read_text(encoding="utf-8") != loops:
-            path.write_text(loops, encoding="utf-8")
+    for template in sorted(Path("fastopt/_kernels").glob("*.pyx.tp")):
+        loops = Tempita.sub(template.read_text(encoding="utf-8"))
+        loops += f"# Inlines the .pxd files with the checksum {zlib.crc32(inlined)}.\n"
+        for isa in INSTRUCTION_SETS:
+            name = f"{template.name.removesuffix('.pyx.tp')}_{isa}"
+            path = found[f"fastopt._kernels.{name}"] = GENERATED / f"{name}.pyx"
+            if not path.exists() or path.read_text(encoding="utf-8") != loops:
+                path.write_text(loops, encoding="utf-8")
     return found
 
 

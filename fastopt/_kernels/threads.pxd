@@ -1,5 +1,10 @@
 from fastopt._kernels.governor cimport Governor
+from fastopt._kernels.jobs cimport Job, Task
 from fastopt._kernels.spans cimport Pass, Span, Step
+
+cdef enum:
+    GRAIN = 8192  # the fewest elements worth a thread
+    PIECES = 64   # the most that a pass is cut into
 
 
 cdef class Team:
@@ -11,4 +16,8 @@ cdef class Team:
         self, Pass work, bint light, const Step* step, const Span* spans, Py_ssize_t count,
         double* sums
     ) noexcept nogil
+    cdef void share(
+        self, Task task, const Job* job, Py_ssize_t total, double* sums, int count
+    ) noexcept nogil
+    cdef int threads_for(self, Py_ssize_t total, bint light) noexcept nogil
     cdef void end_turn(self) noexcept nogil

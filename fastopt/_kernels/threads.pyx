@@ -3,6 +3,7 @@
 from cython.parallel cimport prange
 from libc.string cimport memset
 
+from fastopt._kernels.jobs cimport PEAKS
 from fastopt._kernels.spans cimport ADDED, SUMS
 
 from pathlib import Path
@@ -28,10 +29,6 @@ cdef extern from *:
     int getpid() nogil
     int omp_get_max_threads() nogil
     double omp_get_wtime() nogil
-
-cdef enum:
-    GRAIN = 8192  # the fewest elements worth a thread
-    PIECES = 64   # the most that a pass is cut into
 
 OPENMP = HAS_OPENMP
 
@@ -70,6 +67,25 @@ cdef void run_range(
         k += 1
 
 
+cdef int count_pieces(Py_ssize_t total) noexcept nogil:
+    """The cut is the same for any thread count, so that the sums round alike."""
+    cdef int pieces = 2
+    while pieces < PIECES and pieces * GRAIN <= total:
+        pieces *= 2
+    return pieces
+
+
+cdef Py_ssize_t piece_length(Py_ssize_t total, int pieces) noexcept nogil:
+    return (total // pieces // 16 + 1) * 16  # whole cache lines
+
+
+cdef void run_piece(
+    Task task, const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, int count
+) noexcept nogil:
+    memset(sums, 0, count * sizeof(double))
+    task(job, start, stop, sums)
+
+
 cdef class Team:
     """The threads of one optimizer: at most `cap`, and one whenever more would be slower."""
 
@@ -90,14 +106,9 @@ cdef class Team:
             run_range(work, step, spans, count, 0, total, sums)
             return
         cdef double partial[PIECES][SUMS]
-        # The cut is the same for any thread count, so that the sums round alike.
-        cdef int k, j, threads = 1, pieces = 2
-        while pieces < PIECES and pieces * GRAIN <= total:
-            pieces *= 2
-        cdef Py_ssize_t piece = (total // pieces // 16 + 1) * 16  # whole cache lines
+        cdef int k, j, threads = self.threads_for(total, light), pieces = count_pieces(total)
+        cdef Py_ssize_t piece = piece_length(total, pieces)
         cdef double began = omp_get_wtime()
-        if self.governor.parallel:
-            threads = min(available(), self.cap, total // (GRAIN * (2 if light else 1)))
         with nogil:
             if threads > 1:
                 for k in prange(pieces, num_threads=threads, schedule="static"):
@@ -110,6 +121,41 @@ cdef class Team:
             for k in range(pieces):
                 sums[j] = sums[j] + partial[k][j] if j < ADDED else max(sums[j], partial[k][j])
         self.busy += omp_get_wtime() - began
+
+    cdef void share(
+        self, Task task, const Job* job, Py_ssize_t total, double* sums, int count
+    ) noexcept nogil:
+        """Do one of the solver's tasks, and write its `count` totals. A large one releases the GIL.
+
+        From 2·GRAIN elements on, `sums` needs room for PIECES times as many.
+        """
+        if total < 2 * GRAIN:
+            run_piece(task, job, 0, total, sums, count)
+            return
+        cdef int k, j, threads = self.threads_for(total, True), pieces = count_pieces(total)
+        cdef Py_ssize_t piece = piece_length(total, pieces)
+        cdef double part, began = omp_get_wtime()
+        with nogil:
+            if threads > 1:
+                for k in prange(pieces, num_threads=threads, schedule="static"):
+                    run_piece(
+                        task, job, k * piece, min((k + 1) * piece, total), sums + k * count, count
+                    )
+            else:
+                for k in range(pieces):
+                    run_piece(
+                        task, job, k * piece, min((k + 1) * piece, total), sums + k * count, count
+                    )
+        for k in range(1, pieces):
+            for j in range(count):
+                part = sums[k * count + j]
+                sums[j] = max(sums[j], part) if j < PEAKS else sums[j] + part
+        self.busy += omp_get_wtime() - began
+
+    cdef int threads_for(self, Py_ssize_t total, bint light) noexcept nogil:
+        if not self.governor.parallel:
+            return 1
+        return min(available(), self.cap, total // (GRAIN * (2 if light else 1)))
 
     cdef void end_turn(self) noexcept nogil:
         """Mark the end of a step, for the governor."""

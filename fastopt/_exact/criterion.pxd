@@ -1,0 +1,59 @@
+from fastopt._exact.curvature cimport Model
+from fastopt._exact.hull cimport Hull
+from fastopt._exact.iterate cimport Aim, Iterate
+from fastopt._exact.lookout cimport Lookout
+from fastopt._exact.measurement cimport Newton
+from fastopt._exact.request cimport Request
+from fastopt._exact.storage cimport Stored
+
+
+cdef enum Phase:
+    SCREENING
+    MEASURING
+    OVERSHOOTING
+    LOOKING
+
+
+cdef struct Estimate:
+    double f, fall, reach  # the value, and what Newton's step would do
+
+
+cdef struct Evidence:
+    Phase phase
+    bint passive     # whether x is someone else's to move
+    Estimate now, before
+    bint current     # whether `now` was measured at this x
+    bint stalled     # whether nothing was gained between `before` and `now`
+    double caution   # how far the model's predictions are distrusted
+    double length    # of the screening probe
+    double slope     # along it
+
+    # The steps since the last test.
+    Py_ssize_t steps, idle
+    double mark, least_fall        # f and the predicted fall, when either last made progress
+    double steepness, steep_fall   # the gradient when it last shrank, and the predicted fall then
+    bint kinked
+
+
+cdef class Criterion(Stored):
+    cdef Iterate here
+    cdef Model model
+    cdef readonly Newton newton
+    cdef readonly Lookout lookout
+    cdef readonly Hull hull  # or None
+    cdef Evidence* state
+    cdef bint silent
+
+    cdef void reset(self, bint passive) noexcept nogil
+    cdef double tolerance(self) noexcept nogil
+    cdef double radius(self) noexcept nogil
+    cdef void observe(self, Aim aim) noexcept nogil
+    cdef bint is_due(self, Aim aim) noexcept nogil
+    cdef Request screen(self) noexcept nogil
+    cdef Request begin(self) noexcept nogil
+    cdef Request resume(self) noexcept nogil
+    cdef Request measure(self) noexcept nogil
+    cdef Request judge(self) noexcept nogil
+    cdef Request judge_overshoot(self) noexcept nogil
+    cdef Request look_around(self) noexcept nogil
+    cdef Request undecided(self) noexcept nogil

@@ -1,0 +1,25 @@
+from fastopt._exact.iterate cimport Iterate
+from fastopt._exact.storage cimport Stored
+
+
+cdef struct Progress:
+    Py_ssize_t column
+    double step
+    int tries
+    bint complete
+
+
+cdef class Hessian(Stored):
+    cdef Iterate here
+    cdef Progress* state
+    cdef double* matrix
+    cdef double* steps
+    cdef double* errors
+
+    cdef bint begin(self) noexcept nogil
+    cdef bint resume(self) noexcept nogil
+    cdef bint next_column(self) noexcept nogil
+    cdef bint probe(self) noexcept nogil
+    cdef bint is_faint(self) noexcept nogil
+    cdef void symmetrise(self) noexcept nogil
+    cdef bint invert(self, double* inverse, double* work) noexcept nogil

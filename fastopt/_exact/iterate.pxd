@@ -1,0 +1,81 @@
+from libc.stdint cimport uint64_t
+
+from fastopt._exact.storage cimport Stored
+from fastopt._kernels.jobs cimport Job, Task, Tasks
+from fastopt._kernels.threads cimport Team
+
+
+cdef struct Values:
+    double f, penalty              # at x
+    double f_point, penalty_point  # at the point; f_point is infinite if the evaluation failed
+    double slope_point             # there, along the direction
+    double f0                      # with its penalty, where the whole run began
+    double precision               # the relative rounding of x and f
+    double gradient_error          # the relative error of g
+    double jump                    # the largest discontinuity that has been seen in f
+    int single_values              # evidence that f is computed in float32, or -1 if it is not
+
+
+cdef struct Aim:
+    double slope    # of the penalised objective along a step
+    double reach    # the step's largest entry, relative to each variable's `scale`
+    double stretch  # the same, relative to each variable's size
+
+
+cdef struct Secant:
+    # Products of a step s, the gradient's change y, the diagonal D, and the slope before it.
+    double sy, yDy, sBs, ss, descent
+
+
+cdef const double* address(const double[::1] vector, Py_ssize_t n) except? NULL
+
+
+cdef class Iterate(Stored):
+    cdef readonly Py_ssize_t n
+    cdef Values* at
+    cdef Job v
+    cdef const Tasks* tasks
+    cdef Team team
+    cdef double* sums
+    cdef unsigned char* dead  # variables on which the gradient was not seen to depend
+    cdef object limits
+
+    cdef void run(self, Task task, int count) noexcept nogil
+    cdef void load(
+        self, const double* x, double f, const double* g, double f0, const double* x0
+    ) noexcept nogil
+    cdef void guess_sizes(self, const double* x0) noexcept nogil
+    cdef void notice_precision(self, double f) noexcept nogil
+    cdef bint place(self, const double* way, double length) noexcept nogil
+    cdef void receive(self, double f, const double* g) noexcept nogil
+    cdef void revise(self) noexcept nogil
+    cdef Secant accept(self, double* s, double* y) noexcept nogil
+    cdef Aim aim(self, double* step) noexcept nogil
+    cdef double level(self) noexcept nogil
+    cdef double precision(self) noexcept nogil
+    cdef double noise(self) noexcept nogil
+    cdef bint meet_jump(self, double jump) noexcept nogil
+    cdef double height(self) noexcept nogil
+    cdef double accuracy(self) noexcept nogil
+    cdef double scale(self, Py_ssize_t i) noexcept nogil
+    cdef double unit(self, Py_ssize_t i) noexcept nogil
+    cdef double span(self, Py_ssize_t i) noexcept nogil
+    cdef double probe_length(self, const double* way) noexcept nogil
+    cdef object view(self, double* vector)
+
+    cdef inline double value(self) noexcept nogil:
+        return self.at.f + self.at.penalty
+
+    cdef inline double value_at_point(self) noexcept nogil:
+        return self.at.f_point + self.at.penalty_point
+
+    cdef inline double fallen(self) noexcept nogil:
+        return max(self.at.f0 - self.value(), 0)
+
+
+cdef inline double scatter(Py_ssize_t i, int draw) noexcept nogil:
+    """A fixed pseudo-random number of either sign, from ½ to 1 in size (SplitMix64's mixer)."""
+    cdef uint64_t z = (<uint64_t>i * 8 + draw + 1) * 0x9E3779B97F4A7C15ULL
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return (0.5 + <double>(z >> 44) / (1 << 21)) * (1 if (z >> 43) & 1 else -1)

@@ -1,0 +1,231 @@
+"""The current point and a trial point: their vectors, their feasible region, and their scales."""
+
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.float cimport DBL_EPSILON, FLT_EPSILON
+from libc.math cimport INFINITY, fabs, frexp, isfinite, ldexp, sqrt
+from libc.string cimport memcpy
+
+from fastopt._exact.storage cimport padded
+from fastopt._kernels.jobs cimport PEAKS, is_constrained
+from fastopt._kernels.threads cimport GRAIN, PIECES
+
+import numpy as np
+
+from fastopt._kernels import isa
+
+cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, NULL)
+
+cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
+cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
+cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
+
+
+cdef const double* address(const double[::1] vector, Py_ssize_t n) except? NULL:
+    if vector is None:
+        return NULL
+    if vector.shape[0] != n:
+        raise ValueError(f"expected {n} values, not {vector.shape[0]}")
+    return &vector[0]
+
+
+def _inward(bound, inside):
+    """The nearest float32 values on the feasible side of `bound`."""
+    with np.errstate(over="ignore"):
+        rounded = bound.astype(np.float32)
+    outside = rounded < bound if inside > 0 else rounded > bound
+    return np.where(outside, np.nextafter(rounded, np.float32(inside)), rounded).astype(float)
+
+
+cdef class Iterate(Stored):
+    """What the line search, the curvature model and the stopping criterion all work on."""
+
+    def __init__(
+        self, Py_ssize_t n, lower=None, upper=None, l1=None, int memory=10,
+        double precision=DBL_EPSILON, bint narrow=False, Team team=None,
+    ):
+        if n < 1 or memory < 0:
+            raise ValueError("the solver needs at least one variable, and a memory of 0 or more")
+        if lower is not None or upper is not None:
+            lower = np.full(n, -np.inf) if lower is None else lower
+            upper = np.full(n, np.inf) if upper is None else upper
+            if narrow:
+                lower, upper = _inward(lower, np.inf), _inward(upper, -np.inf)
+        self.n, self.tasks, self.team, self.limits = n, TASKS, team or Team(1), (lower, upper, l1)
+        self.v.lower, self.v.upper = address(lower, n), address(upper, n)
+        self.v.l1, self.v.narrow = address(l1, n), narrow
+
+        cdef Py_ssize_t stride = padded(n), flags = padded(n // 8 + 1)
+        cdef Py_ssize_t totals = (PEAKS + 5 + 2 * memory) * (PIECES if n >= 2 * GRAIN else 1)
+        cdef int vectors = 7 + is_constrained(&self.v)
+        self.at = <Values*>self.reserve(sizeof(Values), vectors * stride + 2 * flags + totals)
+        self.v.x, self.v.g, self.v.size = self.take(stride), self.take(stride), self.take(stride)
+        self.v.point, self.v.g_point = self.take(stride), self.take(stride)
+        self.v.diagonal, self.v.direction = self.take(stride), self.take(stride)
+        self.v.slope = self.take(stride) if is_constrained(&self.v) else self.v.g
+        self.v.held, self.dead = <unsigned char*>self.take(flags), <unsigned char*>self.take(flags)
+        self.sums, self.v.stride = self.take(totals), stride
+        self.at.precision = self.at.gradient_error = precision
+
+    cdef void run(self, Task task, int count) noexcept nogil:
+        """Do a task that has `count` sums."""
+        self.team.share(task, &self.v, self.n, self.sums, PEAKS + count)
+
+    cdef void load(
+        self, const double* x, double f, const double* g, double f0, const double* x0
+    ) noexcept nogil:
+        """Stand at x, in a run that began at x0. Neither f nor f0 includes the penalty."""
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            self.v.x[i], self.v.g[i] = x[i], g[i]
+        memcpy(self.v.point, self.v.x, self.n * sizeof(double))
+        self.at.f, self.at.f0, self.at.penalty, self.at.jump = f, f0, 0, 0
+        if self.v.l1:
+            for i in range(self.n):
+                self.at.penalty += self.v.l1[i] * fabs(x[i])
+                self.at.f0 += self.v.l1[i] * fabs(x0[i])
+        self.at.penalty_point = self.at.penalty
+        if is_constrained(&self.v):
+            self.run(self.tasks.project, 0)
+        self.notice_precision(f0)
+        self.notice_precision(f)
+        self.guess_sizes(x0)
+
+    cdef void guess_sizes(self, const double* x0) noexcept nogil:
+        """A variable's size is its magnitude, unless that is small by accident.
+
+        One in small units has a steep slope to match. One that merely lies near 0 has not, and
+        is given the size at which it would change f as much as a typical variable does.
+        """
+        cdef double* size = self.v.size
+        cdef double mean = 0, exponents = 0, effect = INFINITY, slope
+        cdef Py_ssize_t i, nonzero = 0, sloping = 0
+        cdef int exponent
+        for i in range(self.n):
+            size[i] = max(fabs(self.v.x[i]), fabs(x0[i]))
+            mean += size[i]
+            nonzero += size[i] > 0
+            if size[i] * self.v.slope[i] != 0:
+                frexp(size[i] * self.v.slope[i], &exponent)
+                exponents += exponent
+                sloping += 1
+        mean = mean / nonzero if nonzero else 1
+        if sloping:  # the geometric mean, to a power of two
+            effect = ldexp(0.5, <int>(exponents / sloping + 4096) - 4096)
+        for i in range(self.n):
+            slope = fabs(self.v.slope[i])
+            size[i] = max(size[i], effect / slope if slope * mean > effect else mean)
+
+    cdef void notice_precision(self, double f) noexcept nogil:
+        """Values that need most of a float32's digits, and never more, were computed in one."""
+        cdef int exponent
+        cdef double leading = ldexp(frexp(f, &exponent), 18)
+        if <float>f != f:
+            self.at.single_values = -1
+        elif self.at.single_values >= 0 and leading != <int>leading and f != self.at.f_point:
+            self.at.single_values += 1
+
+    cdef bint place(self, const double* way, double length) noexcept nogil:
+        """Set the point to x + length·way, made feasible. Whether it differs from x."""
+        self.v.source, self.v.a = way, length
+        self.run(self.tasks.place, 1)
+        self.at.penalty_point = self.sums[2]
+        return self.sums[0] > 0
+
+    cdef void receive(self, double f, const double* g) noexcept nogil:
+        """Take the value and the gradient at the point."""
+        self.v.source = g
+        self.run(self.tasks.receive, 1)
+        self.at.slope_point = self.sums[2]
+        if isfinite(f) and not self.sums[0]:
+            self.notice_precision(f)
+            self.at.f_point = f
+        else:
+            self.at.f_point = INFINITY
+
+    cdef void revise(self) noexcept nogil:
+        """The point is x, evaluated more accurately."""
+        memcpy(self.v.g, self.v.g_point, self.n * sizeof(double))
+        self.at.f = self.at.f_point
+        if is_constrained(&self.v):
+            self.run(self.tasks.project, 0)
+
+    cdef Secant accept(self, double* s, double* y) noexcept nogil:
+        """Move to the point, and write the step and the gradient's change."""
+        self.v.s, self.v.y = s, y
+        self.run(self.tasks.accept, 5)
+        self.at.f, self.at.penalty = self.at.f_point, self.at.penalty_point
+        return Secant(self.sums[2], self.sums[3], self.sums[4], self.sums[5], self.sums[6])
+
+    cdef Aim aim(self, double* step) noexcept nogil:
+        """Clear the entries of a step that are blocked at x, and describe the rest."""
+        self.v.target, self.v.a = step, self.level()
+        self.run(self.tasks.aim, 1)
+        return Aim(self.sums[2], sqrt(self.sums[0]), self.sums[1])
+
+    cdef double level(self) noexcept nogil:
+        """What a change in f is compared with: the fall so far, which ignores an offset in f.
+
+        After a start that was far too high, that would hide all that is left, so it is capped by
+        |f|, or by 1 as f vanishes. The units of f can thus make a test stricter, but never looser.
+        """
+        cdef double f = fabs(self.value())
+        return min(max(self.fallen(), 1e-4 * f), max(f, 1))
+
+    cdef double precision(self) noexcept nogil:
+        if self.at.single_values >= SINGLE_VALUES:
+            return max(self.at.precision, FLT_EPSILON)
+        return self.at.precision
+
+    cdef double noise(self) noexcept nogil:
+        """The largest change in f that may mean nothing."""
+        cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
+        return max(rounding, min(2 * self.at.jump, ROUGHEST * self.level()))
+
+    cdef bint meet_jump(self, double jump) noexcept nogil:
+        """Take a discontinuity in f for noise, if it is small enough. Whether that is news."""
+        if not self.noise() < jump <= ROUGHEST * self.level() / 2:
+            return False
+        self.at.jump = jump
+        return True
+
+    cdef double accuracy(self) noexcept nogil:
+        """The relative error of the gradient. A rough f is taken to have a rough one."""
+        cdef double roughness = self.at.jump / self.height() if self.at.jump else 0
+        return max(self.at.gradient_error, self.precision(), min(roughness, FLT_EPSILON))
+
+    cdef double height(self) noexcept nogil:
+        return max(fabs(self.value()), self.level())
+
+    cdef double scale(self, Py_ssize_t i) noexcept nogil:
+        """What an error in x[i] is compared with: x[i], or near 0 the width of its valley."""
+        cdef double width = sqrt(self.level() * self.v.diagonal[i])
+        return max(fabs(self.v.x[i]), min(self.v.size[i], width))
+
+    cdef double unit(self, Py_ssize_t i) noexcept nogil:
+        """What a difference step in x[i] is a share of.
+
+        Rounding asks for a share of x[i], and truncation for a share of the valley's width.
+        Their geometric mean balances the two.
+        """
+        cdef double x = fabs(self.v.x[i]), size = self.v.size[i]
+        cdef double width = min(size, sqrt(self.height() * self.v.diagonal[i]))
+        width = max(width, 1e-6 * min(size, max(x, 1)))
+        return sqrt(width) * sqrt(max(x, width))
+
+    cdef double span(self, Py_ssize_t i) noexcept nogil:
+        """The same when all the variables move at once, and no step can be exact."""
+        return max(self.unit(i), fabs(self.v.x[i]))
+
+    cdef double probe_length(self, const double* way) noexcept nogil:
+        """The multiple of `way` over which to difference the gradient, or 0 if `way` is 0."""
+        cdef double longest = 0
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            if way[i]:
+                longest = max(longest, fabs(way[i]) / self.span(i))
+        return sqrt(self.accuracy()) / longest if longest else 0
+
+    cdef object view(self, double* vector):
+        """One of the vectors, as an array that shares its memory."""
+        cdef Py_ssize_t start = vector - <double*>self.at
+        return self.storage[start:start + self.n]

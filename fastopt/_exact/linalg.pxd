@@ -1,0 +1,17 @@
+from fastopt._kernels.passes cimport dot
+
+
+cdef inline double inner(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    return dot(<double*>a, <double*>b, n, 1)
+
+
+cdef inline void add_multiple(double* y, double a, const double* x, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        y[i] += a * x[i]
+
+
+cdef void equilibrate(double* a, double* scales, double* work, Py_ssize_t n) noexcept nogil
+cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil
+cdef bint factorise(double* a, Py_ssize_t n, double least) noexcept nogil
+cdef void substitute(const double* factor, double* b, Py_ssize_t n) noexcept nogil

@@ -1,0 +1,30 @@
+from fastopt._exact.iterate cimport Iterate
+from fastopt._exact.request cimport Request
+from fastopt._exact.storage cimport Stored
+
+
+cdef enum Walk:
+    AHEAD     # along the least curvature,
+    BEHIND    # both ways
+    INWARD    # the dead variables, towards 0,
+    OUT       # along a random direction,
+    OPPOSITE  # both ways
+
+
+cdef struct Position:
+    Walk walk
+    int rung
+    double first, last  # lengths along the least curvature
+    double band         # changes in f up to this one count as none
+    bint faint          # whether the dead variables changed f, but by less than that
+
+
+cdef class Lookout(Stored):
+    cdef Iterate here
+    cdef Position* state
+
+    cdef Request begin(self, double* way, double first, double band) noexcept nogil
+    cdef Request resume(self, double* way) noexcept nogil
+    cdef Request go_on(self, double* way) noexcept nogil
+    cdef double length(self) noexcept nogil
+    cdef void turn(self, double* way) noexcept nogil

@@ -1,0 +1,94 @@
+"""Is a stationary point a minimum? Derivatives cannot always say, so this looks at values of f."""
+
+from libc.math cimport fabs, isfinite
+
+from fastopt._exact.iterate cimport scatter
+from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDLE
+
+cdef double[9] TOWARDS_ZERO = [1e-3, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 0.999, 1]
+cdef double[9] OUTWARDS = [1e-2, 0.3, 1, 3, 30, 1e3, 1e6, 1e9, 1e12]  # in the variables' sizes
+
+
+cdef class Lookout(Stored):
+    """Walks away from x in lengthening strides, each time until f first changes.
+
+    A fall along the least curvature shows a saddle. Any change along the dead variables shows a
+    plateau, since f does depend on them after all; a variable that is unused changes nothing.
+    """
+
+    def __init__(self, Iterate here):
+        self.here = here
+        self.state = <Position*>self.reserve(sizeof(Position), 0)
+
+    cdef Request begin(self, double* way, double first, double band) noexcept nogil:
+        """`way` is the direction of least curvature, or 0, and is overwritten.
+
+        `first` is the first stride along it, in the variables' own units.
+        """
+        cdef double reach = 0, stretch = 0
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            reach = max(reach, fabs(way[i]) / self.here.unit(i))
+            stretch = max(stretch, fabs(way[i]) / self.here.v.size[i])
+        self.state[0] = Position(AHEAD, 0, first / reach, 1 / stretch, band, False)
+        return self.go_on(way)
+
+    cdef Request resume(self, double* way) noexcept nogil:
+        """EVALUATE, or a verdict. After SADDLE, the point is lower than x."""
+        cdef double f = self.here.value(), change = self.here.value_at_point() - f
+        cdef bint changed = fabs(change) > self.state.band
+        if self.state.walk <= BEHIND:
+            if changed and change < 0:
+                return SADDLE
+        elif isfinite(change):
+            # A loss may come down to exactly 0 and stay there, as a hinge does. One that only
+            # underflows has a faint tail.
+            if changed and (change < 0 or not f == 0 < self.here.at.f0):
+                return PLATEAU
+            self.state.faint |= change != 0 and not changed
+            if changed and self.state.faint:
+                return RUNAWAY
+        self.state.rung += 1
+        if changed:
+            self.turn(way)
+        return self.go_on(way)
+
+    cdef Request go_on(self, double* way) noexcept nogil:
+        while self.state.walk <= OPPOSITE:
+            if not self.length():
+                self.turn(way)
+            elif self.here.place(way, self.length()):
+                return EVALUATE
+            else:
+                self.state.rung += 1
+        return CONVERGED
+
+    cdef double length(self) noexcept nogil:
+        """The stride that is due, or 0 at the end of a walk."""
+        cdef Position* at = self.state
+        cdef double length = at.first
+        if at.rung >= 9:
+            return 0
+        if at.walk > BEHIND:
+            return TOWARDS_ZERO[at.rung] if at.walk == INWARD else OUTWARDS[at.rung]
+        for _ in range(at.rung):
+            if length >= at.last:
+                return 0
+            length *= 10
+        return min(length, at.last) if isfinite(at.last) else 0
+
+    cdef void turn(self, double* way) noexcept nogil:
+        """Set out on the next walk, past any that has nowhere to go."""
+        cdef Position* at = self.state
+        cdef bint moves = False
+        cdef Py_ssize_t i
+        at.walk = <Walk>(at.walk + 1)
+        for i in range(self.here.n):
+            if at.walk == INWARD:
+                way[i] = -self.here.v.x[i] * self.here.dead[i]
+            elif at.walk == OUT:
+                way[i] = self.here.v.size[i] * scatter(i, 0) if self.here.dead[i] else 0
+            else:
+                way[i] = -way[i]
+            moves |= way[i] != 0
+        at.rung = 0 if moves else 9

@@ -1,0 +1,54 @@
+from fastopt._exact.curvature cimport DenseBFGS, Model
+from fastopt._exact.hessian cimport Hessian
+from fastopt._exact.iterate cimport Iterate
+from fastopt._exact.storage cimport Stored
+
+
+cdef struct Goal:
+    double fall, reach            # what would count as negligible
+    double most_fall, most_reach  # beyond these, the rest of the step is of no interest
+    Py_ssize_t products           # the most Hessian-vector products to spend
+
+
+cdef struct Findings:
+    bint complete  # false if `fun` failed all around x
+    bint negative  # whether negative curvature was met
+    double grain   # how much f changes, at a minimum, as x moves by its rounding
+
+    # For conjugate gradients.
+    Goal goal
+    Py_ssize_t products
+    double length, residual, first_residual
+
+
+cdef class Newton(Stored):
+    cdef Iterate here
+    cdef Model model
+    cdef Findings* found
+
+    cdef bint begin(self, Goal goal) noexcept nogil
+    cdef bint resume(self) noexcept nogil
+    cdef double persistence(self) noexcept nogil
+
+
+cdef class DenseNewton(Newton):
+    cdef readonly Hessian hessian
+    cdef double* values
+    cdef double* vectors
+    cdef double* scales
+    cdef double* weights
+
+    cdef bint finish(self) noexcept nogil
+    cdef void decompose(self) noexcept nogil
+    cdef void find_weakest(self) noexcept nogil
+    cdef void adopt(self, double* inverse) noexcept nogil
+
+
+cdef class KrylovNewton(Newton):
+    cdef bint is_pinned(self, Py_ssize_t i) noexcept nogil
+    cdef bint sketch(self) noexcept nogil
+    cdef void mend_diagonal(self) noexcept nogil
+    cdef bint start(self) noexcept nogil
+    cdef bint multiply(self, const double* way) noexcept nogil
+    cdef bint iterate(self) noexcept nogil
+    cdef bint finish(self) noexcept nogil

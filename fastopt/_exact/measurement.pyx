@@ -1,0 +1,293 @@
+"""Newton's step on measured curvature: from the whole Hessian, or by conjugate gradients.
+
+What is measured also mends the model, so that a test that fails has still done useful work.
+"""
+
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.string cimport memset
+
+from fastopt._exact.iterate cimport Aim, scatter
+from fastopt._exact.linalg cimport add_multiple, diagonalise, equilibrate, inner
+from fastopt._kernels.jobs cimport highest, is_constrained, lowest, tilt
+
+cdef double LEAST_EIGENVALUE = 1e-15  # of an equilibrated Hessian
+cdef int SKETCHES = 2  # random products that gauge the Hessian's rows
+
+
+cdef class Newton(Stored):
+    """`begin` and `resume` return whether an evaluation is wanted.
+
+    At the end, `direction` holds the step, the model's first spare vector holds a direction of
+    least curvature, and `dead` marks the variables with neither slope nor curvature.
+    """
+
+    cdef bint begin(self, Goal goal) noexcept nogil:
+        return False
+
+    cdef bint resume(self) noexcept nogil:
+        return False
+
+    cdef double persistence(self) noexcept nogil:
+        """The share of the way downhill at x that is still downhill at the point.
+
+        Each variable counts by its own scale, so one with a faint slope is not drowned.
+        """
+        cdef double shared = 0, total = 0, weight, slope
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            slope = self.here.v.slope[i]
+            if slope:
+                weight = self.here.v.diagonal[i] / self.here.scale(i)
+                shared += weight * slope * (weight * (self.here.v.g_point[i] + tilt(&self.here.v, i)))
+                total += weight * slope * (weight * slope)
+        return shared / total
+
+
+cdef class DenseNewton(Newton):
+    """The Hessian, with its eigenvalues made positive (Greenstadt, 1967), replaces the model."""
+
+    def __init__(self, DenseBFGS model):
+        cdef Py_ssize_t n = model.here.n
+        self.here, self.model, self.hessian = model.here, model, Hessian(model.here)
+        self.found = <Findings*>self.reserve(sizeof(Findings), 2 * (n + 1) * n)
+        self.values, self.vectors = self.take(n * n), self.take(n * n)
+        self.scales, self.weights = self.take(n), self.take(n)
+
+    cdef bint begin(self, Goal goal) noexcept nogil:
+        return self.hessian.begin() or self.finish()
+
+    cdef bint resume(self) noexcept nogil:
+        return self.hessian.resume() or self.finish()
+
+    cdef bint finish(self) noexcept nogil:
+        self.found.complete = self.hessian.state.complete
+        if self.found.complete:
+            self.decompose()
+            self.find_weakest()
+            self.adopt((<DenseBFGS>self.model).inverse)
+            (<DenseBFGS>self.model).publish()
+            self.model.state.fresh = False
+            self.model.solve(self.here.v.slope, self.here.v.direction)
+        return False
+
+    cdef void decompose(self) noexcept nogil:
+        cdef Py_ssize_t i, j, n = self.here.n
+        cdef double* hessian = self.hessian.matrix
+        cdef double slope, rounding
+        cdef bint blank
+        self.found.grain = 0
+        for i in range(n):
+            self.scales[i] = self.here.unit(i)
+        for i in range(n):
+            blank, slope = True, fabs(self.here.v.slope[i])
+            for j in range(n):
+                blank &= hessian[i * n + j] == 0
+                self.values[i * n + j] = hessian[i * n + j] * (self.scales[i] * self.scales[j])
+            self.here.dead[i] = blank and slope == 0 and not self.here.v.held[i]
+            if blank:  # along a constant slope, try a step of the variable's size
+                slope = slope / self.here.v.size[i] or 1 / self.here.v.diagonal[i]
+                self.values[i * n + i] = slope * self.scales[i] * self.scales[i]
+            rounding = self.here.precision() * self.here.v.x[i]
+            self.found.grain += fabs(hessian[i * n + i]) * rounding * rounding
+        equilibrate(self.values, self.scales, self.weights, n)
+        diagonalise(self.values, self.vectors, n)
+
+    cdef void find_weakest(self) noexcept nogil:
+        """The eigenvector with the least curvature over a move of the variables' sizes."""
+        cdef Py_ssize_t i, k, n = self.here.n
+        cdef double* weakest = self.model.spare()
+        cdef double stretch, curvature, least = INFINITY
+        memset(weakest, 0, n * sizeof(double))
+        for k in range(n):
+            stretch = 0
+            for i in range(n):
+                stretch = max(stretch, fabs(self.vectors[k * n + i]) * self.scales[i] / self.here.v.size[i])
+            curvature = self.values[k * n + k] / (stretch * stretch)
+            if curvature < least and not (self.here.v.held[k] or self.here.dead[k]):
+                least = curvature
+                for i in range(n):
+                    weakest[i] = self.vectors[k * n + i] * self.scales[i]
+        self.found.negative = least < 0
+
+    cdef void adopt(self, double* inverse) noexcept nogil:
+        """Where curvature and slope are both lost in rounding, as along a symmetry, stay put."""
+        cdef Py_ssize_t i, k, n = self.here.n
+        cdef double accuracy = self.here.accuracy(), value, slope, error, steepest = 0
+        cdef double* vector
+        for i in range(n):
+            steepest = max(steepest, fabs(self.scales[i] * self.here.v.slope[i]))
+        memset(inverse, 0, n * n * sizeof(double))
+        for k in range(n):
+            vector, value = self.vectors + k * n, fabs(self.values[k * n + k])
+            slope, error = 0, sqrt(accuracy) * steepest
+            for i in range(n):
+                error += 8 * accuracy * fabs(vector[i] * self.here.v.x[i]) / self.scales[i]
+                vector[i] *= self.scales[i]
+                slope += vector[i] * self.here.v.slope[i]
+            if value < sqrt(accuracy) and fabs(slope) <= error:
+                value = 1
+            value = 1 / sqrt(max(value, LEAST_EIGENVALUE))
+            for i in range(n):
+                vector[i] *= value
+            for i in range(n):
+                add_multiple(inverse + i * n, vector[i], vector, n)
+
+    cdef double persistence(self) noexcept nogil:
+        """The share of Newton's step at x that the same Hessian would take again at the point."""
+        cdef double* again = self.model.spare() + self.here.v.stride
+        cdef double shared = 0, total = 0, step
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            self.weights[i] = self.here.v.g_point[i] + tilt(&self.here.v, i)
+        self.model.solve(self.weights, again)
+        for i in range(self.here.n):
+            if self.here.v.direction[i]:
+                step = self.here.v.direction[i] / self.here.scale(i)
+                shared += step * again[i] / self.here.scale(i)
+                total += step * step
+        return shared / total
+
+
+cdef class KrylovNewton(Newton):
+    """Conjugate gradients on differences of the gradient, preconditioned by the model.
+
+    They start from a short random step, so that they also meet negative curvature that the
+    gradient has no part in (Carmon and Duchi, 2018). They keep their search direction and their
+    residual in the model's spare vectors, and each product in `g_point`.
+    """
+
+    def __init__(self, Model model):
+        self.here, self.model = model.here, model
+        self.found = <Findings*>self.reserve(sizeof(Findings), 0)
+
+    cdef bint begin(self, Goal goal) noexcept nogil:
+        self.found.goal, self.found.products = goal, -SKETCHES
+        self.found.complete = self.found.negative = False
+        memset(self.model.spare() + self.here.v.stride, 0, self.here.n * sizeof(double))
+        return self.sketch()
+
+    cdef bint resume(self) noexcept nogil:
+        cdef double* product = self.here.v.g_point
+        cdef double* rows = self.model.spare() + self.here.v.stride
+        cdef Py_ssize_t i
+        if not isfinite(self.here.at.f_point):
+            return False
+        for i in range(self.here.n):
+            product[i] = (product[i] - self.here.v.g[i]) / self.found.length
+        self.found.products += 1
+        if self.found.products > 0:
+            return self.iterate()
+        for i in range(self.here.n):
+            rows[i] = max(rows[i], fabs(product[i]))
+        if self.found.products < 0:
+            return self.sketch()
+        self.mend_diagonal()
+        return self.start()
+
+    cdef bint is_pinned(self, Py_ssize_t i) noexcept nogil:
+        """Whether x[i] is too near a bound to be probed both ways."""
+        if not is_constrained(&self.here.v):
+            return False
+        cdef double x = self.here.v.x[i]
+        cdef double room = min(x - lowest(&self.here.v, i), highest(&self.here.v, i) - x)
+        return room <= sqrt(self.here.accuracy()) * self.here.span(i)
+
+    cdef bint sketch(self) noexcept nogil:
+        """Move all the variables at random."""
+        cdef double* way = self.model.spare()
+        cdef double x
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            way[i] = self.here.span(i) * scatter(i, self.found.products + SKETCHES)
+            if self.is_pinned(i):
+                x = self.here.v.x[i]
+                way[i] = 0 if self.here.v.held[i] else fabs(way[i])
+                if x - lowest(&self.here.v, i) > highest(&self.here.v, i) - x:
+                    way[i] = -way[i]
+        return self.multiply(way)
+
+    cdef void mend_diagonal(self) noexcept nogil:
+        """No curvature exceeds its row's norm, though the model may not have seen how low it is."""
+        cdef double* rows = self.model.spare() + self.here.v.stride
+        cdef double* diagonal = self.here.v.diagonal
+        cdef double span, slope, rounding
+        cdef Py_ssize_t i
+        self.found.grain = 0
+        for i in range(self.here.n):
+            span, slope = self.here.span(i), fabs(self.here.v.slope[i])
+            self.here.dead[i] = not (rows[i] or slope or self.here.v.held[i])
+            if not (self.here.dead[i] or self.here.v.held[i]):
+                rounding = self.here.precision() * self.here.v.x[i]
+                self.found.grain += rows[i] / span * rounding * rounding
+                diagonal[i] = max(diagonal[i], span / max(10 * rows[i], slope))
+
+    cdef bint start(self) noexcept nogil:
+        """The random step weighs as much as the gradient, unless it would not then be negligible."""
+        cdef double* step = self.here.v.direction
+        cdef Py_ssize_t i, n = self.here.n
+        self.model.solve(self.here.v.slope, step)
+        cdef double share = min(fabs(inner(step, self.here.v.slope, n)), self.found.goal.fall) / n
+        for i in range(n):
+            step[i] = self.found.goal.reach / 10 * self.here.scale(i)
+            if share:
+                step[i] = min(step[i], sqrt(share * self.here.v.diagonal[i]))
+            step[i] *= 0 if self.here.dead[i] or self.is_pinned(i) else scatter(i, SKETCHES)
+        return self.multiply(step)
+
+    cdef bint multiply(self, const double* way) noexcept nogil:
+        self.found.length = self.here.probe_length(way) or 1
+        self.here.place(way, self.found.length)
+        return True
+
+    cdef bint iterate(self) noexcept nogil:
+        cdef Findings* found = self.found
+        cdef Py_ssize_t i, n = self.here.n
+        cdef double* way = self.model.spare()
+        cdef double* residual = way + self.here.v.stride
+        cdef double* step = self.here.v.direction
+        cdef double* work = self.here.v.g_point
+        cdef double curvature, last = found.residual
+        if found.products == 1:
+            for i in range(n):
+                way[i], residual[i] = 0, self.here.v.slope[i] + work[i]
+        else:
+            curvature = inner(way, work, n)
+            if not curvature > 0:
+                found.negative = True
+                return self.finish()
+            add_multiple(step, last / curvature, way, n)
+            add_multiple(residual, last / curvature, work, n)
+        for i in range(n):
+            if self.here.dead[i] or self.is_pinned(i):
+                residual[i] = 0
+        self.model.solve(residual, work)
+        found.residual = -inner(residual, work, n)
+        if found.products == 1:
+            found.first_residual = last = found.residual
+        cdef Aim aim = self.here.aim(step)
+        if (
+            not found.residual > found.first_residual * 1e-2 / n  # less than one variable's share
+            or found.products >= found.goal.products
+            or -aim.slope / 2 > found.goal.most_fall
+            or aim.reach > found.goal.most_reach
+        ):
+            return self.finish()
+        for i in range(n):
+            way[i] = found.residual / last * way[i] + work[i]
+            if self.here.dead[i] or self.is_pinned(i):
+                way[i] = 0
+        return self.multiply(way)
+
+    cdef bint finish(self) noexcept nogil:
+        """Pinned variables step by the diagonal, which also points out the faintest variables."""
+        cdef double* weakest = self.model.spare()
+        cdef double* diagonal = self.here.v.diagonal
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            if self.is_pinned(i):
+                self.here.v.direction[i] = -diagonal[i] * self.here.v.slope[i]
+            if not self.found.negative:
+                weakest[i] = diagonal[i] / self.here.v.size[i] * scatter(i, 0)
+                weakest[i] *= not (self.here.dead[i] or self.here.v.held[i])
+        self.found.complete = True
+        return False

@@ -1,0 +1,1 @@
+"""What the solver asks for, or concludes. The members are in request.pxd."""

@@ -1,0 +1,49 @@
+from fastopt._exact.criterion cimport Criterion
+from fastopt._exact.curvature cimport Model
+from fastopt._exact.hessian cimport Hessian
+from fastopt._exact.iterate cimport Aim, Iterate
+from fastopt._exact.line_search cimport LineSearch, Outcome
+from fastopt._exact.request cimport Request
+from fastopt._exact.storage cimport Stored
+
+
+cdef enum Stage:
+    SEARCHING   # along the model's step, or Newton's
+    TESTING     # the stopping criterion has the floor
+    SHARPENING
+    CLOSING     # Newton's last step, after the criterion has passed
+    INVERTING   # measuring the Hessian on request
+
+
+cdef struct Run:
+    Request request
+    Request verdict  # what `request` returns to after the Hessian has been measured
+    Stage stage
+    bint rough
+    bint modelled    # whether the step being searched along is the model's
+    double lowest    # value so far
+    double first     # value at the start
+    double horizon   # a longer step has run away
+    double distance  # of the last step
+
+
+cdef class Solver(Stored):
+    cdef readonly Iterate here
+    cdef Model model
+    cdef LineSearch search
+    cdef Criterion criterion
+    cdef Hessian hessian
+    cdef Run* run
+
+    cdef void begin(
+        self, const double* x, double f, const double* g, double f0, const double* x0, bint passive
+    ) noexcept nogil
+    cdef Request request(self) noexcept nogil
+    cdef void receive(self, double f, const double* g) noexcept nogil
+    cdef void proceed(self) noexcept nogil
+    cdef Request plan(self) noexcept nogil
+    cdef Request set_out(self, Aim aim) noexcept nogil
+    cdef Request follow(self, Outcome outcome) noexcept nogil
+    cdef Request move(self, double step) noexcept nogil
+    cdef Request test(self) noexcept nogil
+    cdef Request heed(self, Request answer) noexcept nogil
