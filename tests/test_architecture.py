@@ -63,9 +63,9 @@ def test_only_the_linear_code_knows_of_linear_models():
 
 def inside(**options):
     """The problem and the direction of a short run."""
-    with mock.patch("fastopt._loop.loop.Memory", wraps=fastopt._loop.loop.Memory) as memory:
+    with mock.patch("fastopt._loop.loop.Snapshots", wraps=fastopt._loop.loop.Snapshots) as spy:
         descend(maxiter=1, **options)
-    problem, parts, *_ = memory.call_args.args
+    problem, parts, *_ = spy.call_args.args
     return problem, parts.descent.direction
 
 

@@ -1,6 +1,8 @@
 """A state knows its data: a resumed run never passes off the old answer on new rows."""
 
 import itertools
+import random
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -72,6 +74,10 @@ REPLAYABLE = {
     "dicts": lambda y: {
         "fun": lambda w, batch: squares(w, **batch),
         "batches": [{"X": a, "y": b} for a, b in pieces(y)],
+    },
+    "records": lambda y: {
+        "fun": lambda w, batch: squares(w, batch.X, batch.y),
+        "batches": [SimpleNamespace(X=a, y=b) for a, b in pieces(y)],
     },
     "function": lambda y: {"batches": draws(y)},
 }
@@ -158,6 +164,45 @@ def test_but_once_finished_they_succeed_only_if_verified(kind, changed):
     assert_array_equal(res.x, whole.x)
 
 
+def test_nor_do_batches_that_cannot_be_read():
+    def hidden(y):
+        return [lambda batch=batch: batch for batch in pieces(y)]
+
+    options = {"fun": lambda w, batch: squares(w, *batch())}
+    state = train(batches=hidden(Y), **options).state
+    assert train(batches=hidden(MENDED), state=state, **options).status == 2
+
+
+def test_a_function_that_picks_among_few_batches_by_itself_is_not_refused():
+    pick = random.Random(0).choice
+    options = {"batches": lambda _: pick(pieces(Y)[:2]), "maxiter": 9}
+    state = train(callback=stop_at(5), **options).state
+    assert [train(state=state, **options).nit for _ in range(20)] == [9] * 20
+
+
+def test_a_stream_behind_a_function_loses_no_batch_to_the_check():
+    stream = itertools.cycle(pieces(Y))
+    state = train(batches=lambda _: next(stream), callback=stop_at(7)).state
+    res = train(batches=lambda _: next(stream), state=state)
+    assert_array_equal(res.x, train(batches=pieces(Y)).x)
+
+
+def test_a_finished_run_is_not_verified_by_another_validation():
+    options = {"data": (X, Y), "patience": 1, "lr": 0.01}
+    state = train(validation=lambda x: abs(x[0] - 0.5), **options).state
+    assert train(validation=lambda x: abs(x[0] - 0.5), state=state, **options).success
+    assert train(validation=lambda x: abs(x[0] - 1), state=state, **options).status == 2
+
+
+@pytest.mark.parametrize("lr", [0.5, None])
+def test_a_new_rate_that_takes_no_step_is_no_success(lr):
+    res = train(data=(X, Y))
+    for _ in range(2):
+        res = train(data=(X, Y), lr=lr, state=res.state)
+        assert (res.status, res.nit) == (1, 200)
+        assert "new lr" in res.message
+
+
 def test_a_spent_iterator_verifies_nothing():
     stream = itertools.islice(itertools.cycle(pieces(Y)), 200)
     assert train(batches=stream, state=train(batches=stream).state).status == 2
@@ -210,6 +255,7 @@ def test_any_edit_changes_it(dtype):
 
 
 def test_that_of_a_batch_pairs_the_rows_but_ignores_their_order():
-    assert of_batch([X[::-1], {"y": Y[::-1]}, object()]) == of_batch((X, Y))
+    assert of_batch([X[::-1], {"y": Y[::-1]}, None]) == of_batch((X, Y))
+    assert of_batch((X, object())) is None
     assert of_batch((X, Y[::-1])) != of_batch((X, Y))
     assert of_batch(["a.png", "b.png"]) != of_batch(["a.png", "c.png"])

@@ -152,7 +152,7 @@ def test_a_worker_that_fun_forked_dies_without_saving(path, handle):
     def end_a_worker():
         before = path.read_bytes()
         seen.append((exit_code(started(terminate)), path.read_bytes() == before))
-        seen.append(path.with_name("run.npz.lock").exists())
+        seen.append(path.with_name("run.npz.in-use").exists())
 
     seen = []
     handle(signal.SIG_DFL)

@@ -14,12 +14,12 @@ class Lock:
     def __init__(self, checkpoint: Path) -> None:
         import sqlite3
 
-        self.path = checkpoint.with_name(checkpoint.name + ".lock")
+        self.path = checkpoint.with_name(checkpoint.name + ".in-use")
         self.holder: sqlite3.Connection | None = None
         try:
             self.holder = sqlite3.connect(self.path, timeout=0)
             self.holder.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:  # on a file system without locks, the run goes on
+        except sqlite3.Error as error:  # on a file system without locks, the run goes on
             if self.holder and error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 self.holder.close()
                 raise FileExistsError(

@@ -47,6 +47,13 @@ class Epochs:
             self.lowest, self.waited, self.stuck = saved["lowest"], saved["waited"], saved["stuck"]
             self.best, self.best_loss = copied(saved["best"]), saved["best_loss"]
 
+    def vouches(self) -> bool:
+        """Whether `validation` still gives the loss by which the best point was chosen."""
+        if self.best is None:
+            return True
+        loss = self._validate(self.best)
+        return math.isclose(loss, self.lowest, rel_tol=1e-6) or loss != self._validate(self.best)
+
     def renew(self) -> None:
         """A new rate gets the whole of the patience."""
         self.waited = self.stuck = 0
@@ -69,12 +76,16 @@ class Epochs:
         useless = self.validation and self.waited and self.best is None
         return Ending.BAD_VALIDATION if useless and ending.status < 3 else ending
 
+    def _validate(self, x: Array) -> float:
+        assert self.validation is not None
+        loss = as_loss(self.validation(self.problem.layout.export(x)), "validation")
+        return self.problem.ranks.average(loss)[0]
+
     def _look(self) -> dict[str, Any]:
         x = self.descent.x
         new: dict[str, Any] = {"seen": self.descent.nit}
         if self.validation:
-            loss = as_loss(self.validation(self.problem.layout.export(x)), "validation")
-            (loss,) = self.problem.ranks.average(loss)
+            loss = self._validate(x)
         else:
             loss = self.descent.epoch_loss + self.descent.regulariser.penalty(x)
         if loss < self.lowest:

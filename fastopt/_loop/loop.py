@@ -14,7 +14,7 @@ from fastopt._loop.epochs import Epochs
 from fastopt._loop.reading import Start
 from fastopt._loop.report import Report
 from fastopt._loop.result import build_result, unstarted_result
-from fastopt._loop.resuming import Memory
+from fastopt._loop.resuming import Snapshots
 from fastopt._objective.batches import Exhausted
 from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._run.budget import Budget
@@ -47,13 +47,11 @@ class Run:
         self.epochs = Epochs(problem, self.descent)
         self.report = Report(problem, self.descent)
         self.watchers: list[Watcher] = [self.epochs, *parts.watchers]
-        self.memory = Memory(problem, parts, self.budget, self.epochs)
+        self.snapshots = Snapshots(problem, parts, self.budget, self.epochs)
         self.termination = Termination()
-        self.last: State | None = (
-            None  # from before the closing evaluations, which a resume repeats
-        )
+        self.last: State | None = None  # from before the closing evaluations: a resume repeats them
         if start.state:
-            self.memory.restore(start.state, start.source)
+            self.snapshots.restore(start.state, start.source)
 
     def watching_signals(self) -> AbstractContextManager[None]:
         """One process saves at once. Ranks must first meet, or rank 0 would wait for the dead."""
@@ -65,11 +63,11 @@ class Run:
     def go(self) -> OptimizeResult:
         try:
             ending = self.epochs.objection(self._loop())
-            self.last = state = self.memory.capture(ending)
+            self.last = state = self.snapshots.capture(ending)
             self._save()
             outcome = self.judge.conclude(ending, self.epochs.best, self.epochs.best_loss)
-            outcome = self.memory.verify(outcome)
-            self.last = self.memory.close(state, outcome)
+            outcome = self.snapshots.verify(outcome)
+            self.last = self.snapshots.close(state, outcome)
             if self.last is not state:
                 self._save()
             self.problem.ranks.average()  # no rank leaves while another may still fail
@@ -122,14 +120,14 @@ class Run:
     def _save(self) -> None:
         if self.checkpoint:
             with self.termination.held():
-                self.checkpoint.write(self.last or self.memory.capture(), self.budget.elapsed)
+                self.checkpoint.write(self.last or self.snapshots.capture(), self.budget.elapsed)
 
     def _attach(self, error: BaseException) -> None:
         """Memory may have run out, so free what can be, and save before the result is copied."""
         if isinstance(error, MemoryError):
             traceback.clear_frames(error.__traceback__)
         self.objective.close()
-        self.last = self.last or self.memory.capture()
+        self.last = self.last or self.snapshots.capture()
         try:
             if self.checkpoint and not self.checkpoint.failed:
                 self._save()

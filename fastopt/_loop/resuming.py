@@ -27,7 +27,7 @@ def _current(parts: dict[str, Versioned], state: State) -> dict[str, Versioned]:
     return {name: part for name, part in parts.items() if state.versions.get(name) == part.version}
 
 
-class Memory:
+class Snapshots:
     """Knows every part that a run saves."""
 
     def __init__(self, problem: Problem, parts: Parts, budget: Budget, epochs: Epochs) -> None:
@@ -44,11 +44,13 @@ class Memory:
         }
         self.source = "state"
         self.resumed_at: int | None = None
+        self.untried = False  # whether the rate was new at that step
         self.closing: list[float] | None = None  # of a finished run: x's checksum, and the loss
 
     def capture(self, ending: Ending | None = None) -> State:
         """The run as it stands. The state shares its arrays."""
         problem, versioned = self.problem, self.parts.controllers | self.parts.records
+        idle = self.descent.nit == self.resumed_at
         run = {
             "form": problem.layout.form.outline(),
             "lr": problem.rates,
@@ -56,7 +58,8 @@ class Memory:
             "seed": problem.seed,
             "data": problem.checksums,
             "failed": ending in FAILURES,
-            "closing": self.closing if self.descent.nit == self.resumed_at else None,
+            "closing": self.closing if idle else None,
+            "untried": self.untried and idle,
         }
         parts = {name: part.save() for name, part in {**self.core, **versioned}.items()}
         versions = {name: part.version for name, part in versioned.items()}
@@ -69,6 +72,7 @@ class Memory:
             run = state.parts["run"]
             self._check_data(run["data"])
             self.closing, old, failed = run["closing"], run["lr"], run["failed"]
+            self.untried = run["untried"] or old != problem.rates
             restarts = old != problem.rates or (failed and problem.automatic)
             restarts |= _current(self.parts.controllers, state) != self.parts.controllers
             parts = {**self.core, **_current(self.parts.records, state)}
@@ -93,12 +97,14 @@ class Memory:
         """A run that was resumed and took no step succeeds only if its data is still the same."""
         if self.descent.nit != self.resumed_at or outcome.ending.status:
             return outcome
+        if self.untried and outcome.ending not in (Ending.CONVERGED, Ending.GTOL):
+            return outcome._replace(ending=Ending.UNTRIED)
         judge = self.parts.judge
         with self._uncounted():
             same_x = self.closing and self.closing[0] == zlib.crc32(outcome.x.data)
             if self.closing and same_x and not judge.closes_alike(outcome.f, self.closing[1]):
                 raise self._refusal(ANOTHER_VALUE)
-            verified = judge.vouches()
+            verified = judge.vouches() and self.epochs.vouches()
         return outcome if verified else outcome._replace(ending=Ending.UNVERIFIED)
 
     def close(self, state: State, outcome: Outcome) -> State:

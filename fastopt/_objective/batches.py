@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastopt._input.checks import UNLIMITED
-from fastopt._input.checksums import MODULUS, of_batch
+from fastopt._input.checksums import of_batch, total
 from fastopt._objective.feeds import NOMINAL_EPOCH, Feed
 
 RECORDED_DRAWS = 1000  # a function's first pass, as far as its checksum goes
-COMPARED = 16  # the fewest batches from which to tell whether an iterable shuffles
+COMPARED = 16  # the batches from which to tell whether a source repeats itself
 
 
 class Exhausted(Exception):
@@ -21,20 +20,23 @@ class Exhausted(Exception):
 
 
 class Batches(Feed):
-    """A token is a batch. `first_pass` has the count and the checksum of that pass so far."""
+    """A token is a batch. `first_pass` has the count and the checksum of that pass so far.
+
+    A checksum of None stands for batches that could not be read, and matches nothing.
+    """
 
     varies = True
     per_epoch = NOMINAL_EPOCH
 
     def __init__(self) -> None:
         super().__init__()
-        self.first_pass = 0, 0
+        self.first_pass: tuple[int, int | None] = 0, 0
         self.began = 0  # the step at which the current pass did
 
     def draw(self, step: int) -> Any:
         batch, (count, checksum) = self._next(step), self.first_pass
-        if step == count and self._is_in_first_pass(step):
-            self.first_pass = count + 1, (checksum + of_batch(batch)) % MODULUS
+        if step == count and checksum is not None and self._is_in_first_pass(step):
+            self.first_pass = count + 1, total([checksum, of_batch(batch)])
         return batch
 
     def arguments(self, token: Any) -> tuple[Any, ...]:
@@ -52,10 +54,10 @@ class Batches(Feed):
     def _is_in_first_pass(self, step: int) -> bool:
         return not self.began
 
-    def _is_first_pass(self, checksums: Iterable[int]) -> bool:
+    def _is_first_pass(self, checksums: Iterable[int | None]) -> bool:
         """Whether the batches with these checksums begin with the recorded pass."""
         count, checksum = self.first_pass
-        return sum(itertools.islice(checksums, count)) % MODULUS == checksum
+        return checksum is not None and total(itertools.islice(checksums, count)) == checksum
 
 
 class Draws(Batches):
@@ -69,19 +71,24 @@ class Draws(Batches):
         self.function, self.seed = function, seed
         self.rng = self._generator()
         self.mark: tuple[int, Any] = -1, None  # the latest step, and the place before its draw
+        self.ahead: list[Any] = []  # what a check took from a function that cannot give it again
 
     def spare(self, k: int) -> Any:
         return self.function(np.random.default_rng([self.seed, 1, k]))
 
     def recognise(self) -> bool | None:
-        if not self.first_pass[0]:
-            return True
-        rng = self._generator()
-        checksums = (of_batch(self.function(rng)) for _ in range(UNLIMITED))
-        first = next(checksums)
-        if first != of_batch(self.function(self._generator())):  # it uses more than its rng
-            return None
-        return self._is_first_pass(itertools.chain([first], checksums))
+        count, checksum = self.first_pass
+        if not count or checksum is None:
+            return None if count else True
+        rng, twin, checksums = self._generator(), self._generator(), []
+        for _ in range(COMPARED):
+            pair = [copy.deepcopy(self.function(each)) for each in (rng, twin)]
+            checksums.append(of_batch(pair[0]))
+            if checksums[-1] != of_batch(pair[1]):  # it uses more than its rng
+                self.ahead = pair
+                return None
+        rest = map(of_batch, map(self.function, itertools.repeat(rng)))
+        return self._is_first_pass(itertools.chain(checksums, rest))
 
     def save(self) -> dict[str, Any]:
         step, before = self.mark
@@ -95,7 +102,7 @@ class Draws(Batches):
         if step == self.mark[0]:
             self.rng = self._generator(*self.mark[1])
         self.mark = step, self._place()
-        return self.function(self.rng)
+        return self.ahead.pop(0) if self.ahead else self.function(self.rng)
 
     def _is_in_first_pass(self, step: int) -> bool:
         return step < RECORDED_DRAWS
@@ -126,6 +133,7 @@ class Cycle(Batches):
         self.current: Iterator[Any] | None = None
         self.probing: Iterator[Any] | None = None
         self.spares: list[Any] = []
+        self.recognised = False
 
     def spare(self, k: int) -> Any:
         if self.probing is None:
@@ -137,14 +145,18 @@ class Cycle(Batches):
         return self.spares[k % len(self.spares)]
 
     def recognise(self) -> bool | None:
-        count = self.first_pass[0]
-        if not count:
-            return True
+        count, checksum = self.first_pass
+        if not count or checksum is None:
+            return None if count else True
         checksums = list(map(of_batch, itertools.islice(self.batches, max(count + 1, COMPARED))))
         if self._is_first_pass(checksums) and not (self.began and len(checksums) > count):
+            self.recognised = True
             return True
         again = zip(checksums, map(of_batch, self.batches), strict=False)
         return False if all(itertools.starmap(operator.eq, again)) else None
+
+    def recognise_finished(self) -> bool:
+        return self.recognised or not self.first_pass[0]
 
     def _next(self, step: int) -> Any:
         if self.current is None:
@@ -184,16 +196,16 @@ class Once(Batches):
         count, spares = self.first_pass[0], self.spares
         spares.clear()
 
-        def checksums() -> Iterator[int]:
+        def checksums() -> Iterator[int | None]:
             stream = itertools.islice(itertools.chain(self.ahead, self.batches), count or COMPARED)
             for k, batch in enumerate(stream):
                 if k >= count - COMPARED:
                     spares.append(copy.deepcopy(batch))
                 yield of_batch(batch)
 
-        checksum = sum(checksums()) % MODULUS
+        checksum = total(checksums())
         self.batches = iter(())
-        return bool(spares) and (not count or checksum == self.first_pass[1])
+        return bool(spares) and (not count or self._is_first_pass([checksum]))
 
     def _next(self, step: int) -> Any:
         return self.ahead.pop(0) if self.ahead else self._read(step)

@@ -22,6 +22,10 @@ class Ending(Enum):
     EPOCHS = 1, "Ran all the epochs before convergence. Continue with state=res.state and more."
     MAXFEV = 1, _BUDGET.format("maxfev")
     MAXTIME = 1, _BUDGET.format("maxtime")
+    UNTRIED = (
+        1,
+        "The saved run had used its budget, so x owes nothing to the new lr. Raise the budget.",
+    )
     EXHAUSTED = 1, "The batches ran out before convergence. Continue with state=res.state."
 
     STALLED = (
@@ -42,8 +46,8 @@ class Ending(Enum):
     UNVERIFIED = (
         2,
         "The saved run had finished, and x is its answer, but that is not verified: the data in "
-        "batches, or fun, has changed or cannot be replayed. Go on with a larger budget, or start "
-        "a new run.",
+        "batches, or fun or validation, has changed or cannot be replayed. Go on with a larger "
+        "budget, or start a new run.",
     )
 
     BAD_START = 3, "The value or gradient is not finite at x0. Check fun, the data and x0."

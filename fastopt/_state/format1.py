@@ -1,6 +1,7 @@
 """Turns format 1, which 0.1.0 wrote, into format 2."""
 
 import math
+import re
 import zlib
 from typing import Any
 
@@ -34,6 +35,7 @@ def upgrade(identity: dict[str, Any], old: Parts) -> tuple[dict[str, Any], Parts
             "data": None,
             "failed": bool(gave_up or steps.get("collapses", 0) >= 3),
             "closing": None,
+            "untried": False,
         },
         "descent": _descent(steps, old["judge"], identity),
         "update": _update(old["update"], groups),
@@ -67,7 +69,7 @@ def _joined(checksums: list[int], sizes: list[int]) -> int:
 
 def _keys(path: str) -> list[str]:
     """The reprs of the subscripts in a path such as `['layers'][0]`."""
-    return path[1:-1].split("][") if path else []
+    return re.findall(r"""\[((?:'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|.)+?)\](?=\[|$)""", path)
 
 
 def _form(paths: list[list[str]]) -> Any:
