@@ -9,6 +9,7 @@ from fastopt._config import show_config
 from fastopt._input.rows import Rows
 from fastopt._load import load
 from fastopt._methods import (
+    LBFGS,
     SGD,
     Adadelta,
     Adagrad,
@@ -28,6 +29,7 @@ from fastopt._state import State
 __version__ = "0.1.0"
 
 __all__ = [
+    "LBFGS",
     "SGD",
     "Adadelta",
     "Adagrad",

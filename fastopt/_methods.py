@@ -16,6 +16,16 @@ from fastopt._step.regulariser import Regulariser
 from fastopt._step.rule import Rule
 
 
+class _Custom(str):
+    """A caller that picks its own solver by the start of this name would silently run that."""
+
+    def startswith(self, *args: Any) -> bool:
+        raise TypeError(
+            "this function takes a solver's name, and cannot run a fastopt method; "
+            "with lmfit, use Minimizer.scalar_minimize(method=...)"
+        )
+
+
 @dataclass(frozen=True)
 class Method:
     """What every method has. An instance can be SciPy's ``method=``."""
@@ -26,6 +36,7 @@ class Method:
 
     published_lr: ClassVar[float] = 1e-3
     decoupled: ClassVar[bool] = False
+    quasi_newton: ClassVar[bool] = False
     _minimize: ClassVar[Callable[..., OptimizeResult]]  # set by the module that defines it
 
     def __post_init__(self) -> None:
@@ -47,8 +58,8 @@ class Method:
         return Method._minimize(fun, x0, method=self, **keywords)
 
     def lower(self) -> str:
-        """SciPy's method that takes the same arguments: `shgo` asks, to learn what to pass."""
-        return "l-bfgs-b"
+        """SciPy's name for any custom method: `shgo` asks, to learn what to pass."""
+        return _Custom("_custom")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -326,12 +337,51 @@ METHODS: dict[str, Method] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class LBFGS(Method):
+    """The quasi-Newton method that finishes exact runs, alone from the start.
+
+    Up to 200 variables it keeps a dense BFGS matrix, and above that it is L-BFGS (Liu and Nocedal,
+    1989). A line search sets each step's length, so it takes no `lr`. It cannot work on a `fun`
+    that proves noisy, so Adam then takes the steps.
+
+    Parameters
+    ----------
+    weight_decay
+        As for `SGD`.
+    memory : int, default 10
+        The pairs of a step and its change in the gradient that L-BFGS keeps.
+
+    Examples
+    --------
+    >>> import fastopt
+    >>> from scipy.optimize import rosen, rosen_der
+    >>> fastopt.minimize(rosen, [-1.2, 1], jac=rosen_der, method="lbfgs").x.round(6)
+    array([1., 1.])
+    """
+
+    memory: int = 10
+
+    quasi_newton = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lr is not None:
+            raise ValueError("lbfgs takes no lr: a line search sets the length of each step")
+
+    def rule(self) -> Rule:
+        return Adam().rule()
+
+
+NAMES = METHODS | dict.fromkeys(["lbfgs", "bfgs", "l-bfgs-b"], LBFGS())
+
+
 def configure(method: Any, given: Mapping[str, Any], table: Any) -> tuple[Method, Options]:
     """The method, with any hyper-parameters in `given`, and the checked options of `table`."""
     if isinstance(method, str):
-        if method.lower() not in METHODS:
-            raise ValueError(f"unknown method {method!r}. {suggest(method, METHODS)}")
-        method = METHODS[method.lower()]
+        if method.lower() not in NAMES:
+            raise ValueError(f"unknown method {method!r}. {suggest(method, NAMES)}")
+        method = NAMES[method.lower()]
     elif not isinstance(method, Method):
         raise TypeError(f"method must be a name or an instance such as Adam(), not {method!r}")
     own = [field.name for field in fields(method)]

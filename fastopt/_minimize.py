@@ -46,8 +46,8 @@ def minimize(
         More arguments for `fun` and `jac`.
     method : str or Method, default "adam"
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
-        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam`` or ``lion``, or an
-        instance such as ``Adam(betas=(0.8, 0.99))``.
+        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion`` or
+        ``lbfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
     jac : callable, True, or {None, "2-point", "3-point", "cs"}
         The gradient; True if `fun` returns ``(value, gradient)``; otherwise finite differences.
     hess, hessp, constraints
@@ -67,8 +67,13 @@ def minimize(
     lr : float, or dict by key
         The learning rate. Left out, it is found automatically.
     weight_decay, betas, eps, momentum, dampening, nesterov, amsgrad, alpha, centered, rho, \
-lr_decay, initial_accumulator_value, momentum_decay
+lr_decay, initial_accumulator_value, momentum_decay, memory
         The method's own options: see its class.
+    polish : bool
+        Finish with a quasi-Newton method, once the method's own progress slows. It is the default
+        in an exact run with no `lr`, `schedule`, `validation` or decoupled decay.
+    hess_inv : bool
+        Whether a converged exact run measures the inverse Hessian: by default, up to 20 variables.
     schedule : str or callable
         A factor on the rate: ``"constant"``, ``"linear"``, ``"cosine"``, one from
         `fastopt.schedules`, or a function of the step, counted from 0.
@@ -121,7 +126,8 @@ lr_decay, initial_accumulator_value, momentum_decay
     Returns
     -------
     scipy.optimize.OptimizeResult
-        `x`, with `fun` and `jac` there over all of `data`; `nit`, `nfev`, `njev`; `success`,
+        `x`, with `fun` and `jac` there over all of `data`; `nit`, `npolish`, `nfev`, `njev`;
+        `hess_inv` if it was measured; `success`,
         `message` and `status`; `history` (`step`, `fun`, `lr`); and `state`. The status is 0 for
         converged or completed, 1 for a spent budget, 2 for stalled, 3 for non-finite or
         diverged, and 99 for the callback. An exception during the run, Ctrl-C included, carries

@@ -110,6 +110,8 @@ class Optimizer:
         self, params: Tree, method: str | Method = "adam", **options: Unpack[OptimizerOptions]
     ) -> None:
         self._method, clean = configure(method, options, OptimizerOptions)
+        if self._method.quasi_newton:
+            raise ValueError("lbfgs needs the loss for its line search; use minimize")
         self._options = {
             name: value for name, value in clean.items() if name not in ("state", "bounds")
         }

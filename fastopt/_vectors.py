@@ -41,6 +41,11 @@ def extent(x: Array, reach: float) -> float:
     return max(peak(x), 1e-5 * reach) or 1.0
 
 
+def own_sizes(x: Array, reach: float) -> Array:
+    """|x|, and the extent where x is 0."""
+    return np.where(x, abs(x), extent(x, reach))
+
+
 def first_sizes(x: Array, reach: float, precision: float) -> Array:
     """|x|, and the extent where x is as good as 0."""
     top = extent(x, reach)

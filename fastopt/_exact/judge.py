@@ -1,15 +1,18 @@
-"""When an exact run is tested for convergence, and when it has stalled."""
+"""When an exact run is put to the stopping criterion, and what its result then says."""
 
 import contextlib
 import math
 
 import numpy as np
 
-from fastopt._exact import convergence
-from fastopt._exact.legs import Legs
-from fastopt._exact.steps import CALM, COLLAPSES, DROWNED, Adaptive, Exact
-from fastopt._exact.terrain import Terrain
+from fastopt._exact.diagnosis import Diagnosis
+from fastopt._exact.examiner import Examiner
+from fastopt._exact.finish import Polished
+from fastopt._exact.request import Request
+from fastopt._exact.solver import Solver
+from fastopt._exact.steps import CALM, COLLAPSES, ROUNDINGS, Backtracking, Exact
 from fastopt._input.checks import UNLIMITED
+from fastopt._objective import noise
 from fastopt._objective.objective import BudgetSpent
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
@@ -18,29 +21,40 @@ from fastopt._run.problem import Problem
 from fastopt._types import Array
 from fastopt._vectors import detached, peak, watched
 
-CREEP = 1e-7  # a tenth of a long run that moves x by less than this has stalled
+LEVEL = 1e-8  # f has all but stopped if it falls by this share of its whole fall between looks
+SMALL = 20  # up to this many variables, a converged run has `hess_inv` unasked
+VERDICTS: dict[int, Ending] = {
+    Request.CONVERGED: Ending.CONVERGED,
+    Request.STALLED: Ending.STALLED,
+    Request.SADDLE: Ending.SADDLE,
+    Request.PLATEAU: Ending.PLATEAU,
+    Request.RUNAWAY: Ending.RUNAWAY,
+}
+STUCK = (Ending.STALLED, Ending.SADDLE, Ending.PLATEAU)
 
 
 class ExactJudge(Judge):
-    """Looks every tenth of the run so far, and runs the test only if f has all but stopped."""
+    """The finish gives its own verdict. Without one, the judge looks every tenth of the run so
+    far, and asks for a verdict once f has all but stopped.
+    """
 
     version = 1
     saved = ("look", "f_then", "x_then")
 
-    def __init__(self, problem: Problem, descent: Exact, budget: Budget, legs: Legs | None) -> None:
+    def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
         super().__init__(problem, descent)
-        self.descent, self.budget, self.legs = descent, budget, legs
+        self.descent, self.budget = descent, budget
+        self.examiner = Examiner(problem, descent, budget)
+        self.passed: Solver | None = None  # the one that found x to be a minimum
         self.f_then = self._penalised
         self.look = 0  # the step of the next look
         self.x_then: Array | None = None
 
     @property
     def due(self) -> int:
-        return UNLIMITED if self.gtol == 0 else max(self.look, self.descent.nit + 1)
-
-    @property
-    def f0(self) -> float:
-        return self.descent.first_loss
+        if self.gtol == 0 or isinstance(self.descent, Polished):
+            return UNLIMITED
+        return max(self.look, self.descent.nit + 1)
 
     @property
     def _penalised(self) -> float:
@@ -60,88 +74,122 @@ class ExactJudge(Judge):
             return Ending.FTOL
         if self.xtol and descent.calm_x >= CALM:
             return Ending.XTOL
+        ending = self._verdict()
+        if ending and not self.objective.compiled:
+            self._listen(ending)
+        return ending
+
+    def _verdict(self) -> Ending | None:
+        descent = self.descent
+        if isinstance(descent, Polished):
+            self.passed = descent.solver if descent.verdict == Request.CONVERGED else None
+            return VERDICTS[descent.verdict] if descent.verdict else None
         if self.gtol == 0:
             return None
-        collapses = descent.collapses if isinstance(descent, Adaptive) else 0
+        collapses = descent.collapses if isinstance(descent, Backtracking) else 0
         if collapses:
             self._sharpen()
         if collapses >= COLLAPSES:
-            return self._test(stalled=True) or Ending.STALLED
+            return self._test()
         return self._look() if descent.nit >= self.look else None
 
     def _look(self) -> Ending | None:
-        descent, f = self.descent, self._penalised
-        rounding = DROWNED * self.problem.layout.precision * abs(f)
-        level = abs(f - self.f_then) <= 100 * convergence.SHARE * (self.f0 - f) + rounding
+        descent, f, x = self.descent, self._penalised, watched(self.descent.x)
+        rounding = ROUNDINGS * self.problem.layout.precision * abs(f)
+        level = abs(f - self.f_then) <= LEVEL * (descent.first_loss - f) + rounding
         if level and descent.nit:
             self._sharpen()
-        if self._stuck(f, rounding):
-            return self._test(stalled=bool(self.legs) or f < self.f0) or Ending.STALLED
+        # The steps are lost in rounding, and no schedule will lengthen them.
+        still = self.x_then is not None and np.array_equal(x, self.x_then) and f == self.f_then
+        still = still and level and not (self.problem.schedule or descent.rejected)
         calls = self.objective.nfev
-        if level and self._test() is Ending.CONVERGED:
-            return Ending.CONVERGED
+        verdict = self._test() if level else None
+        if (
+            still
+            or verdict is Ending.CONVERGED
+            or (verdict is Ending.RUNAWAY and self.problem.automatic)
+        ):
+            return verdict
         # Steps must outweigh the gradients that tests take.
         wait = max(10, descent.nit // 10) + (self.objective.nfev - calls) // self.objective.cost
-        x = watched(descent.x)
         self.look, self.f_then, self.x_then = descent.nit + wait, f, x
         return None
-
-    def _stuck(self, f: float, rounding: float) -> bool:
-        descent, legs = self.descent, self.legs
-        x = watched(descent.x)
-        if legs is None:  # the steps are lost in rounding, and no schedule will lengthen them
-            still = self.x_then is not None and np.array_equal(x, self.x_then)
-            return still and f == self.f_then and self.problem.schedule is None
-        if f > self.f0 + rounding:  # only a wrong gradient can lead the control uphill
-            return True
-        if self.regulariser.is_flat(descent.x, descent.g, 0.0):
-            return not self.objective.is_rough
-        if descent.nit < convergence.PATIENCE or self.x_then is None:
-            return False
-        unit = legs.length * (1.0 if legs.scale is None else watched(legs.scale))
-        seen = x.size == descent.x.size or f == self.f_then
-        return seen and peak((x - self.x_then) / np.maximum(unit, abs(x))) <= CREEP
 
     def _sharpen(self) -> None:
         """Switch to central differences for good: forward ones miss the minimum by about √eps."""
         if self.objective.is_rough:
-            with self.objective.accurately():
+            with self.objective.accurately(None):
                 f, g = self.budget.probe(self.descent.x)
             if math.isfinite(peak(g)):
                 self.descent.take(f, g)
                 self.objective.sharpen()
 
-    def _test(self, stalled: bool = False, last: bool = False) -> Ending | None:
+    def _test(self) -> Ending:
         if self.gtol is not None:
-            return Ending.GTOL if self.within_gtol(self.descent.x, self.descent.g) else None
-        legs = self.legs
-        run = convergence.Context(
-            self.f0,
-            self.problem.reach,
-            legs.size if legs else None,
-            legs.scale if legs else None,
-            self.descent.nit,
-            stalled,
-            last,
-        )
-        return convergence.test(Terrain(self.problem, self.descent, self.budget), run)
+            met = self.within_gtol(self.descent.x, self.descent.g)
+            return Ending.GTOL if met else Ending.STALLED
+        solver = self.examiner.certify()
+        self.passed = solver if solver.ask() == Request.CONVERGED else None
+        return VERDICTS.get(solver.ask(), Ending.STALLED)
+
+    def _listen(self, ending: Ending) -> None:
+        """A verdict assumes that `fun` repeats itself. A stall is often the first sign of noise."""
+        descent, objective = self.descent, self.objective
+        least = noise.audible(self._penalised, descent.first_loss, self.problem.layout.precision)
+        with contextlib.suppress(BudgetSpent):
+            noise.recheck(objective, [(descent.x, descent.f)], least)
+            if ending in STUCK:
+                noise.listen(objective, descent.x, descent.f, descent.g, noise.PATIENCE, least)
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         descent = self.descent
-        if ending.status == 1 or ending in (Ending.FTOL, Ending.XTOL):
-            with contextlib.suppress(BudgetSpent):
-                verdict = self._test(last=True)
-                ending = verdict if verdict and not verdict.status else ending
+        outcome = Outcome(ending, descent.x, descent.f, None)
+        with contextlib.suppress(BudgetSpent):
+            outcome = outcome._replace(ending=self._last_verdict(ending))
+            if outcome.ending in STUCK:
+                outcome = self._explain(outcome)
+            elif outcome.ending in (Ending.CONVERGED, Ending.GTOL) and best is None:
+                outcome = self._with_inverse_hessian(outcome)
+        self.passed = None
         self.objective.close()  # makes room for the copy
-        outcome = Outcome(ending, descent.x, descent.f, descent.g.copy())
+        outcome = outcome._replace(g=descent.g.copy())
         if best is not None:
             self.objective.limit = UNLIMITED  # the budget kept room for it
-            outcome = Outcome(ending, best, *self.objective(best))
+            f, g = self.objective(best)
+            outcome = outcome._replace(x=best, f=f, g=g)
         unfinished = ending.status in (1, 2) or ending is Ending.PATIENCE
-        rise = outcome.f + self.regulariser.penalty(outcome.x) - self.f0
-        if unfinished and not rise <= math.sqrt(self.problem.layout.precision) * abs(self.f0):
-            return outcome._replace(ending=Ending.DIVERGED)
+        rise = outcome.f + self.regulariser.penalty(outcome.x) - descent.first_loss
+        allowed = math.sqrt(self.problem.layout.precision) * abs(descent.first_loss)
+        if unfinished and outcome.ending is not Ending.CONVERGED and not rise <= allowed:
+            return outcome._replace(ending=Ending.DIVERGED, details={})
         return outcome
+
+    def _last_verdict(self, ending: Ending) -> Ending:
+        """A run that something else ended may have converged all the same."""
+        cut_short = ending.status == 1 or ending in (Ending.FTOL, Ending.XTOL)
+        if cut_short or (ending is Ending.STALLED and self.gtol is not None):
+            verdict = self._test()
+            if not verdict.status or verdict is Ending.RUNAWAY:
+                return verdict
+        return ending
+
+    def _explain(self, outcome: Outcome) -> Outcome:
+        diagnosis = Diagnosis(self.problem, self.descent, self.budget)
+        jump = diagnosis.jump()
+        if self.objective.cost == 1 and (found := diagnosis.disagreement(jump)):
+            details = found._asdict() | {"entry": self.problem.layout.name(found.entry, "jac")}
+            return outcome._replace(ending=Ending.WRONG_JAC, details=details)
+        if jump:
+            return outcome._replace(ending=Ending.STEPS, details={"jump": jump})
+        return outcome if self.gtol is None else outcome._replace(ending=Ending.GTOL_UNMET)
+
+    def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:
+        if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):
+            return outcome
+        inverse = self.examiner.inverse_hessian(self.passed or self.examiner.certify())
+        if inverse is None:
+            return outcome._replace(notes=("The Hessian is singular, so there is no hess_inv.",))
+        return outcome._replace(hess_inv=inverse)
 
     def so_far(self) -> Outcome:
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, detached(self.descent.g))
@@ -155,4 +203,5 @@ class ExactJudge(Judge):
         f, g = objective(descent.x)
         if descent.g is None or math.isfinite(f + peak(g)):
             descent.take(f, g)
-        return self.repeats(f, recorded, 1e-4, self.f0, lambda: objective.value(descent.x))
+        start = descent.first_loss
+        return self.repeats(f, recorded, 1e-4, start, lambda: objective.value(descent.x))

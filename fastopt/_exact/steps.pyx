@@ -1,42 +1,43 @@
-"""The compiled steps of an exact run: at a given rate, or at one that follows the objective."""
+"""The method's own steps in an exact run: at a given rate, or at one that backtracking finds."""
 
-cimport numpy as cnp
 from libc.math cimport NAN, fabs, fmax, isfinite
 
-from fastopt._run.descent cimport Alarm, Descent
 from fastopt._objective.objective cimport Objective
+from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
-from fastopt._step.regulariser cimport Move
 
 import numpy as np
+
+from fastopt._objective import noise
+from fastopt._vectors import WATCHED
 
 cnp.import_array()
 
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point
     COLLAPSES = 3   # of the rate, after which the run has stalled
+    ROUNDINGS = 50  # a change in f below this many of them says nothing
 
 cdef double GROW = 1.03   # the rate's factor after a good step, once one has failed
 cdef double CUT = 0.5
-DROWNED = 50              # a change in f below this many roundings of f says nothing
 
 
 cdef class Exact(Descent):
     """Each step moves and then evaluates, so `f`, `g` and `penalty` belong to `x`.
 
     The trial point is `pending` from when the rule's state has advanced until it is evaluated.
+    `x0` gives the variables their sizes. A large run at a given rate spares the memory: it is None.
     """
-
-    cdef cnp.ndarray gradient
-    cdef public double penalty
-    cdef public int calm_f, calm_x
-    cdef double gtol, ftol, xtol
 
     saved = (*Descent.saved, "g", "penalty", "calm_f", "calm_x")
 
-    def __init__(self, Objective objective, Direction direction, x, options):
+    def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, 1)
-        self.gtol, self.ftol, self.xtol = [options.get(k, 0) for k in ("gtol", "ftol", "xtol")]
+        self.gtol, self.ftol, self.xtol = [
+            problem.options.get(name, 0) for name in ("gtol", "ftol", "xtol")
+        ]
+        self.precision = objective.layout.precision
+        self.x0 = x.copy() if problem.automatic or x.size <= WATCHED else None
 
     @property
     def g(self):
@@ -54,12 +55,12 @@ cdef class Exact(Descent):
             self.first_loss = f + self.penalty
 
     def save(self):
-        points = {"x0": None, "other": self.other if self.pending else None}
+        points = {"x0": self.x0, "other": self.other if self.pending else None}
         return {**super().save(), **points, "exact": True, "rejected": self.rejected}
 
     def load(self, saved):
         super().load(saved)
-        self.pending, self.rejected = saved["pending"], saved["rejected"]
+        self.pending, self.rejected, self.x0 = saved["pending"], saved["rejected"], saved["x0"]
         if self.pending:
             self.other[:] = saved["other"]
         if not saved["exact"]:  # its losses were a batch's, at other points
@@ -76,23 +77,26 @@ cdef class Exact(Descent):
                 self.regulariser.project(self.other)
 
     cdef int steps(self, long long until) except -1 nogil:
-        cdef bint admitted = False
-        cdef double rate
+        self.admitted = False
         while self.nit < until and self.alarm == Alarm.NONE:
-            rate = self.next_rate()
-            if not self.pending:
-                if not (admitted or self.direction.admit(self.slope())):
-                    self.alarm = Alarm.OVERFLOW
-                    break
-                self.direction.propose(self.here(), self.slope(), self.trial(), rate)
-                self.pending = True
-            self.objective.evaluate(self.trial())
-            admitted = isfinite(self.objective.f) and self.direction.admit(self.objective.g)
-            admitted &= self.settle(rate, admitted)
+            self.step()
         return 0
 
-    cdef inline char* slope(self) noexcept nogil:
+    cdef char* slope(self) noexcept nogil:
         return cnp.PyArray_BYTES(self.gradient)
+
+    cdef int step(self) except -1 nogil:
+        cdef double rate = self.next_rate()
+        if not self.pending:
+            if not (self.admitted or self.direction.admit(self.slope())):
+                self.alarm = Alarm.OVERFLOW
+                return 0
+            self.direction.propose(self.here(), self.slope(), self.trial(), rate)
+            self.pending = True
+        self.objective.evaluate(self.trial())
+        self.admitted = isfinite(self.objective.f) and self.direction.admit(self.objective.g)
+        self.admitted &= self.settle(rate, self.admitted)
+        return 0
 
     cdef bint settle(self, double rate, bint admitted) except -1 nogil:
         """Decide about the evaluated trial point, and say whether it was accepted."""
@@ -111,9 +115,11 @@ cdef class Exact(Descent):
             self.calm_x = (self.calm_x + 1) * (
                 self.direction.parameters.is_near(self.here(), self.trial(), self.xtol)
             )
+        self.side, self.penalty = 1 - self.side, penalty
         with gil:  # the old gradient's array is free for the next one
             self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
-        self.side, self.penalty = 1 - self.side, penalty
+            if self.objective.refuge is not None:
+                self.objective.refuge = self.points[self.side]
         self.pending = self.rejected = False
         self.record(self.objective.f, rate)
         if self.calm_f >= CALM or self.calm_x >= CALM:
@@ -123,41 +129,35 @@ cdef class Exact(Descent):
         return 0
 
 
-cdef class Adaptive(Exact):
-    """Keeps a step if f fell. The rate doubles until a step fails, then creeps up.
+cdef class Backtracking(Exact):
+    """Keeps a step if f fell. The rate doubles until a step fails, and then creeps up.
 
-    `legs.Legs` starts this afresh at step `leg_end`. With `recall`, f may rise by a part of its
-    recent fall, which lets an adaptive rule see a coordinate oscillate and damp it by itself.
+    `restarts.Restarts` starts this afresh at step `restart_at`. A coordinate's steps are measured
+    against `unit` times its scale.
     """
 
-    cdef public bint doubling
-    cdef public double slack, recall, last_step, unit
-    cdef public long long leg_end
-    cdef public int collapses
-    cdef double precision, drowned
+    version = 2
+    saved = (*Exact.saved, "doubling", "unit", "last_step", "restart_at", "doubts", "collapses")
 
-    saved = (*Exact.saved, "doubling", "slack", "recall", "last_step", "leg_end", "collapses")
+    def __init__(self, Objective objective, Direction direction, x, problem):
+        super().__init__(objective, direction, x, problem)
+        objective.refuge = x
 
-    def __init__(self, Objective objective, Direction direction, x, options):
-        super().__init__(objective, direction, x, options)
-        self.precision = objective.layout.precision
-        self.drowned = DROWNED * self.precision
+    cdef Move trial_move(self) noexcept nogil:
+        return self.regulariser.along(
+            self.here(), self.slope(), self.trial(), self.objective.g, self.unit
+        )
 
     cdef bint settle(self, double rate, bint admitted) except -1 nogil:
         cdef double penalty = self.regulariser.penalty_at(self.trial()), old = self.f + self.penalty
         cdef double change = self.objective.f + penalty - old
-        cdef Move move = self.regulariser.along(
-            self.here(), self.slope(), self.trial(), self.objective.g, self.unit
-        )
-        if fabs(change) <= self.drowned * fabs(old):
+        cdef Move move = self.trial_move()
+        if fabs(change) <= ROUNDINGS * self.precision * fabs(old):
             change = (move.slope_before + move.slope_after) / 2  # the trapezoid rule
         # No change is fine for a step too short to show, but not for one across the valley.
-        cdef bint good = change < self.slack or (change == 0 and move.slope_after <= 0)
+        cdef bint good = change < 0 or (change == 0 and move.slope_after <= 0)
         if admitted and good and isfinite(change + move.slope_after):
-            if not self.doubling:
-                self.slack = self.recall * (self.slack - change)
-            if change <= 0:
-                self.rate = min(self.rate * (2 if self.doubling else GROW), 1e300)
+            self.rate = min(self.rate * (2 if self.doubling else GROW), 1e300)
             self.last_step = move.length
             self.accept(rate, penalty, not self.doubling)
             return True
@@ -167,6 +167,26 @@ cdef class Adaptive(Exact):
             self.rate *= CUT
         if move.relative <= 4 * self.precision:  # even a few roundings fail: noise, or a kink
             self.collapses += 1
-            self.leg_end, self.last_step, self.alarm = 0, 0, Alarm.REVIEW
+            self.restart_at, self.last_step, self.alarm = 0, 0, Alarm.REVIEW
         self.record(self.f, rate)
+        self.doubt(self.objective.f, penalty, move)
         return False
+
+    cdef int doubt(self, double f, double penalty, Move move) except -1 nogil:
+        """Listen for noise if the slopes at its ends cannot explain the change over a `move`.
+
+        A rough function often gives cause, so only the 1st, 2nd, 4th, … doubt costs evaluations.
+        """
+        cdef double old = self.f + self.penalty, change = f + penalty - old
+        cdef double excess = fabs(change) - fabs(move.slope_before) - fabs(move.slope_after)
+        if self.objective.compiled or not excess > 0 or not isfinite(excess):
+            return 0
+        with gil:
+            least = noise.audible(old, self.first_loss, self.precision)
+            if excess > least:
+                self.doubts += 1
+                if not self.doubts & (self.doubts - 1):
+                    noise.recheck(self.objective, [(self.other, f), (self.x, self.f)], least)
+        if self.objective.noisy:
+            self.alarm = Alarm.REVIEW
+        return 0

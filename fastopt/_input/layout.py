@@ -75,6 +75,14 @@ class Layout:
         """The flat vector, described as one array."""
         return Leaf("", (self.size,), self.dtype, slice(0, self.size), box=box)
 
+    def name(self, index: int, whole: str) -> str:
+        """What the user calls an entry of the flat vector, such as `jac['W'][0, 2]`."""
+        leaf = next(leaf for leaf in self.leaves if index < leaf.place.stop)
+        entry, part = divmod(index - leaf.place.start, 1 + (leaf.dtype.kind == "c"))
+        where = [int(k) for k in np.unravel_index(entry, leaf.shape)]
+        side = (".real", ".imag")[part] if leaf.dtype.kind == "c" else ""
+        return f"{whole}{leaf.path}{where or ''}{side}"
+
     def unflatten(self, flat: Array) -> Tree:
         """`flat` in the user's form, as views where the types allow."""
         if self.shape is not None:

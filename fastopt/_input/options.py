@@ -38,6 +38,7 @@ class MethodOptions(TypedDict, total=False):
     momentum_decay: NonNegative
     nesterov: Flag
     rho: Memory
+    memory: Count
 
 
 class StepOptions(MethodOptions, total=False):
@@ -70,6 +71,8 @@ class Options(StepOptions, total=False):
     diff_scheme: Annotated[str, checks.one_of(*SCHEMES)]
     maxfev: Count
     maxtime: Annotated[float, checks.duration]
+    polish: Flag
+    hess_inv: Flag
     gtol: NonNegative
     ftol: NonNegative
     xtol: NonNegative
@@ -108,6 +111,7 @@ FOREIGN = {
     "shuffle": "sampling",
     "verbose": "disp",
     "maxfun": "maxfev",
+    "maxcor": "memory",
 }
 
 

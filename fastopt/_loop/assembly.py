@@ -4,12 +4,15 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastopt import schedules
+from fastopt._exact.finish import Polished, SolverState
 from fastopt._exact.judge import ExactJudge
-from fastopt._exact.legs import Legs
-from fastopt._exact.steps import Adaptive, Exact
+from fastopt._exact.restarts import Restarts
+from fastopt._exact.steps import Backtracking, Exact
 from fastopt._loop.reading import Start
+from fastopt._methods import SGD, Method
 from fastopt._objective import noise
 from fastopt._objective.batches import Batches
+from fastopt._objective.differences import Scales
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._run.budget import Budget
@@ -48,52 +51,59 @@ class Parts(NamedTuple):
     records: dict[str, Versioned]  # these outlive a restart
     schedule: schedules.Schedule | None = None  # where the user gave none
 
+    @property
+    def exact(self) -> bool:
+        return isinstance(self.descent, Exact)
+
 
 def assemble(problem: Problem, objective: Objective, budget: Budget, start: Start) -> Parts:
     """The parts, ready for the first step, or for a state to be loaded."""
-    direction = _direction(problem)
-    # Decoupled decay minimises no fixed function, so steps cannot be accepted by their values.
-    drifts = problem.automatic and problem.method.decoupled
-    drifts = drifts and any(leaf.weight_decay for leaf in problem.leaves)
     first = None
     if start.state is not None:
         with reading(start.source):
             objective.load(start.state.parts["objective"])  # it says whether fun is noisy
     elif not objective.feed.varies:
         first = _open(problem, objective, start.x)
-    if objective.feed.varies or objective.noisy or drifts:
-        return _stochastic(problem, objective, direction, budget, start.x)
-    descent = (Adaptive if problem.automatic else Exact)(
-        objective, direction, start.x, problem.options
-    )
+    if objective.feed.varies or objective.noisy or problem.drifts:
+        return _stochastic(problem, objective, _direction(problem, problem.method), budget, start.x)
+    # The finish alone needs no rule, and SGD's has no state to allocate.
+    direction = _direction(problem, SGD() if problem.method.quasi_newton else problem.method)
+    kind = Polished if problem.pairs else Backtracking if problem.automatic else Exact
+    descent = kind(objective, direction, start.x, problem)
     if first:
         descent.take(*first)
     return _exact(problem, descent, budget)
 
 
-def _direction(problem: Problem) -> Direction:
+def _direction(problem: Problem, method: Method) -> Direction:
     options, vector = problem.options, problem.layout.vector(problem.box)
     parameters = Parameters(problem.leaves, vector, options.get("threads"))
-    regulariser = Regulariser(parameters, problem.method.decoupled)
-    return problem.method._direction(regulariser, options.get("clip_norm", math.inf))
+    regulariser = Regulariser(parameters, method.decoupled)
+    return method._direction(regulariser, options.get("clip_norm", math.inf))
 
 
 def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Array]:
     """Evaluate at x0, and again to learn whether `fun` is noisy, wherever that could matter."""
+    if problem.pairs and objective.cost > 1:
+        objective.follow(Scales.guess(x, problem.reach, problem.layout.precision))
     f, g = objective(x)
     if not objective.compiled and (problem.automatic or problem.options.get("gtol") != 0):
-        # A fun that picks one of a few samples may repeat itself, and that would wreck the control.
-        noise.listen(objective, x, f, g, 4 if problem.automatic else 1)
+        noise.listen(objective, x, f, g, times=1)
     return f, g
 
 
 def _exact(problem: Problem, descent: Exact, budget: Budget) -> Parts:
-    legs = Legs(problem, descent, budget) if isinstance(descent, Adaptive) else None
-    judge = ExactJudge(problem, descent, budget, legs)
-    controllers: dict[str, Versioned] = {"steps": Attributes(descent), "judge": judge}
-    if legs is None:
-        return Parts(descent, judge, [judge, budget], controllers, {})
-    return Parts(descent, judge, [judge, budget, legs], controllers | {"legs": legs}, {})
+    judge = ExactJudge(problem, descent, budget)
+    watchers: list[Watcher] = [judge, budget]
+    controllers: dict[str, Versioned] = {"judge": judge}
+    if isinstance(descent, Polished):
+        controllers |= {"finish": Attributes(descent), "solver": SolverState(descent)}
+    else:
+        controllers["steps"] = Attributes(descent)
+    if isinstance(descent, Backtracking) and not problem.method.quasi_newton:
+        controllers["restarts"] = restarts = Restarts(problem, descent)
+        watchers.append(restarts)
+    return Parts(descent, judge, watchers, controllers, {})
 
 
 def _stochastic(

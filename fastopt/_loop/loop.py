@@ -42,16 +42,21 @@ class Run:
     ) -> None:
         self.problem, self.objective, self.checkpoint = problem, objective, checkpoint
         self.budget = Budget(problem, objective)
-        self.parts = parts = assemble(problem, objective, self.budget, start)
-        self.descent, self.judge = parts.descent, parts.judge
-        self.epochs = Epochs(problem, self.descent)
-        self.report = Report(problem, self.descent)
-        self.watchers: list[Watcher] = [self.epochs, *parts.watchers]
-        self.snapshots = Snapshots(problem, parts, self.budget, self.epochs)
+        self.report = Report(problem)
         self.termination = Termination()
         self.last: State | None = None  # from before the closing evaluations: a resume repeats them
+        self._assemble(start)
+
+    def _assemble(self, start: Start) -> None:
+        parts = assemble(self.problem, self.objective, self.budget, start)
+        epochs = Epochs(self.problem, parts.descent)
+        snapshots = Snapshots(self.problem, parts, self.budget, epochs)
         if start.state:
-            self.snapshots.restore(start.state, start.source)
+            snapshots.restore(start.state, start.source)
+        self.budget.start(parts.descent)
+        self.watchers: list[Watcher] = [epochs, *parts.watchers]
+        self.parts, self.epochs, self.snapshots = parts, epochs, snapshots
+        self.descent, self.judge, self.report.descent = parts.descent, parts.judge, parts.descent
 
     def watching_signals(self) -> AbstractContextManager[None]:
         """One process saves at once. Ranks must first meet, or rank 0 would wait for the dead."""
@@ -82,22 +87,21 @@ class Run:
         return result
 
     def _loop(self) -> Ending:
-        descent, budget, report, ranks = self.descent, self.budget, self.report, self.problem.ranks
-        budget.start(descent)
+        budget, report, ranks = self.budget, self.report, self.problem.ranks
         report.start(budget.planned)
         try:
             while True:
                 if self.checkpoint and self.checkpoint.is_due(budget.elapsed):
                     self._save()
-                for watcher in self.watchers:
-                    if ending := watcher.review():
-                        return ending
+                if ending := self._review():
+                    return ending
+                descent, calls = self.descent, self.objective.nfev
                 first, until = descent.nit, min(report.due, *[part.due for part in self.watchers])
                 descent.advance(until, self._factors(first, until))
                 asked = descent.nit > first and report.step()
                 signals = len(self.termination.pending)
                 stop, seconds, signalled = ranks.average(asked, budget.lap(), signals)
-                budget.spend(seconds, descent.nit - first)
+                budget.spend(seconds, descent.nit - first, self.objective.nfev - calls)
                 if signalled:
                     self._save()
                     ranks.average()  # no rank dies before the file is whole
@@ -109,6 +113,14 @@ class Run:
             return budget.spent
         except Exhausted:
             return Ending.EXHAUSTED
+
+    def _review(self) -> Ending | None:
+        """The watchers look. If an exact run's `fun` has proved noisy, it goes on as stochastic."""
+        ending = next(filter(None, (watcher.review() for watcher in self.watchers)), None)
+        if self.objective.noisy and self.parts.exact:
+            self._assemble(Start(self.descent.x.copy(), self.snapshots.capture(), "state"))
+            return self._review()
+        return ending
 
     def _factors(self, first: int, until: int) -> Any:
         """The schedule's factors for a stretch, as `Descent.advance` takes them."""

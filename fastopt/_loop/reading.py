@@ -15,6 +15,7 @@ from fastopt._input.bounds import read_bounds
 from fastopt._input.layout import Box, Layout
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
 from fastopt._input.table import Table
+from fastopt._loop import finishing
 from fastopt._methods import Method
 from fastopt._objective import batches, binding, feeds
 from fastopt._objective.ranks import Solo
@@ -35,7 +36,7 @@ NEEDS = {
     "checkpoint_every": ("checkpoint",),
 }
 # Options that steer the run, so that every rank must have the same.
-SHARED = ("maxiter", "maxfev", "maxtime", "epochs", "gtol", "ftol", "xtol", "patience")
+SHARED = ("maxiter", "maxfev", "maxtime", "epochs", "gtol", "ftol", "xtol", "patience", "hess_inv")
 
 
 class Start(NamedTuple):
@@ -82,6 +83,9 @@ def read_problem(
     shards = ranks.gather(table.rows if table else None)
     feed = _read_feed(table, options, shards, ranks.rank, seed)
     sampler = feed.sampler if isinstance(feed, feeds.Minibatches) else None
+    drifts = method.lr is None and method.decoupled and any(a.weight_decay for a in leaves)
+    pairs = finishing.pairs_to_keep(method, options, layout.size, feed, drifts)
+    finishing.check_hess_inv(options, layout.size, feed.varies or drifts)
     identity = {
         "owner": "minimize",
         **identify(method, options.get("clip_norm", math.inf), leaves, [layout.vector(box)]),
@@ -100,6 +104,8 @@ def read_problem(
         schedule=schedule,
         callback=callback,
         ranks=ranks,
+        drifts=drifts,
+        pairs=pairs,
         every_step=any(ranks.gather(bool(callback or options.get("return_all")))),
         checkpointed=checkpointed,
         reach=begun["reach"] if "reach" in begun else peak(start.x),
@@ -176,6 +182,7 @@ def _check_ranks_agree(problem: Problem) -> None:
     mine = {
         **problem.identity,
         "lr": problem.rates,
+        "polish": bool(problem.pairs),
         **{name: problem.options.get(name) for name in SHARED},
         "use of a schedule": schedule is not None,
         "use of validation": "validation" in problem.options,

@@ -22,8 +22,10 @@ def _wants_result(callback: Callable[..., Any]) -> bool:
 
 
 class Report:
-    def __init__(self, problem: Problem, descent: Descent) -> None:
-        self.descent, self.export = descent, problem.layout.export
+    descent: Descent
+
+    def __init__(self, problem: Problem) -> None:
+        self.export = problem.layout.export
         self.callback = problem.callback
         self.wants_result = self.callback is not None and _wants_result(self.callback)
         self.allvecs: list[Tree] | None = [] if problem.options.get("return_all") else None

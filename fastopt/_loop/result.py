@@ -25,7 +25,16 @@ def build_result(
         else "Lower lr, or leave it out."
     )
     result = _result(problem, descent.objective, outcome, descent.history, state)
-    result["message"] = outcome.ending.message.format(step=step, next=step + 1, advice=advice)
+    blanks = {"step": step, "next": step + 1, "advice": advice, **outcome.details}
+    notes, objective = list(outcome.notes), descent.objective
+    if objective.errors:
+        notes.append(f"Steps were shortened at {objective.errors} trial points where fun raised.")
+    if objective.noisy and problem.pairs:
+        notes.append("fun is noisy, so the run was stochastic, with no quasi-Newton finish.")
+    result["message"] = " ".join([outcome.ending.message.format(**blanks), *notes])
+    result["npolish"] = descent.npolish
+    if outcome.hess_inv is not None:
+        result["hess_inv"] = outcome.hess_inv
     return result
 
 
@@ -38,7 +47,7 @@ def unstarted_result(problem: Problem, objective: Objective, start: Start) -> Op
 def _result(
     problem: Problem, objective: Objective, outcome: Outcome, history: History, state: State | None
 ) -> OptimizeResult:
-    ending, x, f, g = outcome
+    ending, x, f, g = outcome[:4]
     return OptimizeResult(
         message=ending.message,
         success=ending.status == 0,
@@ -46,6 +55,7 @@ def _result(
         fun=f,
         x=problem.layout.unflatten(detached(x)),
         nit=history.count,
+        npolish=0,
         jac=None if g is None else problem.layout.unflatten(g),
         nfev=objective.nfev,
         njev=objective.njev,

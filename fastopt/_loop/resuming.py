@@ -18,7 +18,7 @@ from fastopt._state import State, reading
 from fastopt._state.parts import Stateful, Versioned
 
 # After these, going on as before would end the run again at once.
-FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED)
+FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED, Ending.PLATEAU)
 ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,29 @@ from fastopt._input.arrays import as_loss, as_scalar
 from fastopt._input.layout import Box
 from fastopt._objective.objective import BudgetSpent, Function, Objective
 from fastopt._types import Array
-from fastopt._vectors import first_sizes, peak
+from fastopt._vectors import first_sizes, own_sizes, peak
+
+BENT = 1e-3  # a second difference above this share of f's level has stepped over its shape
+
+
+class Scales(NamedTuple):
+    """What a solver knows of `fun` near a point."""
+
+    scale: Array  # each variable's own unit
+    level: float  # what changes in f are compared with
+    precision: float  # the relative rounding of f
+
+    @classmethod
+    def guess(cls, x: Array, reach: float, precision: float) -> "Scales":
+        return cls(own_sizes(x, reach), math.inf, precision)
 
 
 class Differences(Objective):
-    """Forward differences, unless `central`. `size` is each coordinate's own unit."""
+    """Forward differences, unless `central`.
+
+    A step is a share of its variable's `size` at the start, or of its value. Where a solver gives
+    `scales` to follow, it is a share of those, and is cut if it proves too long.
+    """
 
     def __init__(self, function: Function, scheme: str | None, box: Box | None, x0: Array) -> None:
         super().__init__(function.layout, function.feed)
@@ -25,6 +43,7 @@ class Differences(Objective):
         self.complex_step = scheme == "cs"
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)
+        self.scales: Scales | None = None
         self.sharp = scheme == "3-point"  # whether they are central for good
         self._set_central(self.sharp)
 
@@ -37,11 +56,14 @@ class Differences(Objective):
         return not (self.central or self.complex_step)
 
     @contextmanager
-    def accurately(self) -> Iterator[None]:
-        self._set_central(True)
+    def accurately(self, scales: Any) -> Iterator[None]:
+        before = self.scales
         try:
+            self._set_central(True)
+            self.follow(scales)
             yield
         finally:
+            self.scales = before
             self._set_central(self.sharp)
 
     def sharpen(self) -> None:
@@ -50,14 +72,11 @@ class Differences(Objective):
 
     def allow_for(self, noise: float) -> None:
         super().allow_for(noise)
-        self.noise = max(self.noise, noise)
+        self.noise, self.scales = max(self.noise, noise), None
         self.sharpen()
 
-    def rescale(self, size: Array) -> None:
-        self.size = size
-
-    def blur(self, i: int, here: float) -> float:
-        return 0.0 if self.complex_step else self._step(i, here, central=True)
+    def follow(self, scales: Any) -> None:
+        self.scales = scales and Scales(scales.scale, scales.level, scales.precision)
 
     def save(self) -> dict[str, Any]:
         return {**super().save(), "size": self.size, "central": self.sharp, "noise": self.noise}
@@ -72,9 +91,12 @@ class Differences(Objective):
         self.central = central and not self.complex_step
         self.cost = 1 + self.layout.size * (2 if self.central else 1)
 
-    def _step(self, i: int, here: float, central: bool) -> float:
+    def _step(self, i: int, here: float) -> float:
         """The usual step for coordinate `i`, whose value is `here`."""
-        share = 0.1 * math.cbrt(self.noise) if central else math.sqrt(self.noise)
+        noise = self.scales.precision if self.scales else self.noise
+        share = 0.1 * math.cbrt(noise) if self.central else math.sqrt(noise)
+        if self.scales:
+            return max(share * float(self.scales.scale[i]), 4 * noise * abs(here))
         return share * max(float(self.size[i]), abs(here))
 
     def value(self, x: Array, batch: Any = None) -> float:
@@ -107,28 +129,34 @@ class Differences(Objective):
         return shift, f
 
     def _difference(self, x: Array, f: float, i: int) -> float:
-        here, precision = float(x[i]), self.layout.precision
+        here = float(x[i])
+        precision = self.scales.precision if self.scales else self.layout.precision
+        widest = BENT * max(abs(f), self.scales.level) if self.scales else math.inf
         below = here - float(self.box.lower[i]) if self.box else math.inf
         above = float(self.box.upper[i]) - here if self.box else math.inf
-        h = self._step(i, here, self.central)
-        for _ in range(4):
+        first = h = self._step(i, here)
+        for _ in range(8 if self.scales else 4):
             way = min(h, above) if above >= min(below, h) else -min(h, below)
             a, fa = self._at(x, i, way) if way else (0.0, f)
             if not a:  # the bounds hold this coordinate
                 return 0.0
-            slope, change = (fa - f) / a, abs(fa - f)
+            slope, change, bend = (fa - f) / a, abs(fa - f), 0.0
             if self.central:  # the parabola through a third point, on the other side if possible
                 b, fb = self._at(x, i, -a if min(below, above) >= h else a / 2)
                 if b not in (0, a):
+                    bend = abs((slope - (fb - f) / b) * a)
                     slope = (a * (fb - f) / b - b * slope) / (a - b)
                 change = max(change, abs(fb - f))
-            if change > 100 * precision * abs(f) or not math.isfinite(slope):
+            if bend > widest and 400 * precision * abs(here) < h <= first:
+                h /= 100
+                continue
+            if change > 100 * precision * abs(f) or not math.isfinite(slope) or h < first:
                 break
             # f did not notice. x[i] may be near zero rather than small: try a longer step.
             longest = precision ** (1 / 3) * max(peak(x), 1.0)
             if h >= longest:
                 break
-            h = min(1e4 * h, longest)
+            h = min((100 if self.scales else 1e4) * h, longest)
         return slope
 
     def _imaginary(self, x: Array, f: float, i: int) -> float:

@@ -1,25 +1,53 @@
 """Tells noise in `fun` from rounding."""
 
 import math
+from collections.abc import Iterable
 
 from fastopt._objective.objective import Objective
 from fastopt._types import Array
 from fastopt._vectors import peak
 
+PATIENCE = 20  # calls in which noise may show, where a run has stalled without a cause
+FAINT = 1e-6  # the share of f's changes up to which the line search copes with noise by itself
+
+
+def _rounding(precision: float) -> float:
+    return min(1e4 * precision, 0.1 * math.sqrt(precision))
+
 
 def agrees(first: float | Array, second: float | Array, precision: float) -> bool:
     """Whether two evaluations at one point differ by no more than a reordered sum might."""
-    rounding = min(1e4 * precision, 0.1 * math.sqrt(precision))
-    return not peak(first - second) > rounding * peak(first)
+    return not peak(first - second) > _rounding(precision) * peak(first)
 
 
-def listen(objective: Objective, x: Array, f: float, g: Array, times: int) -> None:
-    """Evaluate again at `x`, where it gave `f` and `g`, and tell the objective if it is noisy."""
+def audible(f: float, f0: float, precision: float) -> float:
+    """The least noise that matters at the value `f`, in a run that began at `f0`."""
+    return FAINT * min(abs(f0 - f), max(abs(f), 1)) + _rounding(precision) * abs(f)
+
+
+def recheck(objective: Objective, values: Iterable[tuple[Array, float]], least: float) -> None:
+    """Evaluate again at points that gave these values, and tell the objective if it is noisy."""
+    for x, f in values:
+        again = objective.value(x)
+        if abs(again - f) > least:
+            objective.allow_for(_share(f, again))
+            return
+
+
+def listen(
+    objective: Objective, x: Array, f: float, g: Array, times: int, least: float = 0.0
+) -> None:
+    """The same at one point, so many `times`, and with the gradient too where it is given."""
     precision = objective.layout.precision
     for _ in range(times):
         if objective.noisy or objective.nfev + 2 * objective.cost > objective.limit:
             break
         again, slope = (objective.value(x), g) if objective.cost > 1 else objective(x)
-        if not (agrees(f, again, precision) and agrees(g, slope, precision)):
-            objective.allow_for(abs(f - again) / (max(abs(f), abs(again)) or 1))
+        same = agrees(f, again, precision) or abs(f - again) <= least
+        if not (same and agrees(g, slope, precision)):
+            objective.allow_for(_share(f, again))
         del slope
+
+
+def _share(f: float, again: float) -> float:
+    return abs(f - again) / (max(abs(f), abs(again)) or 1)

@@ -2,10 +2,11 @@ cimport numpy as cnp
 
 
 cdef class Objective:
-    cdef public long long nfev, njev, limit, cost, bulk
+    cdef public long long nfev, njev, limit, cost, bulk, errors
+    cdef public object refuge
     cdef readonly object layout, feed
     cdef readonly bint compiled
-    cdef public bint noisy
+    cdef public bint noisy, delegates
     cdef object batch
     cdef double f
     cdef cnp.ndarray gradient
@@ -15,6 +16,7 @@ cdef class Objective:
     cdef int select(self, batch) except -1
     cdef int evaluate(self, const char* x) except -1 nogil
     cdef int call_python(self, const char* x) except -1
+    cdef int retreat(self) except -1
     cdef int afford(self) except -1 nogil
     cdef int hold(self, cnp.ndarray gradient) except -1
     cdef cnp.ndarray release(self)

@@ -26,6 +26,8 @@ cdef class Objective:
 
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
     A pass over the data may give it `bulk` batches at once. It is `noisy` if `fun` is by itself.
+    Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
+    `errors` and gives NaN, unless it `delegates` that to another objective.
     A subclass in Python, such as finite differences, defines `compute(x, batch)`.
     """
 
@@ -54,10 +56,11 @@ cdef class Objective:
         self.gradient = None
 
     def save(self):
-        return {"nfev": self.nfev, "njev": self.njev, "noisy": self.noisy}
+        return {"nfev": self.nfev, "njev": self.njev, "errors": self.errors, "noisy": self.noisy}
 
     def load(self, saved):
-        self.nfev, self.njev, self.noisy = saved["nfev"], saved["njev"], saved["noisy"]
+        self.nfev, self.njev, self.errors = saved["nfev"], saved["njev"], saved["errors"]
+        self.noisy, self.refuge = saved["noisy"], None if saved["noisy"] else self.refuge
 
     def own_steps(self, direction):
         """A `Descent` class that takes this direction's stochastic steps faster, if it has one."""
@@ -75,8 +78,8 @@ cdef class Objective:
         """Whether a more accurate gradient is in reserve."""
         return False
 
-    def accurately(self):
-        """A context in which the gradient is at its best."""
+    def accurately(self, scales):
+        """A context in which the gradient is at its best, and `follow`s any `scales`."""
         return nullcontext()
 
     def sharpen(self):
@@ -86,12 +89,8 @@ cdef class Objective:
         """Take note that `fun` has this much relative noise."""
         self.noisy = True
 
-    def rescale(self, size):
-        """Take note of each coordinate's own unit."""
-
-    def blur(self, i, here):
-        """How far from `here` the best gradient looks along coordinate `i`."""
-        return 0.0
+    def follow(self, scales):
+        """Take each variable's `scale`, and the `level` and `precision` of f, from `scales`."""
 
     cdef int draw(self, long long step) except -1 nogil:
         with gil:
@@ -104,7 +103,27 @@ cdef class Objective:
     cdef int evaluate(self, const char* x) except -1 nogil:
         self.afford()
         with gil:
-            return self.call_python(x)
+            try:
+                return self.call_python(x)
+            except (ValueError, ArithmeticError):
+                if self.refuge is None or self.delegates:
+                    raise
+                return self.retreat()
+
+    cdef int retreat(self) except -1:
+        """If `fun` fails at the refuge too, the point was not to blame, and that error stands."""
+        refuge, self.refuge = self.refuge, None
+        try:
+            if self.cost > 1:
+                self.value(refuge, self.batch)
+            else:
+                self(refuge, self.batch)
+        finally:
+            self.refuge = refuge
+        self.errors += 1
+        self.f = np.nan
+        self.room().fill(np.nan)
+        return 0
 
     cdef int call_python(self, const char* x) except -1:
         cdef cnp.ndarray point = self.room()  # `compute` may use it for the gradient

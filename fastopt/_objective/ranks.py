@@ -102,13 +102,18 @@ class Combined(Objective):
         super().__init__(local.layout, local.feed)
         self.local, self.ranks = local, ranks
         self.cost, self.bulk = local.cost, local.bulk
+        self.delegates = True  # a rank that retreated by itself would fall out of step
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         rows, calls = self.feed.weight(batch), self.local.nfev
+        self.local.refuge, errors = self.refuge, self.local.errors
         f, g = self.local(x, batch) if rows else (0.0, None)
         sums = self.ranks.total((1, f, self.local.nfev - calls), g, rows)
         self.nfev += round(sums[2] / sums[0])
         self.njev += 1
+        if self.refuge is not None and not np.isfinite(sums[1]):
+            sums = sums.copy()
+            self.errors += self.ranks.average(self.local.errors - errors)[0] > 0
         self.cost = self.local.cost
         mean = np.multiply(sums[3:], 1 / sums[0], out=x, casting="same_kind")  # x is a spare copy
         return float(sums[1] / sums[0]), mean
@@ -129,8 +134,8 @@ class Combined(Objective):
     def is_rough(self) -> bool:
         return self.local.is_rough
 
-    def accurately(self) -> AbstractContextManager[None]:
-        return self.local.accurately()
+    def accurately(self, scales: Any) -> AbstractContextManager[None]:
+        return self.local.accurately(scales)
 
     def sharpen(self) -> None:
         self.local.sharpen()
@@ -139,8 +144,5 @@ class Combined(Objective):
         self.local.allow_for(noise)
         super().allow_for(noise)
 
-    def rescale(self, size: Array) -> None:
-        self.local.rescale(size)
-
-    def blur(self, i: int, here: float) -> float:
-        return self.local.blur(i, here)
+    def follow(self, scales: Any) -> None:
+        self.local.follow(scales)

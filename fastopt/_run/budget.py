@@ -107,8 +107,9 @@ class Budget:
         """Which budget raised `BudgetSpent`."""
         return Ending.MAXTIME if self.elapsed >= self.maxtime else Ending.MAXFEV
 
-    def spend(self, seconds: float, steps: int) -> None:
+    def spend(self, seconds: float, steps: int, calls: int) -> None:
         """Count a stretch, and size the next one to take about `STRETCH` seconds."""
+        steps = max(steps, calls // self.objective.cost)  # the finish may take many to a step
         self.elapsed += seconds
         wanted = min(STRETCH, self.maxtime / 100, (self.maxtime - self.elapsed) / 2)
         fits = int(steps * wanted / max(seconds, 1e-9))

@@ -17,11 +17,11 @@ cdef class Descent:
     cdef readonly Regulariser regulariser
     cdef readonly History history
     cdef readonly long long per_epoch
-    cdef public long long nit
+    cdef public long long nit, npolish
     cdef public double f, first_loss, rate, epoch_loss, epoch_sum
     cdef public long long epoch_steps
     cdef public Alarm alarm
-    cdef public bint pending, rejected
+    cdef public bint pending, rejected, polishing
     cdef double lr
     cdef list points
     cdef char* memory[2]

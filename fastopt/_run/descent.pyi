@@ -21,6 +21,8 @@ class Descent:
     history: History
     per_epoch: int
     nit: int
+    npolish: int
+    polishing: bool
     f: float
     first_loss: float
     rate: float

@@ -15,7 +15,8 @@ cdef class Descent:
     """The point, the step count and the records. A step goes from one array into the other.
 
     `epoch_loss` is the mean loss over the last whole epoch. Only an exact run's step can be
-    `pending` or `rejected`. `save` gives the format's core, and `saved` names the attributes
+    `pending` or `rejected`, or the quasi-Newton finish's, which `npolish` counts.
+    `save` gives the format's core, and `saved` names the attributes
     that belong to the controller.
     """
 
@@ -64,6 +65,7 @@ cdef class Descent:
         return {
             "x": self.x,
             "nit": self.nit,
+            "npolish": self.npolish,
             "f": self.f,
             "first_loss": self.first_loss,
             "pending": self.pending,
@@ -76,7 +78,7 @@ cdef class Descent:
         self.points[self.side][:] = saved["x"]
         self.nit, self.f, self.first_loss = saved["nit"], saved["f"], saved["first_loss"]
         self.epoch_loss, self.epoch_sum = saved["epoch_loss"], saved["epoch_sum"]
-        self.epoch_steps = saved["epoch_steps"]
+        self.epoch_steps, self.npolish = saved["epoch_steps"], saved["npolish"]
 
     def restart(self, ratios, failed):
         """Make a loaded run fit to go on under a new controller, or at a new rate.

@@ -1,7 +1,9 @@
 """Every way a run can end: its status, and the message that says what to try next."""
 
+from collections.abc import Mapping
 from enum import Enum
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from fastopt._types import Array
 
@@ -30,8 +32,24 @@ class Ending(Enum):
 
     STALLED = (
         2,
-        f"Progress has stalled, and {_UNMET} Check that jac is the gradient of fun, and that "
-        "fun is smooth and free of noise; rescale the variables, or try L-BFGS-B.",
+        f"Progress has stalled, and {_UNMET} Rounding in fun, a kink, or the edge of its domain "
+        "may be the cause. Give bounds for an edge, use l1 for a penalty, or try another x0.",
+    )
+    GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
+    WRONG_JAC = (
+        2,
+        "Stalled, because jac is not the gradient of fun: near x, {entry} is {given:.4g}, but the "
+        "slope of fun there is {measured:.4g}. Check that entry first.",
+    )
+    STEPS = (
+        2,
+        "Stalled on steps in fun: near x it jumps by {jump:.2g}, as from rounding, a solver's "
+        "tolerance or fixed random samples. Make fun smooth, or draw its samples in batches.",
+    )
+    RUNAWAY = (
+        2,
+        "No minimum was found: fun keeps falling as x runs away. Add bounds or a penalty. In a "
+        "classifier, the classes may be separable.",
     )
     SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
     PLATEAU = 2, "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
@@ -81,3 +99,6 @@ class Outcome(NamedTuple):
     x: Array
     f: float
     g: Array | None
+    details: Mapping[str, Any] = MappingProxyType({})  # what the ending's message leaves blank
+    notes: tuple[str, ...] = ()  # sentences that follow it
+    hess_inv: Array | None = None

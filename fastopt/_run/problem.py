@@ -23,6 +23,8 @@ class Problem:
     schedule: Schedule | Callable[[int], float] | None
     callback: Callable[..., Any] | None
     ranks: Solo
+    drifts: bool  # decoupled decay with no lr: it minimises no fixed function
+    pairs: int  # that the quasi-Newton finish keeps; 0 if there is no finish
     every_step: bool  # whether any rank looks at each step
     checkpointed: bool  # whether rank 0 keeps a checkpoint
     reach: float  # max|x0|

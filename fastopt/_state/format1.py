@@ -39,7 +39,7 @@ def upgrade(identity: dict[str, Any], old: Parts) -> tuple[dict[str, Any], Parts
         },
         "descent": _descent(steps, old["judge"], identity),
         "update": _update(old["update"], groups),
-        "objective": {**differences, **old["objective"], "noisy": problem["noisy"]},
+        "objective": {**differences, **old["objective"], "noisy": problem["noisy"], "errors": 0},
         "batches": _batches(feed),
         "history": {**old["history"], "averaged": "g" not in steps},
         **{name: old[name] for name in ("budget", "epochs")},
@@ -83,7 +83,7 @@ def _form(paths: list[list[str]]) -> Any:
 
 
 def _descent(steps: dict[str, Any], judge: dict[str, Any], identity: Any) -> dict[str, Any]:
-    core = {name: steps[name] for name in DESCENT}
+    core = {name: steps[name] for name in DESCENT} | {"npolish": 0}
     if "g" in steps:
         flags = {name: steps[name] for name in ("pending", "rejected")}
         return core | flags | {"exact": True, "first_loss": judge["f0"], "x0": None}

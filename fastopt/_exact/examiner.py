@@ -1,0 +1,49 @@
+"""Puts the run's x to the solver's stopping criterion, or measures the Hessian there."""
+
+import math
+
+import numpy as np
+
+from fastopt._exact.bridge import Bridge
+from fastopt._exact.request import Request
+from fastopt._exact.solver import Solver
+from fastopt._exact.steps import Exact
+from fastopt._run.budget import Budget
+from fastopt._run.problem import Problem
+from fastopt._types import Array
+from fastopt._vectors import peak
+
+
+class Examiner:
+    """Its evaluations are only probes: x does not move, and the run's state does not change."""
+
+    def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
+        self.bridge, self.descent, self.budget = Bridge(problem, descent), descent, budget
+
+    def certify(self) -> Solver:
+        """A solver whose `ask` gives the verdict on x. STALLED means that it is no minimum yet."""
+        descent, objective = self.descent, self.descent.objective
+        solver, f, g = self.bridge.solver(pairs=0), descent.f, descent.g
+        solver.gradient_error = objective.accuracy
+        if objective.cost > 1:
+            solver.start(*self.bridge.opening(descent, f, g))  # for the variables' scales
+            with objective.accurately(solver):
+                f, g = self.budget.probe(descent.x)
+        if math.isfinite(f + peak(g)):
+            solver.certify(*self.bridge.opening(descent, f, g))
+            self._answer(solver)
+        return solver
+
+    def inverse_hessian(self, solver: Solver) -> Array | None:
+        """At the point on which `solver` has given its verdict; None if it is singular."""
+        solver.measure_hessian()
+        self._answer(solver)
+        return solver.hess_inv
+
+    def _answer(self, solver: Solver) -> None:
+        descent = self.descent
+        while solver.ask() == Request.EVALUATE:
+            point = np.asarray(solver.point, descent.x.dtype)
+            with descent.objective.accurately(solver):
+                f, g = self.budget.probe(point)
+            solver.tell(*self.bridge.told(point, f, g))

@@ -1,0 +1,161 @@
+"""An exact run that a quasi-Newton method finishes."""
+
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
+
+from fastopt._exact.request cimport CONVERGED, MOVED, SHARPEN, STALLED, Request
+from fastopt._exact.solver cimport Solver
+from fastopt._exact.steps cimport Backtracking
+from fastopt._objective.objective cimport Objective
+from fastopt._run.descent cimport Alarm
+from fastopt._step.direction cimport Direction
+
+from fastopt._exact.bridge import Bridge
+from fastopt._objective.differences import Scales
+
+cdef int FIRST_WINDOW = 4   # steps over which the method's progress is measured,
+cdef int LATER_WINDOW = 25  # and the same once the finish has failed
+cdef double SPEEDING = 2    # the method goes on while its fall grows by this factor a window
+
+
+cdef class Polished(Backtracking):
+    """The method steps while its progress still speeds up, and then the solver does.
+
+    If the solver stalls, the method takes over again. The solver's verdict stands once such a
+    round has gained nothing. With `alone`, there is no method, and the solver restarts instead.
+    """
+
+    cdef readonly Solver solver
+    cdef object bridge
+    cdef object problem
+    cdef bint alone, plain, differenced, endless
+    cdef public long long look_at
+    cdef public double mark, fall, stalled_at
+
+    version = 1
+    saved = (*Backtracking.saved, "polishing", "look_at", "mark", "fall", "stalled_at")
+
+    def __init__(self, Objective objective, Direction direction, x, problem):
+        super().__init__(objective, direction, x, problem)
+        self.problem, self.bridge = problem, Bridge(problem, self)
+        self.alone, self.plain = problem.method.quasi_newton, self.bridge.plain
+        self.differenced = objective.cost > 1
+        self.endless = problem.options.get("gtol") == 0 and not self.alone
+        self.mark = self.stalled_at = INFINITY
+
+    @property
+    def verdict(self):
+        """The solver's last word, or None while the run goes on."""
+        ended = self.polishing and self.solver.request() >= CONVERGED
+        return <int>self.solver.request() if ended else None
+
+    def take(self, double f, g):
+        if self.polishing and f != self.f:  # the solver has seen another function
+            self.polishing, self.look_at = False, 0
+        super().take(f, g)
+
+    def make_solver(self):
+        if self.solver is None:
+            self.solver = self.bridge.solver(self.problem.pairs, self.problem.options.get("gtol"))
+        return self.solver
+
+    cdef int steps(self, long long until) except -1 nogil:
+        """A test of convergence may take many evaluations, so those bound a stretch too."""
+        cdef long long turns = until - self.nit
+        self.admitted = False
+        while turns and self.nit < until and self.alarm == Alarm.NONE:
+            if not self.polishing and self.nit >= self.look_at and not self.pending:
+                with gil:
+                    self.look()
+            if self.differenced:
+                with gil:
+                    self.prepare_differences()
+            if not self.polishing:
+                self.step()
+            elif self.solver.request() < CONVERGED:
+                self.answer()
+            if self.polishing and self.solver.request() >= CONVERGED:
+                self.conclude()
+            turns -= 1
+        return 0
+
+    cdef int look(self) except -1:
+        """Hand over if the method has slowed down, or has nowhere to go."""
+        cdef double value = self.f + self.penalty, fall = self.mark - value
+        cdef bint later = self.stalled_at < INFINITY, first = fall == INFINITY
+        if not (self.alone or self.regulariser.flat(self.here(), self.slope(), 0)):
+            if first or fall > SPEEDING * self.fall:
+                self.mark, self.fall = value, 0 if first else fall
+                self.look_at = self.nit + (LATER_WINDOW if later else FIRST_WINDOW)
+                return 0
+        opening = self.bridge.opening(self, self.f, self.g)
+        solver = self.make_solver()
+        solver.rough, solver.gradient_error = self.objective.is_rough, self.objective.accuracy
+        solver.start(*opening)
+        self.polishing, self.collapses = True, 0
+        return 0
+
+    cdef int answer(self) except -1 nogil:
+        """Evaluate where the solver asks, and follow it if it moves there."""
+        cdef Request request = self.solver.request()
+        cdef const double* point = self.solver.here.v.point
+        cdef Py_ssize_t i, n = self.solver.here.n
+        if self.direction.parameters.own.wide:
+            memcpy(self.trial(), point, n * sizeof(double))
+        else:
+            for i in range(n):
+                (<float*>self.trial())[i] = <float>point[i]
+        self.objective.evaluate(self.trial())
+        if self.plain:
+            self.solver.receive(self.objective.f, <double*>self.objective.g)
+        else:
+            with gil:
+                gradient = self.objective.gradient.reshape(-1)
+                self.solver.tell(*self.bridge.told(self.other, self.objective.f, gradient))
+        cdef double penalty = self.regulariser.penalty_at(self.trial())
+        if request == SHARPEN and self.is_finite():
+            with gil:
+                self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
+            self.alarm = Alarm.REVIEW  # the gradient now costs more
+        elif self.solver.request() == MOVED:
+            self.npolish += 1
+            self.accept(self.solver.search.state.step or 1, penalty, True)
+            self.solver.proceed()
+        else:
+            self.doubt(self.objective.f, penalty, self.trial_move())
+        return 0
+
+    cdef int prepare_differences(self) except -1:
+        if not self.polishing:
+            self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
+            return 0
+        if self.solver.request() == SHARPEN:
+            self.objective.sharpen()
+        self.objective.follow(self.solver)
+        return 0
+
+    cdef void conclude(self) noexcept nogil:
+        """Leave the verdict to the judge, unless the method should have another turn."""
+        cdef double value = self.f + self.penalty
+        cdef bint gained = value < self.stalled_at - self.solver.here.noise()
+        self.alarm = Alarm.REVIEW
+        if self.solver.request() == STALLED and (gained or self.endless):
+            self.polishing, self.stalled_at, self.mark = False, value, INFINITY
+            self.restart_at, self.last_step = 0, 0
+            self.look_at = self.nit if gained else 1LL << 62
+
+
+class SolverState:
+    """Saves a run's solver while it is in use."""
+
+    version = 1
+
+    def __init__(self, Polished descent):
+        self.descent = descent
+
+    def save(self):
+        return self.descent.solver.save() if self.descent.polishing else {}
+
+    def load(self, saved):
+        if saved:
+            self.descent.make_solver().load(saved)

@@ -1,0 +1,28 @@
+cimport numpy as cnp
+
+from fastopt._run.descent cimport Descent
+from fastopt._step.regulariser cimport Move
+
+
+cdef class Exact(Descent):
+    cdef cnp.ndarray gradient
+    cdef readonly object x0
+    cdef public double penalty
+    cdef public int calm_f, calm_x
+    cdef bint admitted  # whether the direction has already passed the gradient at x
+    cdef double gtol, ftol, xtol, precision
+
+    cdef char* slope(self) noexcept nogil
+    cdef int step(self) except -1 nogil
+    cdef bint settle(self, double rate, bint admitted) except -1 nogil
+    cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil
+
+
+cdef class Backtracking(Exact):
+    cdef public bint doubling
+    cdef public double unit, last_step
+    cdef public long long restart_at, doubts
+    cdef public int collapses
+
+    cdef Move trial_move(self) noexcept nogil
+    cdef int doubt(self, double f, double penalty, Move move) except -1 nogil
