@@ -62,14 +62,14 @@ def test_one_call_both_starts_and_resumes(options, lr, path):
 
 
 @KINDS
-@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, ValueError])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, LookupError])
 def test_it_is_saved_when_an_exception_ends_the_run(run, fun, error, path):
     with pytest.raises(error):
-        run(Spy(fun, 30, error), maxiter=50, checkpoint=path)
+        run(Spy(fun, 20, error), maxiter=50, checkpoint=path)
     spy = Spy(fun)
     res = run(spy, maxiter=50, checkpoint=path, resume=True)
     assert_same_run(res, run(maxiter=50), counts=False)
-    assert len(spy.calls) < res.nfev - 25
+    assert len(spy.calls) < res.nfev - 15
 
 
 @pytest.mark.parametrize(("every", "steps"), [(None, 60), (25, 25)])

@@ -253,7 +253,7 @@ def test_args_reach_fun_and_jac(args):
         ({"learning_rate": 0.1}, "learning_rate.*'lr'"),
         ({"options": {"maxitre": 5}}, "maxitre.*'maxiter'"),
         ({"method": "adma"}, "adma.*'adam'"),
-        ({"method": "BFGS"}, "BFGS"),
+        ({"method": "SLSQP"}, "SLSQP"),
         ({"method": fastopt.Adam}, r"Adam\(\)"),
         ({"momentum": 0.9}, "Adam.*momentum"),
         ({"betas": (1, 0.9)}, "betas"),

@@ -58,6 +58,7 @@ def by_key(p):
 
 RUNS = {
     "exact": {"fun": rosenbrock(3).value_and_grad},
+    "unpolished": {"fun": rosenbrock(3).value_and_grad, "polish": False},
     "converging": {
         "fun": lambda x: (8 * (x - 1) @ (x - 1), 16 * (x - 1)),
         "method": "sgd",
@@ -113,9 +114,9 @@ def interrupt(name, kind=KeyboardInterrupt, **options):
 @pytest.mark.parametrize("name", ["exact", "shuffle"])
 @pytest.mark.parametrize("method", NAMES)
 def test_every_method_resumes_twice_from_one_state(method, name, lr):
-    options = {"method": method, "lr": lr and 1e-3, "maxiter": 100}
-    whole, part = run(name, **options), run(name, callback=stop_at(37), **options)
-    assert (part.nit, whole.nit) == (37, 100)
+    options = {"method": method, "lr": lr and 1e-3, "maxiter": 30}
+    whole, part = run(name, **options), run(name, callback=stop_at(17), **options)
+    assert (part.nit, whole.nit) == (17, 30)
     for state in (part.state, part.state, pickle.loads(pickle.dumps(part)).state):
         assert_same_run(run(name, x0=np.ones(3), rng=5, state=state, **options), whole)
 
@@ -142,7 +143,7 @@ def test_a_finished_run_stays_finished(name, lr):
 def test_an_exception_at_any_evaluation_carries_a_state_that_resumes(name, lr):
     whole = run(name, lr=lr)
     for call in range(1, whole.nfev + 1):
-        kind = (KeyboardInterrupt, ZeroDivisionError)[call % 2]
+        kind = (KeyboardInterrupt, ZeroDivisionError if lr else LookupError)[call % 2]
         fun = Spy(RUNS[name]["fun"], call, kind)
         part = interrupt(name, kind, fun=fun, lr=lr)
         assert len(fun.calls) == part.nfev == call

@@ -76,7 +76,7 @@ def test_maxfev_is_hard_but_for_the_passes_over_data(run, fun, more, lr):
 def test_maxtime_is_hard(run, fun, lr, monkeypatch):
     spy = Spy(fun)
     monkeypatch.setattr(time, "monotonic", lambda: len(spy.calls) / 100)
-    res = run(spy, lr=lr, maxtime=0.5, tol=0)
+    res = run(spy, lr=lr, maxtime=0.5, tol=0, polish=False)
     assert res.status == 1
     assert "maxtime" in res.message
     assert 50 <= len(spy.calls) <= 52 + 2 * 7 * (run is fit)

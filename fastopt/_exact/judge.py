@@ -22,6 +22,7 @@ from fastopt._types import Array
 from fastopt._vectors import detached, peak, watched
 
 LEVEL = 1e-8  # f has all but stopped if it falls by this share of its whole fall between looks
+PATIENCE = 1000  # steps, before the method alone may be found to have stalled
 SMALL = 20  # up to this many variables, a converged run has `hess_inv` unasked
 VERDICTS: dict[int, Ending] = {
     Request.CONVERGED: Ending.CONVERGED,
@@ -82,6 +83,8 @@ class ExactJudge(Judge):
     def _verdict(self) -> Ending | None:
         descent = self.descent
         if isinstance(descent, Polished):
+            if descent.verdict == Request.STALLED and self.within_gtol(descent.x, descent.g):
+                return Ending.GTOL  # of 0
             self.passed = descent.solver if descent.verdict == Request.CONVERGED else None
             return VERDICTS[descent.verdict] if descent.verdict else None
         if self.gtol == 0:
@@ -99,9 +102,11 @@ class ExactJudge(Judge):
         level = abs(f - self.f_then) <= LEVEL * (descent.first_loss - f) + rounding
         if level and descent.nit:
             self._sharpen()
-        # The steps are lost in rounding, and no schedule will lengthen them.
-        still = self.x_then is not None and np.array_equal(x, self.x_then) and f == self.f_then
-        still = still and level and not (self.problem.schedule or descent.rejected)
+        if self.problem.automatic:  # a tenth of a long run has not lowered f
+            still = descent.nit > PATIENCE and f >= self.f_then - rounding
+        else:  # the steps are lost in rounding
+            still = self.x_then is not None and np.array_equal(x, self.x_then) and f == self.f_then
+        still = still and level and not self.problem.schedule
         calls = self.objective.nfev
         verdict = self._test() if level else None
         if (
@@ -165,13 +170,15 @@ class ExactJudge(Judge):
         return outcome
 
     def _last_verdict(self, ending: Ending) -> Ending:
-        """A run that something else ended may have converged all the same."""
-        cut_short = ending.status == 1 or ending in (Ending.FTOL, Ending.XTOL)
-        if cut_short or (ending is Ending.STALLED and self.gtol is not None):
-            verdict = self._test()
-            if not verdict.status or verdict is Ending.RUNAWAY:
-                return verdict
-        return ending
+        """A run that something else ended may have converged, or be stuck, all the same."""
+        if ending.status != 1 and ending not in (Ending.FTOL, Ending.XTOL):
+            return ending
+        verdict = self._test()
+        if not verdict.status or verdict is Ending.RUNAWAY:
+            return verdict
+        if isinstance(self.descent, Polished) or self.gtol is not None:  # it could still get on
+            return ending
+        return ending if verdict is Ending.STALLED else verdict
 
     def _explain(self, outcome: Outcome) -> Outcome:
         diagnosis = Diagnosis(self.problem, self.descent, self.budget)

@@ -87,7 +87,10 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
     if problem.pairs and objective.cost > 1:
         objective.follow(Scales.guess(x, problem.reach, problem.layout.precision))
     f, g = objective(x)
-    if not objective.compiled and (problem.automatic or problem.options.get("gtol") != 0):
+    # The line search finds noise by itself, but differences must know of it at once.
+    searches = problem.method.quasi_newton and objective.cost == 1
+    ignores = not problem.automatic and problem.options.get("gtol") == 0
+    if not (objective.compiled or searches or ignores):
         noise.listen(objective, x, f, g, times=1)
     return f, g
 

@@ -116,10 +116,15 @@ class Run:
 
     def _review(self) -> Ending | None:
         """The watchers look. If an exact run's `fun` has proved noisy, it goes on as stochastic."""
-        ending = next(filter(None, (watcher.review() for watcher in self.watchers)), None)
+        for watcher in self.watchers:
+            counts = self.objective.nfev, self.objective.njev
+            if ending := watcher.review():
+                break
         if self.objective.noisy and self.parts.exact:
             self._assemble(Start(self.descent.x.copy(), self.snapshots.capture(), "state"))
             return self._review()
+        if ending:
+            self.snapshots.counts = counts  # a resumed run repeats that look
         return ending
 
     def _factors(self, first: int, until: int) -> Any:

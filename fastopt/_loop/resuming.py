@@ -44,6 +44,7 @@ class Snapshots:
         }
         self.source = "state"
         self.resumed_at: int | None = None
+        self.counts: tuple[int, int] | None = None  # nfev and njev, if not the objective's own
         self.untried = False  # whether the rate was new at that step
         self.closing: list[float] | None = None  # of a finished run: x's checksum, and the loss
 
@@ -62,6 +63,8 @@ class Snapshots:
             "untried": self.untried and idle,
         }
         parts = {name: part.save() for name, part in {**self.core, **versioned}.items()}
+        if self.counts:
+            parts["objective"]["nfev"], parts["objective"]["njev"] = self.counts
         versions = {name: part.version for name, part in versioned.items()}
         return State(dict(problem.identity), {"run": run, **parts}, versions)
 
