@@ -20,7 +20,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("picture", nargs="?", default="race.png")
 picture = parser.parse_args().picture
 
-results = [fastopt.minimize(beale, [0.5, -2.0], method=name, return_all=True) for name in METHODS]
+alone = {"polish": False, "return_all": True}  # no quasi-Newton finish: each path is the method's
+results = [fastopt.minimize(beale, [0.5, -2.0], method=name, **alone) for name in METHODS]
 for name, res in zip(METHODS, results, strict=True):
     print(f"{name}: {res.x.round(3)} after {res.nit} steps")
 

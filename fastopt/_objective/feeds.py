@@ -4,6 +4,7 @@
 `spare(k)` gives the token of a fixed batch for probing, without disturbing the sequence.
 """
 
+import secrets
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ NOMINAL_EPOCH = 100  # steps, where the batches come in no passes
 
 def seed_from(rng: Any) -> int:
     """The one number that fixes a run's batches. As in SciPy, a Generator is advanced."""
+    if rng is None:
+        return secrets.randbits(63)
     try:
         return int(np.random.default_rng(rng).integers(2**63))
     except (TypeError, ValueError) as error:
