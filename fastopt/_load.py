@@ -9,6 +9,7 @@ from fastopt._checkpoint import file
 from fastopt._input import checks
 from fastopt._input.form import rebuild
 from fastopt._input.layout import Layout
+from fastopt._loop.epochs import ends_lowest, validation_curve
 from fastopt._run.records import History
 from fastopt._state import reading
 
@@ -25,7 +26,7 @@ def load(path: str | PathLike[str]) -> OptimizeResult:
     -------
     scipy.optimize.OptimizeResult
         `x`, in the form of `x0`: the best so far under `validation`, and otherwise the latest.
-        Also `nit`, `nfev`, `njev`, `history` and `state`, as in the result of `minimize`.
+        Also `nit`, `nfev`, `njev`, `history`, `state` and any `validation`, as from `minimize`.
 
     Examples
     --------
@@ -42,11 +43,12 @@ def load(path: str | PathLike[str]) -> OptimizeResult:
         kinds = zip(identity["shapes"], identity["dtypes"], strict=True)
         blanks = (np.broadcast_to(np.zeros((), dtype), shape) for (_, shape), dtype in kinds)
         layout = Layout(dict(enumerate(blanks)), finite=False)
-        best = parts["epochs"]["best"]
+        epochs = parts["epochs"]
+        best = None if ends_lowest(epochs) else epochs["best"]
         leaves = layout.export(parts["descent"]["x"] if best is None else best)
         history = History(averaged=False)
         history.load(parts["history"])
-        return OptimizeResult(
+        result = OptimizeResult(
             x=rebuild(parts["run"]["form"], iter(leaves.values())),
             nit=parts["descent"]["nit"],
             nfev=parts["objective"]["nfev"],
@@ -54,3 +56,6 @@ def load(path: str | PathLike[str]) -> OptimizeResult:
             history=OptimizeResult(history.arrays()),
             state=state,
         )
+        if epochs["validated"]:
+            result["validation"] = OptimizeResult(validation_curve(epochs, result.nit))
+        return result

@@ -102,5 +102,7 @@ def assert_same_run(actual, expected, counts=True):
     """The same bits in the answer, the verdict and the whole history."""
     for name in ("nit", "message", "x", "fun", "jac", *("nfev", "njev") * counts):
         assert_equal(actual[name], expected[name], err_msg=name)
+    if "validation" in expected and actual.validation.step[:1].tolist() == [0]:  # not format 1
+        assert_equal(dict(actual.validation), dict(expected.validation))
     for name, column in expected.history.items():
         assert_array_equal(actual.history[name], column, err_msg=name)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
 
+import fastopt
 from fastopt import schedules
 from fastopt.objectives import Linear
 from tests.problems import (
@@ -20,13 +21,14 @@ from tests.problems import (
     regression,
     squares,
     stop_at,
+    value_of,
 )
 
 EPOCHS = pytest.mark.parametrize(("run", "fun", "epoch"), [(descend, bowl, 1), (fit, squares, 7)])
 
 
 def scripted(*losses):
-    """A validation function that gives these losses, and then the last for ever."""
+    """A validation function that gives these losses, from x0 on, and then the last for ever."""
     spy = Spy(lambda x: losses[min(len(spy.calls), len(losses)) - 1])
     return spy
 
@@ -36,9 +38,9 @@ def scripted(*losses):
 @pytest.mark.parametrize("end", ["patience", "maxiter", "maxfev", "callback"])
 def test_the_best_validated_x_is_returned_however_the_run_ends(run, fun, epoch, end, lr):
     how = {"patience": 2, "maxiter": 4 * epoch, "maxfev": 50, "callback": stop_at(4 * epoch)}
-    validation = scripted(5, 1, 2, 3)
+    validation = scripted(9, 5, 1, 2, 3)
     res = run(lr=lr, validation=validation, return_all=True, **{end: how[end]})
-    assert_array_equal(validation.points[:4], res.allvecs[epoch::epoch][:4])
+    assert_array_equal(validation.points[:4], res.allvecs[::epoch][:4])
     assert_array_equal(res.x, res.allvecs[2 * epoch])
     f, g = fun(res.x, *(regression() if run is fit else ()))
     assert_allclose([res.fun, *res.jac], [f, *g], rtol=1e-12)
@@ -48,24 +50,76 @@ def test_the_best_validated_x_is_returned_however_the_run_ends(run, fun, epoch, 
 
 @EPOCHS
 def test_it_survives_a_nan_or_an_exception(run, fun, epoch):
-    validation = scripted(5, 1, 2, 3)
+    validation = scripted(9, 5, 1, 2, 3)
     res = run(
-        lambda *a: fun(*a) if len(validation.calls) < 4 else (np.nan, TARGET),
+        lambda *a: fun(*a) if len(validation.calls) < 5 else (np.nan, TARGET),
         lr=0.05,
         validation=validation,
     )
     assert res.status == 3
-    assert_array_equal(res.x, validation.points[1])
+    assert_array_equal(res.x, validation.points[2])
     with pytest.raises(KeyboardInterrupt) as caught:
-        run(Spy(fun, 4 * epoch + 2), lr=0.05, validation=scripted(5, 1, 2, 3))
+        run(Spy(fun, 4 * epoch + 2), lr=0.05, validation=scripted(9, 5, 1, 2, 3))
     assert_array_equal(caught.value.result.x, res.x)
 
 
 def test_a_new_low_renews_the_patience_and_a_tie_does_not():
-    validation = scripted(5, 6, 4, np.nan, 3, 3, 3, 0)
+    validation = scripted(9, 5, 6, 4, np.nan, 3, 3, 3, 0)
     res = fit(validation=validation, patience=2)
     assert (res.status, res.nit) == (0, 7 * 7)
-    assert_array_equal(res.x, validation.points[4])
+    assert_array_equal(res.x, validation.points[5])
+
+
+@EPOCHS
+@pytest.mark.parametrize("patience", [5, None])
+@pytest.mark.parametrize(("gain", "lr"), [(-1, None), (-1, 0.05), (0, None), (0, 0.05), (1, 2.5)])
+def test_there_is_no_success_unless_validation_improved(run, fun, epoch, gain, lr, patience):
+    def faulty(*args):
+        return fun(*args)[0], gain * fun(*args)[1]
+
+    options = {"method": "sgd", "lr": lr, "patience": patience, "maxiter": 70}
+    assert not run(faulty, validation=value_of(bowl), **options).success
+
+
+@EPOCHS
+def test_nor_is_there_if_only_the_training_loss_fell(run, fun, epoch):
+    res = run(validation=lambda x: x @ x, patience=5)
+    assert res.status == 2
+    assert "validation loss never fell" in res.message
+    assert not res.x.any()
+
+
+@RATES
+@pytest.mark.parametrize(
+    ("maxiter", "steps"), [(5, [0, 5]), (14, [0, 7, 14]), (17, [0, 7, 14, 17])]
+)
+def test_the_curve_runs_from_x0_to_the_final_x(maxiter, steps, lr, tmp_path):
+    validation, path = scripted(4, 3, 2, 1), tmp_path / "run.npz"
+    res = fit(lr=lr, maxiter=maxiter, validation=validation, return_all=True, checkpoint=path)
+    assert_array_equal(validation.points, np.array(res.allvecs)[steps])
+    for result in (res, fastopt.load(path)):
+        assert_array_equal(result.validation.step, steps)
+        assert_array_equal(result.validation.fun, [4, 3, 2, 1][: len(steps)])
+        assert_array_equal(result.x, res.allvecs[-1])
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_ends_and_its_lowest():
+    def validation(x):
+        return abs(x[0] - 777)
+
+    options = {"method": "sgd", "lr": 1, "maxiter": 5000, "tol": 0}
+    curve = descend(lambda x: (-x[0], [-1]), [0], validation=validation, **options).validation
+    assert 1000 < len(curve.step) <= 2048
+    assert {0, 777, 5000} <= set(curve.step)
+    assert 0 < np.diff(curve.step).min() <= np.diff(curve.step).max() < 20
+    assert_array_equal(curve.fun, abs(curve.step - 777))
+
+
+def test_the_bar_and_the_summary_show_the_best_epoch(capsys):
+    fit(validation=scripted(9, 5, 1.5, 2, 3), epochs=4, disp=True)
+    out, err = capsys.readouterr()
+    assert "best validation: 1.5 at epoch 2" in out
+    assert "validation=3, best=1.5 at epoch 2" in err
 
 
 def test_a_validation_that_is_never_finite_is_no_success():
@@ -80,11 +134,11 @@ def test_a_validation_that_returns_a_gradient_too_is_explained():
 
 
 def test_validation_follows_the_passes_of_an_iterable():
-    validation = scripted(3, 2, 1)
+    validation = scripted(4, 3, 2, 1)
     res = descend(
         squares, batches=[regression()] * 6, epochs=3, validation=validation, return_all=True
     )
-    assert_array_equal(validation.points, res.allvecs[6::6])
+    assert_array_equal(validation.points, res.allvecs[::6])
 
 
 def moves(**options):
@@ -121,7 +175,7 @@ def test_a_bad_factor_is_named(factor):
 
 def test_plateau_cuts_the_rate_when_the_validation_loss_stops_falling():
     plateau = schedules.plateau(factor=0.5, patience=2)
-    steps = moves(schedule=plateau, validation=scripted(3, 4, 4, 4, 2, 4, 4, 4, 4), maxiter=10)
+    steps = moves(schedule=plateau, validation=scripted(1, 3, 4, 4, 4, 2, 4, 4, 4, 4), maxiter=10)
     assert_allclose(steps, [1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125])
 
 

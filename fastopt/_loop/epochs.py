@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fastopt import schedules
 from fastopt._input.arrays import as_loss
 from fastopt._input.checks import UNLIMITED
@@ -12,9 +14,18 @@ from fastopt._run.problem import Problem
 from fastopt._state.parts import copied
 from fastopt._types import Array
 
+LONGEST_CURVE = 2048  # entries, as in the history
+
 
 class Epochs:
-    """Watches the validation loss if there is one, and otherwise each epoch's mean loss."""
+    """Watches the validation loss if there is one, and otherwise each epoch's mean loss.
+
+    The start, and an end inside an epoch, are validated too. Either may be the answer, but they
+    count towards no patience: a run must take the same steps wherever it was stopped.
+    """
+
+    # These belong to one kind of loss, so they restart if `validation` comes or goes.
+    SCORES = ("lowest", "waited", "stuck", "best", "best_loss", "best_step", "opening", "curve")
 
     def __init__(self, problem: Problem, descent: Descent) -> None:
         self.problem, self.descent, self.per_epoch = problem, descent, descent.per_epoch
@@ -22,30 +33,30 @@ class Epochs:
         self.patience = problem.options.get("patience", UNLIMITED)
         self.plateau = problem.schedule if isinstance(problem.schedule, schedules.plateau) else None
         self.seen = 0  # the step at the last look
-        self.lowest = math.inf
+        self.lowest = math.inf  # of the whole epochs
         self.waited = 0  # epochs since the lowest loss
         self.stuck = 0  # the same, or since the last cut if that is later
         self.cut = 1.0  # the plateau schedule's factor
-        self.best: Array | None = None
+        self.best: Array | None = None  # of the start and the whole epochs
         self.best_loss = math.nan  # the training loss at the time
+        self.best_step: int | None = None
+        self.opening = math.inf  # the validation loss at x0
+        self.curve = np.empty((0, 2))  # steps, and their validation losses
+        self.final: float | None = None  # the validation loss at an end inside an epoch
 
     def save(self) -> dict[str, Any]:
         return {
             "validated": bool(self.validation),
             "seen": self.seen,
             "cut": self.cut,
-            "lowest": self.lowest,
-            "waited": self.waited,
-            "stuck": self.stuck,
-            "best": self.best,
-            "best_loss": self.best_loss,
+            "final": self.final,
+            **{name: getattr(self, name) for name in self.SCORES},
         }
 
     def load(self, saved: dict[str, Any]) -> None:
         self.seen, self.cut = saved["seen"], saved["cut"]
-        if saved["validated"] == bool(self.validation):  # else its losses are of another kind
-            self.lowest, self.waited, self.stuck = saved["lowest"], saved["waited"], saved["stuck"]
-            self.best, self.best_loss = copied(saved["best"]), saved["best_loss"]
+        if saved["validated"] == bool(self.validation):
+            vars(self).update({name: copied(saved[name]) for name in self.SCORES})
 
     def renew(self) -> None:
         """A new rate gets the whole of the patience."""
@@ -58,30 +69,89 @@ class Epochs:
         return (self.seen // self.per_epoch + 1) * self.per_epoch
 
     def review(self) -> Ending | None:
+        if self.validation and not self.descent.nit and not self.curve.size:
+            vars(self).update(self._open())
         if self.descent.nit >= self.due:
             if self.descent.nit % self.per_epoch == 0 and not self.descent.rejected:
                 vars(self).update(self._look())  # all at once, for Ctrl-C's sake
             self.seen = self.descent.nit
         return None if self.waited < self.patience else Ending.PATIENCE
 
+    def finish(self, ending: Ending) -> None:
+        """Validate the steps since the last whole epoch."""
+        if self.validation and self.descent.nit % self.per_epoch and ending.status != 3:
+            self.final = self._validate()
+
+    def choice(self) -> tuple[Array | None, float, int | None]:
+        """The x with the lowest validation loss, its training loss, and its step if known."""
+        descent = self.descent
+        if not descent.nit:  # there is nothing to choose between
+            return None, math.nan, None
+        if ends_lowest(self.save()):
+            return descent.x, descent.f, descent.nit
+        return (
+            self.best,
+            descent.first_loss if self.best_step == 0 else self.best_loss,
+            self.best_step,
+        )
+
     def objection(self, ending: Ending) -> Ending:
-        """The ending, unless `validation` was called and never gave a number to choose by."""
-        useless = self.validation and self.waited and self.best is None
-        return Ending.BAD_VALIDATION if useless and ending.status < 3 else ending
+        """The ending, unless `validation` gave no number to choose by, or it never fell."""
+        if not self.validation:
+            return ending
+        best, _, step = self.choice()
+        if best is None and (self.waited or self.final is not None) and ending.status < 3:
+            return Ending.BAD_VALIDATION
+        return Ending.UNIMPROVED if step == 0 and ending.status == 0 else ending
+
+    def _validate(self) -> float:
+        assert self.validation
+        loss = as_loss(self.validation(self.problem.layout.export(self.descent.x)), "validation")
+        return self.problem.ranks.average(loss)[0]
+
+    def _open(self) -> dict[str, Any]:
+        loss = self._validate()
+        new: dict[str, Any] = {"curve": _extended(self.curve, 0, loss)}
+        if loss < math.inf:
+            new.update(opening=loss, best=self.descent.x.copy(), best_step=0)
+        return new
 
     def _look(self) -> dict[str, Any]:
-        x = self.descent.x
-        new: dict[str, Any] = {"seen": self.descent.nit}
+        x, nit = self.descent.x, self.descent.nit
+        new: dict[str, Any] = {"seen": nit}
         if self.validation:
-            loss = as_loss(self.validation(self.problem.layout.export(x)), "validation")
-            (loss,) = self.problem.ranks.average(loss)
+            loss = self._validate()
+            new["curve"] = _extended(self.curve, nit, loss)
+            if loss < min(self.lowest, self.opening):
+                new.update(best=x.copy(), best_loss=self.descent.epoch_loss, best_step=nit)
         else:
             loss = self.descent.epoch_loss + self.descent.regulariser.penalty(x)
         if loss < self.lowest:
-            if self.validation:
-                new.update(best=x.copy(), best_loss=self.descent.epoch_loss)
             return {**new, "lowest": loss, "waited": 0, "stuck": 0}
         new["waited"] = self.waited + 1
         if self.plateau and self.stuck + 1 >= self.plateau.patience:
             return {**new, "stuck": 0, "cut": self.cut * self.plateau.factor}
         return {**new, "stuck": self.stuck + 1}
+
+
+def ends_lowest(saved: dict[str, Any]) -> bool:
+    """Whether the final x of a saved `Epochs` beats its `best`."""
+    return saved["final"] is not None and saved["final"] < min(saved["lowest"], saved["opening"])
+
+
+def validation_curve(saved: dict[str, Any], nit: int) -> dict[str, Array]:
+    """`step` and `fun`, from a saved `Epochs`."""
+    curve = saved["curve"]
+    if saved["final"] is not None:
+        curve = _extended(curve, nit, saved["final"])
+    return {"step": curve[:, 0].astype(np.int64), "fun": curve[:, 1].copy()}
+
+
+def _extended(curve: Array, step: int, loss: float) -> Array:
+    """A full curve keeps its first entry, and the lowest in each of many equal spans of steps."""
+    if len(curve) >= LONGEST_CURVE:
+        spans = curve[:, 0] * (LONGEST_CURVE // 2) // step
+        spans[0] = -1
+        order = np.lexsort((curve[:, 1], spans))
+        curve = curve[order[np.unique(spans[order], return_index=True)[1]]]
+    return np.concatenate([curve, [(step, loss)]])

@@ -10,7 +10,7 @@ from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._checkpoint.signals import Termination
 from fastopt._loop.assembly import Watcher, assemble
-from fastopt._loop.epochs import Epochs
+from fastopt._loop.epochs import Epochs, validation_curve
 from fastopt._loop.reading import Start
 from fastopt._loop.report import Report
 from fastopt._loop.result import build_result, unstarted_result
@@ -45,7 +45,7 @@ class Run:
         self.parts = parts = assemble(problem, objective, self.budget, start)
         self.descent, self.judge = parts.descent, parts.judge
         self.epochs = Epochs(problem, self.descent)
-        self.report = Report(problem, self.descent)
+        self.report = Report(problem, self.descent, self.epochs)
         self.watchers: list[Watcher] = [self.epochs, *parts.watchers]
         self.memory = Memory(problem, parts, self.budget, self.epochs)
         self.termination = Termination()
@@ -64,10 +64,12 @@ class Run:
 
     def go(self) -> OptimizeResult:
         try:
-            ending = self.epochs.objection(self._loop())
+            ending = self._loop()
+            self.epochs.finish(ending)
             self.last = state = self.memory.capture(ending)
             self._save()
-            outcome = self.judge.conclude(ending, self.epochs.best, self.epochs.best_loss)
+            outcome = self.judge.conclude(ending, *self.epochs.choice()[:2])
+            outcome = outcome._replace(ending=self.epochs.objection(outcome.ending))
             outcome = self.memory.verify(outcome)
             self.last = self.memory.close(state, outcome)
             if self.last is not state:
@@ -136,13 +138,17 @@ class Run:
         except (OSError, MemoryError) as failure:
             error.add_note(f"The checkpoint was not saved: {failure}")
         outcome = self.judge.so_far()
-        if self.epochs.best is not None:
-            outcome = outcome._replace(x=self.epochs.best, f=self.epochs.best_loss, g=None)
+        best, loss, _ = self.epochs.choice()
+        if best is not None:
+            outcome = outcome._replace(x=best, f=loss, g=None)
         vars(error)["result"] = self._result(outcome)
 
     def _result(self, outcome: Outcome) -> OptimizeResult:
         result = build_result(self.problem, self.descent, outcome, self.last)
-        if outcome.x is self.epochs.best:
+        if self.epochs.validation:
+            curve = validation_curve(self.epochs.save(), self.descent.nit)
+            result["validation"] = OptimizeResult(curve)
+        if outcome.x is self.epochs.choice()[0]:
             result["message"] += " Of all its epochs, x is the one with the lowest validation loss."
         if self.report.allvecs is not None:
             result["allvecs"] = self.report.allvecs

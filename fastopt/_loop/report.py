@@ -8,6 +8,7 @@ from scipy.optimize import OptimizeResult
 from tqdm import tqdm
 
 from fastopt._input.checks import UNLIMITED
+from fastopt._loop.epochs import Epochs
 from fastopt._run.descent import Descent
 from fastopt._run.problem import Problem
 from fastopt._types import Tree
@@ -22,7 +23,8 @@ def _wants_result(callback: Callable[..., Any]) -> bool:
 
 
 class Report:
-    def __init__(self, problem: Problem, descent: Descent) -> None:
+    def __init__(self, problem: Problem, descent: Descent, epochs: Epochs) -> None:
+        self.epochs = epochs
         self.descent, self.export = descent, problem.layout.export
         self.callback = problem.callback
         self.wants_result = self.callback is not None and _wants_result(self.callback)
@@ -46,7 +48,7 @@ class Report:
         """Report the latest steps, and say whether the callback asks to stop."""
         descent = self.descent
         if self.bar is not None:
-            self.bar.set_postfix_str(f"fun={descent.f:.6g}", refresh=False)
+            self.bar.set_postfix_str(self._postfix(), refresh=False)
             self.bar.update(descent.nit - self.bar.n)
         if self.allvecs is not None:
             self.allvecs.append(self.export(descent.x))
@@ -65,9 +67,28 @@ class Report:
 
     def close(self) -> None:
         if self.bar is not None:
+            self.bar.set_postfix_str(self._postfix(), refresh=False)
             self.bar.close()
 
     def summarise(self, result: OptimizeResult) -> None:
         if self.disp:
             print(result.message)
             print(f"fun: {result.fun:.8g}, steps: {result.nit}, evaluations: {result.nfev}")
+            if best := self._best():
+                print(f"best validation: {best}")
+
+    def _postfix(self) -> str:
+        text, curve = f"fun={self.descent.f:.6g}", self.epochs.curve
+        if curve.size:
+            text += f", validation={curve[-1, 1] if self.epochs.final is None else self.epochs.final:.6g}"
+        return f"{text}, best={best}" if (best := self._best()) else text
+
+    def _best(self) -> str:
+        """The lowest validation loss and its epoch, if there is one."""
+        epochs = self.epochs
+        x, _, step = epochs.choice()
+        if x is None:
+            return ""
+        loss = min(epochs.lowest, epochs.opening) if x is epochs.best else epochs.final
+        epoch = "" if step is None else f" at epoch {round(step / epochs.per_epoch, 2):.12g}"
+        return f"{loss:.6g}{epoch}"

@@ -38,6 +38,11 @@ class Ending(Enum):
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
         "check jac; if you gave an lr, try another or leave it out.",
     )
+    UNIMPROVED = (
+        2,
+        "The validation loss never fell below its value at x0. Check jac and validation; if you "
+        "gave an lr, lower it or leave it out; or raise patience.",
+    )
 
     UNVERIFIED = (
         2,

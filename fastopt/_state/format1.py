@@ -10,6 +10,7 @@ Parts = dict[str, dict[str, Any]]
 
 CONTROLLERS = ("judge", "legs", "estimates", "tuner", "window")  # each had its version 1
 DESCENT = ("x", "other", "nit", "f", "epoch_loss", "epoch_sum", "epoch_steps")
+UNRECORDED = {"best_step": None, "opening": math.inf, "final": None}  # of the validation
 
 
 def upgrade(identity: dict[str, Any], old: Parts) -> tuple[dict[str, Any], Parts, dict[str, int]]:
@@ -40,7 +41,8 @@ def upgrade(identity: dict[str, Any], old: Parts) -> tuple[dict[str, Any], Parts
         "objective": {**differences, **old["objective"], "noisy": problem["noisy"]},
         "batches": _batches(feed),
         "history": {**old["history"], "averaged": "g" not in steps},
-        **{name: old[name] for name in ("budget", "epochs")},
+        "budget": old["budget"],
+        "epochs": {**old["epochs"], **UNRECORDED, "curve": np.empty((0, 2))},
     }
     controllers = {"steps": steps, **{name: old[name] for name in CONTROLLERS if name in old}}
     return identity, parts | controllers, dict.fromkeys(controllers, 1)
