@@ -10,8 +10,10 @@ from typing import Any, ClassVar, cast
 from scipy.optimize import OptimizeResult
 
 from fastopt._input.checks import Default, suggest
+from fastopt._input.layout import Leaf
 from fastopt._input.options import Options, checked, field_checks
 from fastopt._step.elementwise import Elementwise
+from fastopt._step.muon import Orthogonalised, is_matrix
 from fastopt._step.regulariser import Regulariser
 from fastopt._step.rule import Rule
 
@@ -41,6 +43,10 @@ class Method:
     def _direction(self, regulariser: Regulariser, clip_norm: float) -> Elementwise:
         """What takes this method's steps."""
         return Elementwise(self.rule(), regulariser, clip_norm)
+
+    def _couples(self, leaf: Leaf) -> bool:
+        """Whether the step of one entry of this array depends on the others' gradients."""
+        return False
 
     def __call__(self, fun: Callable[..., Any], x0: Any, **keywords: Any) -> OptimizeResult:
         """Minimise `fun`, as SciPy asks of a custom method."""
@@ -286,6 +292,63 @@ class RAdam(_Moments):
 
     def rule(self) -> Rule:
         return self._rule("radam")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Muon(Method):
+    """Muon (Jordan et al., 2024), with steps as long as AdamW's (Liu et al., 2025).
+
+    For each array with two axes, ``m = momentum·m + (1 − momentum)·g``. A Newton–Schulz iteration
+    brings the singular values of ``momentum·m + (1 − momentum)·g`` near 1, giving `O`, and
+    ``x −= lr·0.2·√max(x.shape)·O``. Every other array steps by `Adam`, at the same rate.
+
+    It calls BLAS, so its bits may vary between machines and thread counts.
+
+    Parameters
+    ----------
+    lr : float or dict, optional
+        As for `SGD`.
+    weight_decay : float or dict, default 0
+        Decoupled, as in `AdamW`.
+    momentum : float, default 0.95
+    nesterov : bool, default True
+        If False, `m` itself is orthogonalised.
+    ns_coefficients : three floats, default (3.4445, -4.775, 2.0315)
+        An iteration takes each singular value `s` to ``a·s + b·s³ + c·s⁵``.
+    ns_steps : int, default 5
+    eps : float, default 1e-7
+        The least norm that the matrix is divided by, before the iteration.
+    betas, adam_eps : default (0.9, 0.999) and 1e-8
+        Adam's `betas` and `eps`, for the other arrays.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> W = np.zeros((2, 2))
+    >>> fastopt.Optimizer(W, "muon", lr=1.0).step(np.diag([-1.0, -100.0]))
+    >>> W.round(1)
+    array([[0.2, 0. ],
+           [0. , 0.2]])
+    """
+
+    momentum: float = 0.95
+    nesterov: bool = True
+    ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315)
+    ns_steps: int = 5
+    eps: float = Default(1e-7)
+    betas: tuple[float, float] = (0.9, 0.999)
+    adam_eps: float = Default(1e-8)
+
+    decoupled = True
+
+    def rule(self) -> Rule:
+        return Adam(betas=self.betas, eps=self.adam_eps).rule()
+
+    def _direction(self, regulariser: Regulariser, clip_norm: float) -> Elementwise:
+        return Orthogonalised(self, regulariser, clip_norm)
+
+    def _couples(self, leaf: Leaf) -> bool:
+        return is_matrix(leaf)
 
 
 @dataclass(frozen=True, kw_only=True)

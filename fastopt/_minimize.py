@@ -46,8 +46,8 @@ def minimize(
         More arguments for `fun` and `jac`.
     method : str or Method, default "adam"
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
-        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam`` or ``lion``, or an
-        instance such as ``Adam(betas=(0.8, 0.99))``.
+        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion`` or
+        ``muon``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
     jac : callable, True, or {None, "2-point", "3-point", "cs"}
         The gradient; True if `fun` returns ``(value, gradient)``; otherwise finite differences.
     hess, hessp, constraints
@@ -67,7 +67,7 @@ def minimize(
     lr : float, or dict by key
         The learning rate. Left out, it is found automatically.
     weight_decay, betas, eps, momentum, dampening, nesterov, amsgrad, alpha, centered, rho, \
-lr_decay, initial_accumulator_value, momentum_decay
+lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps
         The method's own options: see its class.
     schedule : str or callable
         A factor on the rate: ``"constant"``, ``"linear"``, ``"cosine"``, one from

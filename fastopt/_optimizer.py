@@ -65,10 +65,14 @@ def _laid_out(leaf: Leaf, array: Array, box: Box | None) -> Leaf:
     return leaf._replace(box=box and Box(*(np.asarray(side, order=leaf.order) for side in sides)))
 
 
-def _conform(leaf: Leaf, gradient: Any) -> tuple[Array | None, Array]:
+def _conform(leaf: Leaf, gradient: Any, whole: bool) -> tuple[Array | None, Array]:
     name = f"the gradient{leaf.path}"
     if isinstance(gradient, Rows):
-        return gradient.summed(leaf.shape, leaf.dtype, name)
+        rows, values = gradient.summed(leaf.shape, leaf.dtype, name)
+        if not whole:
+            return rows, values
+        gradient = np.zeros(leaf.shape, leaf.dtype)
+        gradient[rows] = values
     return None, as_gradient(gradient, leaf.shape, leaf.dtype, name)
 
 
@@ -135,11 +139,12 @@ class Optimizer:
         self._direction = self._method._direction(regulariser, clip_norm)
         self._identity = {"owner": "Optimizer", **identify(self._method, clip_norm, leaves, leaves)}
         self._first_lr = form.spread(self._lr, "lr")
+        whole = list(map(self._method._couples, leaves))
         self._in_place = InPlace(
             self._direction,
             arrays,
             extents,
-            lambda k, gradient: _conform(leaves[k], gradient),
+            lambda k, gradient: _conform(leaves[k], gradient, whole[k]),
             options.get("check_finite") is None or bool(options["check_finite"]),
         )
         self._step = self._in_place.step

@@ -92,7 +92,7 @@ class Linear(Compiled):
         cut = size - size // rows
         return [
             w._replace(shape=(rows - 1, *rest), place=slice(0, cut)),
-            w._replace(shape=(1, *rest), place=slice(cut, size), l1=0.0),
+            w._replace(shape=tuple(rest), place=slice(cut, size), l1=0.0),
         ]
 
     def _bind(self, columns: tuple[Any, ...], layout: Layout, feed: Feed) -> Model:

@@ -59,6 +59,15 @@ CASES = [
         ("lion", 0.005, {"betas": (0.7, 0.95), "weight_decay": 0.3}),
     ]
 ]
+# The tests that `CASES` drive take a rule to be elementwise, so test_muon.py has these.
+MUON_CASES = [
+    Case("muon", {"lr": 0.02, **options})
+    for options in [
+        {},
+        {"momentum": 0.8, "nesterov": False, "weight_decay": 0.3, "betas": (0.7, 0.9)},
+        {"ns_coefficients": (1.5, -0.6, 0.1), "ns_steps": 2, "eps": 3.0, "adam_eps": 0.1},
+    ]
+]
 DEFAULT_CASES = [case for case in CASES if len(case.options) == 1]  # one for each name
 METHODS = [case.method for case in DEFAULT_CASES]
 
@@ -134,6 +143,30 @@ def lion(g, s, t, betas=(0.9, 0.99)):
     return d
 
 
+def muon(
+    g,
+    s,
+    t,
+    momentum=0.95,
+    nesterov=True,
+    ns_coefficients=(3.4445, -4.775, 2.0315),
+    ns_steps=5,
+    eps=1e-7,
+    betas=(0.9, 0.999),
+    adam_eps=1e-8,
+):
+    """The iteration is taken on the singular values. The last axis of `g` has an entry's parts."""
+    if g.ndim != 3:
+        return adam(g, s, t, betas, adam_eps)
+    s["m"] = momentum * s["m"] + (1 - momentum) * g
+    d = momentum * s["m"] + (1 - momentum) * g if nesterov else s["m"]
+    U, values, V = np.linalg.svd(d @ [1, 1j] if d.shape[-1] == 2 else d[..., 0], False)
+    values = values / max(np.linalg.norm(values), eps)
+    for _ in range(ns_steps):
+        values = values * np.polyval(ns_coefficients[::-1], values**2)
+    return _real(0.2 * max(d.shape[:2]) ** 0.5 * (U * values) @ V)
+
+
 # A name's rule, and the options that the name implies.
 RULES = {
     "sgd": (sgd, {}),
@@ -150,8 +183,9 @@ RULES = {
     "nadam": (nadam, {}),
     "radam": (radam, {}),
     "lion": (lion, {}),
+    "muon": (muon, {}),
 }
-DECOUPLED = ("adamw", "lion")
+DECOUPLED = ("adamw", "lion", "muon")
 
 
 def _real(array):

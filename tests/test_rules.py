@@ -16,6 +16,7 @@ from tests.reference import (
     CASES,
     DEFAULT_CASES,
     METHODS,
+    MUON_CASES,
     RULES,
     Case,
     Reference,
@@ -146,12 +147,13 @@ def test_an_exact_run_takes_the_steps_of_optimizer(case, dtype, extras):
 
 
 def test_the_cases_cover_every_method_option_and_rule():
-    assert sorted(METHODS) == sorted(INSTANCES)
-    methods = [dataclasses.replace(INSTANCES[c.method], **c.options) for c in CASES]
+    assert sorted([*METHODS, "muon"]) == sorted(INSTANCES)
+    cases = CASES + MUON_CASES
+    methods = [dataclasses.replace(INSTANCES[c.method], **c.options) for c in cases]
     assert {method.rule().name for method in methods} == set(sweeps.RULES)
     for method in methods:
         alike = [
-            case for case, other in zip(CASES, methods, strict=True) if type(other) is type(method)
+            case for case, other in zip(cases, methods, strict=True) if type(other) is type(method)
         ]
         assert {name for case in alike for name in case.options} == set(vars(method))
 

@@ -54,10 +54,10 @@ share = within("between 0 and 1", lambda v: 0 <= v <= 1)
 UNLIMITED = sys.maxsize // 2
 
 
-def whole(least: int) -> Callable[[str, Any], int]:
+def whole(least: int, most: float = math.inf) -> Callable[[str, Any], int]:
     check = within(
-        f"a whole number, at least {least}",
-        lambda v: v >= least and (v.is_integer() or v == math.inf),
+        f"a whole number, at least {least}" + f" and at most {most}" * (most < math.inf),
+        lambda v: least <= v <= most and (v.is_integer() or v == math.inf),
     )
     return lambda name, value: int(min(check(name, value), UNLIMITED))
 
@@ -72,6 +72,12 @@ def betas(name: str, value: Any) -> tuple[float, float]:
     if np.shape(value) != (2,):
         raise ValueError(f"{name} must be a pair of numbers, not {value!r}")
     return memory(f"{name}[0]", value[0]), memory(f"{name}[1]", value[1])
+
+
+def coefficients(name: str, value: Any) -> tuple[float, ...]:
+    if np.shape(value) != (3,):
+        raise ValueError(f"{name} must be three numbers, not {value!r}")
+    return tuple(within("finite", math.isfinite)(f"{name}[{k}]", value[k]) for k in range(3))
 
 
 def by_key(name: str, value: Any) -> float | dict[Any, float]:

@@ -26,6 +26,7 @@ class MethodOptions(TypedDict, total=False):
 
     lr: ByKey
     weight_decay: ByKey
+    adam_eps: Annotated[float, checks.positive]
     alpha: Memory
     amsgrad: Flag
     betas: Annotated[tuple[float, float], checks.betas]
@@ -37,6 +38,8 @@ class MethodOptions(TypedDict, total=False):
     momentum: Memory
     momentum_decay: NonNegative
     nesterov: Flag
+    ns_coefficients: Annotated[tuple[float, float, float], checks.coefficients]
+    ns_steps: Annotated[int, checks.whole(1, 99)]
     rho: Memory
 
 

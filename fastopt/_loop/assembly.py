@@ -73,7 +73,8 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
 
 def _direction(problem: Problem) -> Direction:
     options, vector = problem.options, problem.layout.vector(problem.box)
-    parameters = Parameters(problem.leaves, vector, options.get("threads"))
+    merge = not any(map(problem.method._couples, problem.leaves))
+    parameters = Parameters(problem.leaves, vector, options.get("threads"), merge)
     regulariser = Regulariser(parameters, problem.method.decoupled)
     return problem.method._direction(regulariser, options.get("clip_norm", math.inf))
 

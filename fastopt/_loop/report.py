@@ -80,7 +80,8 @@ class Report:
     def _postfix(self) -> str:
         text, curve = f"fun={self.descent.f:.6g}", self.epochs.curve
         if curve.size:
-            text += f", validation={curve[-1, 1] if self.epochs.final is None else self.epochs.final:.6g}"
+            latest = curve[-1, 1] if self.epochs.final is None else self.epochs.final
+            text += f", validation={latest:.6g}"
         return f"{text}, best={best}" if (best := self._best()) else text
 
     def _best(self) -> str:

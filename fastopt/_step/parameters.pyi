@@ -9,5 +9,5 @@ class Parameters:
     vector: Leaf | None
     team: Team
     def __init__(
-        self, leaves: Sequence[Leaf], vector: Leaf | None, threads: int | None
+        self, leaves: Sequence[Leaf], vector: Leaf | None, threads: int | None, merge: bool = True
     ) -> None: ...

@@ -15,16 +15,16 @@ cdef class Parameters:
     """The `leaves` lie in one flat `vector`, or if that is None, each in an array of its own.
 
     `arrays` describes that memory in either case. A span is a leaf, or the whole vector if all
-    its leaves have the same options.
+    its leaves have the same options and may `merge`.
     """
 
-    def __init__(self, leaves, vector, threads):
+    def __init__(self, leaves, vector, threads, bint merge=True):
         self.leaves, self.vector = list(leaves), vector
         self.arrays = self.leaves if vector is None else [vector]
         self.team = Team(threads)
         self.passes = <Passes*>PyCapsule_GetPointer(sweeps.PASSES, NULL)
         options = {(leaf.lr, leaf.weight_decay, leaf.l1) for leaf in leaves}
-        if vector is not None and len(options) == 1:
+        if vector is not None and len(options) == 1 and merge:
             leaves = [leaves[0]._replace(place=vector.place)]
         self.spans = self.own = <Span*>PyMem_Calloc(len(leaves), sizeof(Span))
         if self.own == NULL:
