@@ -46,8 +46,8 @@ def minimize(
         More arguments for `fun` and `jac`.
     method : str or Method, default "adam"
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
-        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion`` or
-        ``lbfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
+        ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion``,
+        ``muon``, ``lbfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
     jac : callable, True, or {None, "2-point", "3-point", "cs"}
         The gradient; True if `fun` returns ``(value, gradient)``; otherwise finite differences.
     hess, hessp, constraints
@@ -67,7 +67,7 @@ def minimize(
     lr : float, or dict by key
         The learning rate. Left out, it is found automatically.
     weight_decay, betas, eps, momentum, dampening, nesterov, amsgrad, alpha, centered, rho, \
-lr_decay, initial_accumulator_value, momentum_decay, memory
+lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, memory
         The method's own options: see its class.
     polish : bool
         Finish with a quasi-Newton method, once the method's own progress slows. It is the default
