@@ -138,8 +138,10 @@ def test_each_row_comes_once_an_epoch_and_counts_alike(shards, batch_size, sampl
         pending.clear()
 
     options = {"method": "sgd", "lr": 0.05, "batch_size": batch_size, "sampling": sampling}
-    data = shard(shards, np.arange(50))
-    result = agreed(fun=fun, data=data, epochs=2, callback=end_step, **options)
+    options |= {"fun": fun, "data": shard(shards, np.arange(50))}
+    state = agreed(maxiter=0, **options).state  # this has surveyed x0
+    pending.clear()
+    result = agreed(epochs=2, callback=end_step, state=state, **options)
     steps = [
         np.concatenate(parts).astype(int) for parts in zip(*WORLD.allgather(mine), strict=True)
     ]
@@ -204,6 +206,28 @@ def test_rank_0_gives_the_start_and_the_seed(lr, batch_size):
     assert_same_run(agreed(x0=np.full(3, 1e3 * RANK), rng=RANK, **options), agreed(**options))
 
 
+@each_rate
+@each_batching
+def test_rank_0_gives_the_schedules_factors(lr, batch_size):
+    options = {"lr": lr, "batch_size": batch_size, "epochs": 30}
+    result = agreed(schedule=lambda step: (1 + RANK) * 0.99**step, **options)
+    assert_same_run(result, agreed(schedule=lambda step: 0.99**step, **options))
+    errors = outcomes(schedule=lambda step: 1 / (step - 9) ** 2, **options)
+    assert_ends_all(errors, 0, ZeroDivisionError, "by zero")
+
+
+def test_large_arrays_travel_in_several_messages(monkeypatch):
+    def run(**more):
+        x0, options = np.full(20_000, RANK + 1.0), {"lr": 0.1, "batch_size": 50, "tol": 0}
+        return agreed(fun=lambda w, X, y: (w @ w / 2, w), x0=x0, **options, **more)
+
+    whole = run()
+    monkeypatch.setattr("fastopt._objective.ranks.MESSAGE", 50_000)
+    resumed = run(state=run(epochs=2).state)
+    assert_allclose(resumed.x, whole.x, rtol=1e-12)
+    assert 0.5 < resumed.x.min() <= resumed.x.max() < 1
+
+
 def test_unseeded_ranks_agree():
     assert agreed(rng=None).fun < squares(np.zeros(3), X, Y)[0]
 
@@ -259,8 +283,8 @@ def test_validation_is_the_mean_over_the_ranks():
         return lambda w: next(values)
 
     # Only rank 2 sees the second epoch as the best, but by so much that the mean does too.
-    changes = {"validation": validation(9, 0, 9, 9)}
-    result = agreed(2, changes, validation=validation(4, 3, 2, 1), patience=2, epochs=9, lr=0.1)
+    changes = {"validation": validation(9, 9, 0, 9, 9)}
+    result = agreed(2, changes, validation=validation(5, 4, 3, 2, 1), patience=2, epochs=9, lr=0.1)
     assert result.nit == 4 * 7
     assert_array_equal(result.x, agreed(epochs=2, lr=0.1).x)
 

@@ -5,6 +5,8 @@ Allreduce of one and the same buffer, so a rank that fails anywhere can meet the
 whichever exchange they reach next, and tell them.
 """
 
+import pickle
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,6 +14,14 @@ import numpy as np
 
 from fastopt._objective.objective import Objective
 from fastopt._types import Array
+
+LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
+MESSAGE = 1 << 30  # the most bytes in one, since MPI counts in 32 bits
+
+
+def _messages(array: Array) -> list[Array]:
+    size = MESSAGE // array.itemsize
+    return [array[start : start + size] for start in range(0, array.size, size)]
 
 
 class Solo:
@@ -30,6 +40,10 @@ class Solo:
     def average(self, *values: float) -> tuple[float, ...]:
         """The mean of each value over the ranks."""
         return values
+
+    def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
+        """Rank 0's schedule for a stretch of steps, as `Descent.advance` takes it."""
+        return schedule
 
     def fail(self, error: BaseException) -> None:
         """Tell the other ranks that this one is leaving."""
@@ -55,6 +69,32 @@ class Ranks(Solo):
         self.ended = False
 
     def gather(self, value: Any) -> list[Any]:
+        mine: list[Array] = []
+
+        def is_small(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes >= LARGE:
+                mine.append(np.frombuffer(buffer.raw(), np.uint8))
+            return buffer.raw().nbytes < LARGE
+
+        pickled = pickle.dumps(value, protocol=5, buffer_callback=is_small)
+        pickles, sizes = zip(*self._exchange((pickled, [a.size for a in mine])), strict=True)
+        arrays = [
+            mine if rank == self.rank else [np.empty(size, np.uint8) for size in sizes[rank]]
+            for rank in range(self.size)
+        ]
+        if any(sizes):
+            self._exchange(None)  # a rank may have run out of memory
+        for rank, apart in enumerate(arrays):
+            for array in apart:
+                for message in _messages(array):
+                    self.comm.Bcast(message, root=rank)
+        return [
+            value if rank == self.rank else pickle.loads(pickles[rank], buffers=arrays[rank])
+            for rank in range(self.size)
+        ]
+
+    def _exchange(self, value: Any) -> list[Any]:
+        """Each rank's small value, unless one has failed."""
         failures, values = zip(*self.comm.allgather((None, value)), strict=True)
         for rank, failure in enumerate(failures):
             if failure:
@@ -77,10 +117,31 @@ class Ranks(Solo):
         self.buffer[: self.HEAD] = 0
         self.buffer[1 : 1 + len(numbers)] = np.multiply(numbers, weight)
         np.multiply(0 if g is None else g, weight, out=self.buffer[self.HEAD :], dtype=float)
-        self.comm.Allreduce(self.in_place, self.buffer)
+        return self._sum()
+
+    def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
+        """Functions cannot be compared, so only rank 0's is called."""
+        assert self.buffer is not None
+        factors = np.zeros(until - first)
+        if not self.rank:
+            factors[:] = [schedule(step) for step in range(first, until)]
+        for start in range(0, factors.size, self.buffer.size - 1):
+            some = factors[start : start + self.buffer.size - 1]
+            self.buffer[:] = 0
+            self.buffer[1 : 1 + some.size] = some
+            some[:] = self._sum()[: some.size]
+        return factors
+
+    def _sum(self) -> Array:
+        assert self.buffer is not None
+        self._allreduce(self.buffer)
         if self.buffer[0]:
-            self.gather(None)
+            self._exchange(None)
         return self.buffer[1:]
+
+    def _allreduce(self, buffer: Array) -> None:
+        for message in _messages(buffer):
+            self.comm.Allreduce(self.in_place, message)
 
     def average(self, *values: float) -> tuple[float, ...]:
         return tuple((self.total(values)[: len(values)] / self.size).tolist())
@@ -91,7 +152,7 @@ class Ranks(Solo):
         self.ended = True
         if self.buffer is not None:
             self.buffer[0] = 1
-            self.comm.Allreduce(self.in_place, self.buffer)
+            self._allreduce(self.buffer)
         self.comm.allgather((f"{type(error).__name__}: {error}", None))
 
 
