@@ -1,15 +1,61 @@
 """Measures of flat arrays."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fastopt._types import Array
 
 WATCHED = 1 << 14
+GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, are spread evenly and have no period
 
 
-def sample_of(values: Array) -> slice:
-    """All the entries, or an even sample of `WATCHED` of them."""
-    return slice(None, None, -(-values.size // WATCHED))
+def _run_length(size: int) -> int:
+    """Cuts the entries into at most `WATCHED` runs."""
+    return -(-size // WATCHED)
+
+
+@lru_cache(4)
+def _sample(size: int) -> Array:
+    starts = np.arange(0, size, _run_length(size))
+    lengths = np.diff(starts, append=size)
+    places: Array = starts + (np.arange(starts.size) * GOLDEN % 1 * lengths).astype(np.intp)
+    return places
+
+
+def sample_of(values: Array) -> slice | Array:
+    """All the entries, or one from each run. A fixed stride would see only some columns."""
+    return slice(None) if values.size <= WATCHED else _sample(values.size)
+
+
+def _runs(values: Array) -> list[Array]:
+    """Views with a run in each row: the full ones, and any short last one."""
+    length = _run_length(values.size)
+    full = values.size // length * length
+    return [values[:full].reshape(-1, length), values[full:][None]][: 1 + (full < values.size)]
+
+
+def pooled_squares(values: Array) -> Array:
+    """The sum of each run's squares, in double. It leaves no entry out."""
+    if values.size <= WATCHED:
+        squares: Array = np.square(values, dtype=float)
+        return squares
+    return np.concatenate([np.einsum("ij,ij->i", a, a, dtype=float) for a in _runs(values)])
+
+
+def largest(values: Array) -> Array:
+    """The place of the largest entry, by size, in each run."""
+    starts = np.arange(0, values.size, _run_length(values.size))
+    high = starts + np.concatenate([a.argmax(axis=1) for a in _runs(values)])
+    low = starts + np.concatenate([a.argmin(axis=1) for a in _runs(values)])
+    places: Array = np.where(values[high] >= -values[low], high, low)
+    return places
+
+
+def distance(a: Array, b: Array) -> float:
+    """The largest difference of two entries, with no array of their size."""
+    starts = range(0, a.size, WATCHED)
+    return peak(np.array([peak(a[k : k + WATCHED] - b[k : k + WATCHED]) for k in starts]))
 
 
 def watched(values: Array) -> Array:

@@ -161,4 +161,18 @@ def _read(schedule: Any) -> Schedule | Callable[[int], float]:
         return schedule
     if not callable(schedule):
         return _NAMED[checks.one_of(*_NAMED)("schedule", schedule)]
-    return lambda t: checks.nonnegative(f"the schedule's factor at step {t}", schedule(t))
+
+    def checked(t: int) -> float:
+        return checks.nonnegative(f"the schedule's factor at step {t}", schedule(t))
+
+    checked.__name__ = str(getattr(schedule, "__name__", type(schedule).__name__))
+    return checked
+
+
+def _name(schedule: Schedule | Callable[[int], float]) -> str:
+    """A short name for what `_read` gave, with the settings that are not the defaults."""
+    if not isinstance(schedule, Schedule):
+        return schedule.__name__
+    kind = type(schedule)
+    settings = [f"{k}={v}" for k, v in vars(schedule).items() if v != getattr(kind, k, None)]
+    return kind.__name__ + f"({', '.join(settings)})" * bool(settings)

@@ -177,9 +177,13 @@ def test_a_finished_noisy_run_is_checked_by_its_loss(batches):
 
 def test_the_check_reads_one_pass_and_calls_fun_hardly_at_all():
     loader, fun = Loader(Y), Spy(squares)
-    train(fun=fun, batches=loader, state=train(batches=Loader(Y), maxiter=80).state, maxiter=81)
-    assert len(fun.calls) == 1
-    assert loader.passes <= 3  # the check, and finding the place at the end of a pass
+    seen, state = [], train(batches=Loader(Y), maxiter=80).state
+
+    def count(x):
+        seen.append((len(fun.calls), loader.passes))
+
+    train(fun=fun, batches=loader, state=state, maxiter=81, callback=count)
+    assert seen == [(1, 3)]  # the check, and finding the place at the end of a pass
 
 
 @pytest.mark.parametrize("order", "CF")

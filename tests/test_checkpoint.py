@@ -74,13 +74,13 @@ def test_it_is_saved_when_an_exception_ends_the_run(run, fun, error, path):
 
 @pytest.mark.parametrize(("every", "steps"), [(None, 60), (25, 25)])
 def test_it_is_saved_every_so_many_seconds(every, steps, path, monkeypatch):
-    fun, seen = Spy(squares), []
-    monkeypatch.setattr(time, "monotonic", lambda: len(fun.calls))
+    seen = []
+    monkeypatch.setattr(time, "monotonic", lambda: len(seen))
 
     def look(x):
         seen.append(path.read_bytes() if path.exists() else None)
 
-    fit(fun, lr=0.01, maxiter=130, checkpoint=path, checkpoint_every=every, callback=look)
+    fit(lr=0.01, maxiter=130, checkpoint=path, checkpoint_every=every, callback=look)
     changes = [k for k in range(1, 130) if seen[k] != seen[k - 1]]
     assert changes == list(range(steps, 130, steps))
 

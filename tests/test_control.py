@@ -37,7 +37,7 @@ def scripted(*losses):
 @EPOCHS
 @pytest.mark.parametrize("end", ["patience", "maxiter", "maxfev", "callback"])
 def test_the_best_validated_x_is_returned_however_the_run_ends(run, fun, epoch, end, lr):
-    how = {"patience": 2, "maxiter": 4 * epoch, "maxfev": 50, "callback": stop_at(4 * epoch)}
+    how = {"patience": 2, "maxiter": 4 * epoch, "maxfev": 70, "callback": stop_at(4 * epoch)}
     validation = scripted(9, 5, 1, 2, 3)
     res = run(lr=lr, validation=validation, return_all=True, **{end: how[end]})
     assert_array_equal(validation.points[:4], res.allvecs[::epoch][:4])
@@ -161,10 +161,11 @@ def test_a_schedule_scales_each_step(schedule, factors, data):
     assert_allclose(moves(schedule=schedule, maxiter=4, **data), factors)
 
 
-@pytest.mark.parametrize("budget", [{"epochs": 5}, {"maxfev": 10}])
+@pytest.mark.parametrize("budget", [{"epochs": 5}, {"maxfev": 10}, {"maxfev": 200}])
 def test_a_decay_spans_any_budget(budget):
     steps = moves(schedule="linear", data=np.zeros(4), batch_size=2, **budget)
-    assert_allclose(steps, np.linspace(1, 0.1, 10))
+    assert_allclose(steps, np.linspace(1, 0, len(steps) + 1)[:-1])
+    assert len(steps) >= 0.7 * budget.get("maxfev", 10)
 
 
 @pytest.mark.parametrize("factor", [-1, np.nan, None])

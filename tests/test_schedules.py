@@ -98,7 +98,7 @@ def test_a_factor_scales_decoupled_decay_too():
 
 
 def test_plateau_cuts_the_rate_after_each_run_of_epochs_without_a_new_low():
-    losses = iter([5, 4, 4, 6, 3, 3, 3, 3, 3, 3])
+    losses = iter([9, 5, 4, 4, 6, 3, 3, 3, 3, 3, 3])
     options = {"data": np.zeros(2), "batch_size": 1, "epochs": 10}
     factors = in_minimize(schedules.plateau(0.5, 2), validation=lambda x: next(losses), **options)
     assert_allclose(factors, np.repeat([1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125], 2))

@@ -60,12 +60,11 @@ def test_counts_are_true(run, fun, options, lr):
 @RATES
 @KINDS
 @pytest.mark.parametrize("more", [{}, {"validation": value_of(bowl)}], ids=["", "validation"])
-def test_maxfev_is_hard_but_for_the_passes_over_data(run, fun, more, lr):
-    passes = 2 * 7 * (run is fit)
+def test_maxfev_is_hard(run, fun, more, lr):
     for maxfev in (*range(1, 40), 100):
         spy = Spy(fun)
         res = run(spy, lr=lr, maxfev=maxfev, **more)
-        assert res.nfev == len(spy.calls) <= maxfev + passes
+        assert res.nfev == len(spy.calls) <= maxfev
         if maxfev < 10:
             assert res.status == 1
             assert "maxfev" in res.message
@@ -79,7 +78,7 @@ def test_maxtime_is_hard(run, fun, lr, monkeypatch):
     res = run(spy, lr=lr, maxtime=0.5, tol=0)
     assert res.status == 1
     assert "maxtime" in res.message
-    assert 50 <= len(spy.calls) <= 52 + 2 * 7 * (run is fit)
+    assert 45 <= len(spy.calls) <= 52
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from fastopt._exact.legs import Legs
 from fastopt._exact.steps import Adaptive, Exact
 from fastopt._loop.reading import Start
 from fastopt._objective import noise
-from fastopt._objective.batches import Batches
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._run.budget import Budget
@@ -22,7 +21,6 @@ from fastopt._state.parts import Attributes, Versioned
 from fastopt._step.direction import Direction
 from fastopt._step.parameters import Parameters
 from fastopt._step.regulariser import Regulariser
-from fastopt._stochastic.estimates import Passes, Recent
 from fastopt._stochastic.judge import StochasticJudge
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.tuner import Tuner
@@ -103,11 +101,11 @@ def _stochastic(
     feed = objective.feed
     per_epoch = NOMINAL_EPOCH if objective.noisy and not feed.table else feed.per_epoch
     descent = (objective.own_steps(direction) or Stochastic)(objective, direction, x, per_epoch)
-    streamed = objective.noisy or isinstance(feed, Batches)
-    estimates = Recent(descent) if streamed else Passes(descent)
-    judge = StochasticJudge(problem, descent, estimates)
+    judge = StochasticJudge(problem, descent, budget)
     controllers: dict[str, Versioned] = {"steps": Attributes(descent), "judge": judge}
-    records: dict[str, Versioned] = {"estimates": estimates}
+    records: dict[str, Versioned] = {"opening": judge.opening}
+    if judge.recent:
+        records["estimates"] = judge.recent
     if not problem.automatic:
         return Parts(descent, judge, [judge, budget], controllers, records)
     tuner = Tuner(problem, descent, budget)

@@ -88,7 +88,7 @@ class Run:
     def _loop(self) -> Ending:
         descent, budget, report, ranks = self.descent, self.budget, self.report, self.problem.ranks
         budget.start(descent)
-        report.start(budget.planned)
+        report.start(budget.known_length)
         try:
             while True:
                 if self.checkpoint and self.checkpoint.is_due(budget.elapsed):
@@ -118,7 +118,7 @@ class Run:
         """The schedule's factors for a stretch, as `Descent.advance` takes them."""
         schedule = self.problem.schedule or self.parts.schedule
         if not isinstance(schedule, schedules.Schedule):
-            return schedule
+            return None if schedule is None else self.problem.ranks.factors(schedule, first, until)
         return schedule.factors(first, until, self.budget.length) * self.epochs.cut
 
     def _save(self) -> None:

@@ -7,7 +7,7 @@ from scipy.optimize import OptimizeResult
 from fastopt._loop.reading import Start
 from fastopt._objective.objective import Objective
 from fastopt._run.descent import Descent
-from fastopt._run.endings import Ending, Outcome
+from fastopt._run.endings import SAMPLED, Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._run.records import History
 from fastopt._state import State
@@ -26,6 +26,8 @@ def build_result(
     )
     result = _result(problem, descent.objective, outcome, descent.history, state)
     result["message"] = outcome.ending.message.format(step=step, next=step + 1, advice=advice)
+    if outcome.sample is not None:
+        result["message"] += SAMPLED.format(outcome.sample)
     return result
 
 
@@ -38,7 +40,7 @@ def unstarted_result(problem: Problem, objective: Objective, start: Start) -> Op
 def _result(
     problem: Problem, objective: Objective, outcome: Outcome, history: History, state: State | None
 ) -> OptimizeResult:
-    ending, x, f, g = outcome
+    ending, x, f, g, _ = outcome
     return OptimizeResult(
         message=ending.message,
         success=ending.status == 0,

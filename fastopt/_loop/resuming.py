@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from fastopt import schedules
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop.assembly import Parts
 from fastopt._loop.epochs import Epochs
@@ -19,6 +20,8 @@ from fastopt._state.parts import Stateful, Versioned
 
 # After these, going on as before would end the run again at once.
 FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED)
+# These blame the run, though it may be its data that has changed since.
+REPROACHES = (Ending.NO_PROGRESS, Ending.STEEP, Ending.WRONG_JAC, Ending.DIVERGED)
 ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
 
 
@@ -53,6 +56,8 @@ class Memory:
             "form": problem.layout.form.outline(),
             "lr": problem.rates,
             "reach": problem.reach,
+            "per_epoch": self.descent.per_epoch,  # this and the schedule's name are for plots
+            "schedule": problem.schedule and schedules._name(problem.schedule),
             "seed": problem.seed,
             "data": problem.checksums,
             "failed": ending in FAILURES,
@@ -91,11 +96,16 @@ class Memory:
 
     def verify(self, outcome: Outcome) -> Outcome:
         """A run that was resumed and took no step succeeds only if its data is still the same."""
-        if self.descent.nit != self.resumed_at or outcome.ending.status:
+        judged = not outcome.ending.status or outcome.ending in REPROACHES
+        if self.descent.nit != self.resumed_at or not judged:
             return outcome
         judge = self.parts.judge
         with self._uncounted():
-            same_x = self.closing and self.closing[0] == zlib.crc32(outcome.x.data)
+            same_x = (
+                self.closing
+                and not outcome.sample
+                and self.closing[0] == zlib.crc32(outcome.x.data)
+            )
             if self.closing and same_x and not judge.closes_alike(outcome.f, self.closing[1]):
                 raise self._refusal(ANOTHER_VALUE)
             verified = judge.vouches()
@@ -104,6 +114,8 @@ class Memory:
     def close(self, state: State, outcome: Outcome) -> State:
         """The last state, with the loss over all of `data` by which `verify` will know it."""
         if outcome.ending.status or not (self.objective.feed.varies and self.objective.feed.table):
+            return state
+        if outcome.sample:
             return state
         run = {**state.parts["run"], "closing": [zlib.crc32(outcome.x.data), outcome.f]}
         return replace(state, parts={**state.parts, "run": run})

@@ -3,7 +3,8 @@
 import copy
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,17 @@ from fastopt._objective.feeds import NOMINAL_EPOCH, Feed
 
 RECORDED_DRAWS = 1000  # a function's first pass, as far as its checksum goes
 COMPARED = 16  # the fewest batches from which to tell whether an iterable shuffles
+KEPT = 8  # of an iterator's latest batches, to evaluate the answer on
+
+
+def _row_counts(batch: Any) -> set[int]:
+    """The lengths of the arrays in a batch."""
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    if isinstance(batch, list | tuple):
+        return set().union(*map(_row_counts, batch))
+    shape = getattr(batch, "shape", None)
+    return {shape[0]} if isinstance(shape, tuple) and shape else set()
 
 
 class Exhausted(Exception):
@@ -39,6 +51,11 @@ class Batches(Feed):
 
     def arguments(self, token: Any) -> tuple[Any, ...]:
         return token if isinstance(token, tuple) else (token,)
+
+    def weight(self, token: Any) -> int:
+        """Its rows, if its arrays agree on them."""
+        counts = _row_counts(token)
+        return max(counts.pop(), 1) if len(counts) == 1 else 1
 
     def save(self) -> dict[str, Any]:
         return {"began": self.began, "count": self.first_pass[0], "checksum": self.first_pass[1]}
@@ -121,11 +138,20 @@ class Cycle(Batches):
             self.per_epoch = len(batches)
         elif most:
             self.per_epoch = sum(1 for _ in itertools.islice(batches, most + 1))
+        self.counted = isinstance(batches, Sized) or (bool(most) and self.per_epoch <= most)
         if not self.per_epoch:
             raise ValueError("batches is empty")
         self.current: Iterator[Any] | None = None
         self.probing: Iterator[Any] | None = None
         self.spares: list[Any] = []
+
+    @property
+    def ends(self) -> bool:
+        """Whether a pass is known to."""
+        return self.counted or self.began > 0
+
+    def one_pass(self) -> Iterator[Any]:
+        return itertools.islice(self.batches, self.per_epoch if self.counted else self.began)
 
     def spare(self, k: int) -> Any:
         if self.probing is None:
@@ -166,6 +192,10 @@ class Once(Batches):
         self.length = operator.length_hint(batches) or None
         self.spares: list[Any] = []
         self.ahead: list[Any] = []
+        self.latest: deque[Any] = deque(maxlen=KEPT)
+
+    def at_hand(self, count: int) -> list[Any]:
+        return list(self.latest or self.spares)[::-1][:count]
 
     def spare(self, k: int) -> Any:
         while len(self.spares) <= k:
@@ -196,7 +226,8 @@ class Once(Batches):
         return bool(spares) and (not count or checksum == self.first_pass[1])
 
     def _next(self, step: int) -> Any:
-        return self.ahead.pop(0) if self.ahead else self._read(step)
+        self.latest.append(self.ahead.pop(0) if self.ahead else self._read(step))
+        return self.latest[-1]
 
     def _read(self, step: int) -> Any:
         for batch in self.batches:

@@ -39,11 +39,15 @@ class Feed:
     def spare(self, k: int) -> Any:
         return None
 
+    def at_hand(self, count: int) -> list[Any]:
+        """Up to this many tokens for the end of a run, that no later step will miss."""
+        return [self.spare(k) for k in range(count)]
+
     def arguments(self, token: Any) -> tuple[Any, ...]:
         return self.table.take(token) if self.table else ()
 
     def weight(self, token: Any) -> int:
-        """How much a batch counts against other ranks' batches."""
+        """How much a batch counts against other batches, or other ranks'."""
         return 1 if self.table is None else self.table.rows if token is None else len(token)
 
     def recognise(self) -> bool | None:

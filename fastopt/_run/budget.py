@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from fastopt._input.checks import UNLIMITED
@@ -17,7 +18,10 @@ from fastopt.schedules import Schedule
 
 DEFAULT_EPOCHS = 20
 FEWEST_MINIBATCH_STEPS = 2_000
-PROBING = 0.05  # the share of maxfev that a decay leaves to the automatic rate's probes
+PROBING = (
+    0.05  # the share of maxfev that an exact run's decay leaves to the automatic rate's probes
+)
+MARGIN = 2.0  # on the time that the closing calls are expected to take
 STRETCH = 0.05  # seconds between looks at the clock, the progress bar and Ctrl-C
 LONGEST_STRETCH = 1 << 14  # steps
 
@@ -56,15 +60,17 @@ class Budget:
         # The best validated x of an exact run needs one evaluation at the end.
         reserve = objective.cost * ("validation" in options and not feed.varies)
         objective.limit = max(self.maxfev - reserve, objective.cost)
+        self.reserved: tuple[int, float] | None = None  # see `reserve`
+        self.aside = 0  # calls that were no steps
         self.elapsed = 0.0
         self.stretch = 1
         self.clock = time.monotonic()
 
     def save(self) -> dict[str, Any]:
-        return {"elapsed": self.elapsed}
+        return {"elapsed": self.elapsed, "aside": self.aside}
 
     def load(self, saved: dict[str, Any]) -> None:
-        self.elapsed = saved["elapsed"]
+        self.elapsed, self.aside = saved["elapsed"], saved["aside"]
 
     def start(self, descent: Descent) -> None:
         self.descent = descent
@@ -72,14 +78,48 @@ class Budget:
         if left is not None:
             self.planned = min(self.planned, self.descent.nit + left)
 
+    def reserve(self, calls: int, share: float) -> None:
+        """Keep calls for the end of a stochastic run, and their time up to a share of `maxtime`."""
+        if self.reserved is None:
+            self.planned, self.aside = self.steps, self.objective.nfev
+        self.reserved, self.objective.limit = (calls, share), self.maxfev - calls
+
+    def completes(self, ending: Ending) -> bool:
+        """Whether a stochastic run that ended so has taken all the steps that were asked for."""
+        if ending in (Ending.MAXFEV, Ending.MAXTIME):
+            return self.planned == UNLIMITED
+        return ending in (Ending.MAXITER, Ending.EPOCHS, Ending.EXHAUSTED)
+
+    @property
+    def deadline(self) -> float:
+        """`maxtime`, less the reserve."""
+        calls, share = self.reserved or (0, 0.0)
+        if not calls or self.maxtime == math.inf:
+            return self.maxtime
+        return self.maxtime - min(share * self.maxtime, MARGIN * self._seconds(calls))
+
+    def _seconds(self, calls: int) -> float:
+        return calls * self.elapsed / max(self.objective.nfev, 1)
+
+    @property
+    def _last_step(self) -> int:
+        """The steps that a stochastic run's `maxfev` pays for, after all the probes so far."""
+        if self.reserved is None or self.maxfev == UNLIMITED:
+            return UNLIMITED
+        return max((self.objective.limit - self.aside) // self.objective.cost, 0)
+
+    @property
+    def known_length(self) -> int:
+        return min(self.planned, self._last_step)
+
     @property
     def length(self) -> int:
         """The steps that the run is expected to take, for a schedule to decay over."""
         nit = self.descent.nit
-        if self.planned < UNLIMITED:
-            return self.planned
+        if self.known_length < UNLIMITED:
+            return self.known_length
         if self.maxtime < math.inf and nit and self.elapsed:
-            return max(int(nit * self.maxtime / self.elapsed), nit + 1)
+            return max(int(nit * self.deadline / self.elapsed), nit + 1)
         return max(DEFAULT_STEPS, 2 * nit)
 
     def lap(self) -> float:
@@ -90,27 +130,60 @@ class Budget:
     def probe(self, x: Array, batch: Any = None) -> tuple[float, Array]:
         """An evaluation between steps. Many may come in a row, so it minds the clock."""
         self._tick()
-        return self.objective(x, batch)
+        return self.call(x, batch)
+
+    def call(self, x: Array, batch: Any) -> tuple[float, Array]:
+        """The same, whatever the time."""
+        before = self.objective.nfev
+        answer = self.objective(x, batch)
+        self.aside += self.objective.nfev - before
+        return answer
 
     def probe_value(self, x: Array, batch: Any = None) -> float:
         self._tick()
-        return self.objective.value(x, batch)
+        before = self.objective.nfev
+        value = self.objective.value(x, batch)
+        self.aside += self.objective.nfev - before
+        return value
 
-    def _tick(self) -> None:
+    def affords(self, calls: int) -> bool:
+        """Whether so many more calls fit, in number and in time."""
+        in_time = self._read_clock() + self._seconds(calls) < self.deadline
+        return in_time and self.objective.nfev + calls <= self.objective.limit
+
+    def allowance(self, share: float, calls: int) -> Callable[[bool], bool]:
+        """A test of whether `calls` more fit in a share of the budgets that begins now.
+
+        Those that are `needed` may be late.
+        """
+        objective = self.objective
+        limit = min(objective.nfev + share * self.maxfev, objective.limit)
+        end = self._read_clock() + share * self.maxtime
+
+        def fits(needed: bool) -> bool:
+            in_time = self._read_clock() < min(end, self.deadline)
+            return objective.nfev + calls <= limit and (in_time or needed)
+
+        return fits
+
+    def _read_clock(self) -> float:
         if self.maxtime < math.inf:
             self.elapsed += self.ranks.average(self.lap())[0]
-            if self.elapsed >= self.maxtime:
-                raise BudgetSpent
+        return self.elapsed
+
+    def _tick(self) -> None:
+        if self._read_clock() >= self.deadline:
+            raise BudgetSpent
 
     @property
     def spent(self) -> Ending:
         """Which budget raised `BudgetSpent`."""
-        return Ending.MAXTIME if self.elapsed >= self.maxtime else Ending.MAXFEV
+        return Ending.MAXTIME if self.elapsed >= self.deadline else Ending.MAXFEV
 
     def spend(self, seconds: float, steps: int) -> None:
         """Count a stretch, and size the next one to take about `STRETCH` seconds."""
         self.elapsed += seconds
-        wanted = min(STRETCH, self.maxtime / 100, (self.maxtime - self.elapsed) / 2)
+        wanted = min(STRETCH, self.maxtime / 100, (self.deadline - self.elapsed) / 2)
         fits = int(steps * wanted / max(seconds, 1e-9))
         self.stretch = max(1, min(fits, 8 * max(steps, self.stretch // 8), LONGEST_STRETCH))
 
@@ -118,12 +191,12 @@ class Budget:
     def due(self) -> int:
         objective = self.objective
         affordable = max((objective.limit - objective.nfev) // objective.cost, 1)
-        return min(self.steps, self.descent.nit + min(self.stretch, affordable))
+        return min(self.steps, self._last_step, self.descent.nit + min(self.stretch, affordable))
 
     def review(self) -> Ending | None:
         objective = self.objective
         if self.descent.nit >= self.steps:
             return self.ending
-        if objective.nfev + objective.cost > objective.limit:
+        if objective.nfev + objective.cost > objective.limit or self.descent.nit >= self._last_step:
             return Ending.MAXFEV
-        return Ending.MAXTIME if self.elapsed >= self.maxtime else None
+        return Ending.MAXTIME if self.elapsed >= self.deadline else None

@@ -7,6 +7,10 @@ from fastopt._types import Array
 
 _BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
 _COMPLETED = "The run completed, and the loss fell by more than the batches' noise."
+SAMPLED = (
+    " The budget left no room for a whole pass, so fun and jac are estimates from a sample of "
+    "{0} of the batches."
+)
 _UNMET = "the convergence test is not met."
 
 
@@ -37,6 +41,16 @@ class Ending(Enum):
         2,
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
         "check jac; if you gave an lr, try another or leave it out.",
+    )
+    STEEP = (
+        2,
+        "The loss fell, but its gradient is as it was at x0, so the run made little progress. "
+        "Try more steps; if you gave an lr, raise it or leave it out.",
+    )
+    WRONG_JAC = (
+        2,
+        "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
+        "rises. Check the sign of each entry of jac against finite differences.",
     )
     UNIMPROVED = (
         2,
@@ -82,3 +96,4 @@ class Outcome(NamedTuple):
     x: Array
     f: float
     g: Array | None
+    sample: int | None = None  # the batches behind f and g, if a budget cut their pass short

@@ -18,8 +18,11 @@ cdef class History:
         """`step`, `fun` and `lr`."""
         saved = self.save()
         step = np.minimum(np.arange(1, len(saved["values"]) + 1) << self.shift, self.count)
-        steps_each = np.diff(step, prepend=0) if self.averaged else 1
-        return {"step": step, "fun": saved["values"] / steps_each, "lr": saved["rates"]}
+        fun = saved["values"]
+        if self.averaged and self.count:
+            fun[:len(fun) - 1] /= <long long>1 << self.shift
+            fun[len(fun) - 1] /= self.count - ((len(fun) - 1) << self.shift)
+        return {"step": step, "fun": fun, "lr": saved["rates"]}
 
     def save(self):
         cdef Py_ssize_t k, size = ((self.count - 1) >> self.shift) + 1

@@ -41,7 +41,7 @@ def upgrade(identity: dict[str, Any], old: Parts) -> tuple[dict[str, Any], Parts
         "objective": {**differences, **old["objective"], "noisy": problem["noisy"]},
         "batches": _batches(feed),
         "history": {**old["history"], "averaged": "g" not in steps},
-        "budget": old["budget"],
+        "budget": {**old["budget"], "aside": 0},
         "epochs": {**old["epochs"], **UNRECORDED, "curve": np.empty((0, 2))},
     }
     controllers = {"steps": steps, **{name: old[name] for name in CONTROLLERS if name in old}}

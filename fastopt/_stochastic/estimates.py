@@ -1,109 +1,218 @@
-"""What a stochastic run can know of its objective: by passes over `data`, or from its steps."""
+"""What a stochastic run can know of its objective: by passes, or from its steps."""
 
+import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt._objective.batches import Cycle
+from fastopt._objective.batches import Batches, Cycle
 from fastopt._objective.feeds import Minibatches
+from fastopt._run.budget import Budget
 from fastopt._state.parts import Saved
+from fastopt._stochastic import verdict
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
-from fastopt._vectors import peak, sample_of, watched
+from fastopt._vectors import GOLDEN, peak, pooled_squares, sample_of, watched
+
+FEW = 8  # batches in the smallest sample
+FEW_ROWS = 256  # and its rows
+SIGNAL = 4.0  # standard errors of the gradient at x0, at which a sample is large enough
+STRICTER = 1.5  # on the margin of error, for a fun that does not repeat itself
+FINEST = 100  # pieces that maxfev must afford, where a compiled objective takes batches in bulk
 
 
 class Estimate(NamedTuple):
-    """The mean loss and gradient, with the loss's standard error."""
+    """The mean loss and gradient over some `batches`."""
 
     f: float
     g: Array
-    error: float
-    g_error: float = 0.0  # the largest standard error of an entry of g
+    batches: int
+    spread: float  # the standard deviation of a batch's loss
+    stationary: bool = False  # whether the projected, penalised gradient is within its noise
+    whole: bool = False  # whether they were all the batches
+    g_error: float = math.inf  # the largest standard error of an entry of g
 
 
-class Start(NamedTuple):
-    """The penalised loss where the run began, and the noise in a comparison with it."""
+class Survey(NamedTuple):
+    """An estimate from a pass, with what a paired comparison needs."""
 
-    f: float
-    noise: float
-    at_minimum: bool
-    estimate: Estimate | None = None  # if all the rows were evaluated there
+    estimate: Estimate
+    losses: Array  # in the order of the pass
+    weights: Array
+    early: Array  # the watched entries of the mean gradient over the first batches
 
 
-def _is_stationary(f: float, slope: Array, variance: Array, exact: bool) -> bool:
-    """Whether a projected, penalised gradient is within its noise. All are watched entries.
+class Passes:
+    """Evaluates a piece at a time: a batch, or several at once for a compiled objective.
 
-    An `exact` one, over all the rows, owes nothing to chance, so it must be well within.
+    The pieces of `data` or of a list come in a fixed order that is `indexed`, and whose every
+    beginning is spread evenly over them. So a pass that is cut short is still a fair sample.
     """
-    seen = (variance > 0) | (slope != 0)
-    if not seen.any():  # no batch has a gradient: a perfect fit, or else a saddle or a wrong jac
-        return f == 0
-    ratios = slope[seen] ** 2 / variance[seen]
-    allowed = 0.25 if exact else 1 + 3 / math.sqrt(ratios.size)
-    # Among n, chance alone makes the largest about 2·log(n) times the mean.
-    return bool(max(ratios.mean(), ratios.max() / (2 + 2 * math.log(ratios.size))) <= allowed)
 
-
-class Passes(Saved):
-    """Evaluates over all the rows, a batch at a time."""
-
-    version = 1
-
-    SAMPLE = 8  # batches from x0 that may already show that the run did better
-
-    def __init__(self, descent: Stochastic) -> None:
-        self.descent, self.objective = descent, descent.objective
-        feed = self.objective.feed
+    def __init__(self, descent: Stochastic, budget: Budget) -> None:
+        self.descent, self.objective, self.budget = descent, descent.objective, budget
+        self.feed = feed = self.objective.feed
         self.sampler = feed.sampler if isinstance(feed, Minibatches) else None
-        self.rows = self.sampler.total if self.sampler else 1
-        self.size = self.sampler.batch_size * self.objective.bulk if self.sampler else 1
-        self.count = -(-self.rows // self.size)
-        self.variance = np.zeros(0)  # of the latest estimate's watched gradient entries
+        self.listed = feed.batches if isinstance(feed, Cycle) else None
+        self.indexed = isinstance(self.listed, Sequence) or not (
+            isinstance(feed, Batches) or self.objective.noisy
+        )
+        self.bulk = max(min(self.objective.bulk, budget.maxfev // FINEST), 1)
+        self.size, self.count, self.few = 1, feed.per_epoch, FEW
+        if self.sampler:
+            self.size = self.sampler.batch_size * self.bulk
+            self.count = -(-self.sampler.total // self.size)
+            self.few = max(FEW, FEW_ROWS // self.size)
+        elif self.listed is not None and self.count == 1:
+            self.count = FEW  # a lone batch is repeated, in case fun draws its own noise
+        stride = round(self.count * GOLDEN)
+        self.stride = next(k for k in itertools.count(stride) if math.gcd(k, self.count) == 1)
+        self.latest: Array | None = None  # the point that was evaluated last
 
-    def at(self, x: Array) -> Estimate:
-        f = jumps = previous = 0.0
-        g = np.zeros_like(x)
-        squares = watched(g)
-        for k in range(self.count):
-            share = min(self.size, self.rows - k * self.size) / self.rows
-            loss, gradient = self.objective(x, self._batch(k))
-            f += share * loss
-            squares += share * watched(gradient) ** 2
-            gradient *= share
+    @property
+    def possible(self) -> bool:
+        return self.indexed or (isinstance(self.feed, Cycle) and self.feed.ends)
+
+    def some(self, count: int) -> list[Any]:
+        """A few fixed batches."""
+        if self.indexed:
+            return [self._piece(k % self.count)[0] for k in range(count)]
+        return self.feed.at_hand(count)
+
+    def survey(self, x: Array, early: int = 0, share: float = 1.0, brief: bool = False) -> Survey:
+        """A pass, as far as a `share` of the budget allows, with the gradient after `early` pieces.
+
+        A `brief` one is a sequential test: it ends once the gradient stands out from its noise.
+        """
+        g, records, rows = np.zeros_like(x), [], 0.0
+        squares, first = pooled_squares(g), watched(g)
+        fits, whole = self.budget.allowance(share, self.bulk * self.objective.cost), False
+        look = self.few if brief and self.count > 2 * self.few else 0
+        for k, (batch, weight) in enumerate(self._pieces(), 1):
+            if not fits(k == 1):
+                break
+            self.latest = x
+            loss, gradient = self.budget.call(x, batch)
+            records.append((loss, weight))
+            rows += weight
+            squares += weight / rows * (pooled_squares(gradient) - squares)
+            gradient -= g
+            gradient *= weight / rows
             g += gradient
             del gradient
-            # Neighbours' differences measure the noise even when the rows are sorted.
-            if k:
-                jumps += (loss - previous) * (loss - previous) / (1 / share + self.rows / self.size)
-            previous = loss
-        self.variance = squares / self.count
-        return Estimate(f, g, math.sqrt(jumps / max(self.count - 1, 1)))
+            if k <= early or brief:
+                first = watched(g)
+            if k == look and k < self.count:
+                noise = (squares - pooled_squares(g)).sum() / (k - 1)
+                if self._slope_squares(x, g).sum() > SIGNAL**2 * noise:
+                    break
+                look += look // 2
+        else:
+            whole = True
+        if not records:
+            return Survey(_unknown(x), first[:0], first[:0], first)
+        losses, weights = np.array(records).T
+        f = float(losses[0] + np.average(losses - losses[0], weights=weights))
+        f = f if math.isfinite(f) else float(losses.sum())
+        variance = squares / len(losses)
+        stationary = whole and verdict.is_stationary(self._slope_squares(x, g), variance, True)
+        spread = float(np.std(losses, ddof=1)) if len(losses) > 1 else 0.0 if whole else math.inf
+        estimate = Estimate(f, g, len(losses), spread, stationary, whole, 0 if whole else math.inf)
+        return Survey(estimate, losses, weights, first)
 
-    def start(self, x0: Array, x: Array, end: Estimate) -> Start:
-        """Compare with `x0`. `end` must be the latest estimate, at `x`."""
-        penalty = self.descent.regulariser.penalty
-        if self.count > 2 * self.SAMPLE:
-            picks = np.random.default_rng(0).choice(self.count - 1, self.SAMPLE, replace=False)
-            losses = np.array([self.objective.value(x0, self._batch(k)) for k in picks])
-            f0 = float(losses.mean()) + penalty(x0)
-            if f0 - end.f - penalty(x) > end.error + 2 * losses.std(ddof=1):
-                return Start(f0, end.error, False)
-        stationary = self._at_minimum(x, end)
-        first = self.at(x0)
-        stationary |= self._at_minimum(x0, first)
-        return Start(first.f + penalty(x0), min(first.error, end.error), stationary, first)
+    def deviation(self, values: Array, weights: Array) -> float:
+        """That of a full piece's value. Neighbours show it even when the rows are sorted."""
+        if self.count == 1:
+            return 0.0
+        order = np.argsort(np.arange(len(values)) * self.stride % self.count)
+        centred = (values - np.average(values, weights=weights)) * np.sqrt(weights / weights.max())
+        return verdict.deviation(centred[order])
 
-    def _at_minimum(self, x: Array, latest: Estimate) -> bool:
-        slope = watched(self.descent.regulariser.residual(x, latest.g))
-        return _is_stationary(latest.f, slope, self.variance, exact=True)
+    def _slope_squares(self, x: Array, g: Array) -> Array:
+        return pooled_squares(self.descent.regulariser.residual(x, g))
 
-    def _batch(self, k: int) -> Array | None:
-        return self.sampler.between(k * self.size, (k + 1) * self.size) if self.sampler else None
+    def _pieces(self) -> Iterator[tuple[Any, int]]:
+        if self.indexed:
+            return map(self._piece, range(self.count))
+        assert isinstance(self.feed, Cycle)
+        return ((batch, self.feed.weight(batch)) for batch in self.feed.one_pass())
+
+    def _piece(self, k: int) -> tuple[Any, int]:
+        """The token and the rows of the pass's piece `k`."""
+        start = k * self.stride % self.count * self.size
+        if self.sampler:
+            rows = min(self.size, self.sampler.total - start)
+            return self.sampler.between(start, start + self.size), rows
+        if isinstance(self.listed, Sequence):
+            batch = self.listed[start % len(self.listed)]
+            return batch, self.feed.weight(batch)
+        return None, 1
+
+
+class Opening(Saved):
+    """The first pieces' losses at x0. They are taken before training, since `fun` may keep
+    running statistics, and compared in pairs with the same pieces' losses at the end.
+    """
+
+    version = 1
+    saved = ("size", "budgets", "losses", "slope", "stationary", "repeatable")
+
+    SHARE = 0.1  # of maxfev or maxtime, at most
+
+    def __init__(self, passes: Passes) -> None:
+        self.passes = passes
+        self.size = 0  # of a piece
+        self.losses = self.slope = np.empty(0)
+        self.stationary = False
+        self.repeatable = True  # whether fun gives the same loss twice
+        self.budgets: list[float] = []  # those under which it was taken
+
+    def take(self) -> None:
+        """Survey x0. A resumed run does so only if it lacks a sample that it can now afford."""
+        passes, budget, x0 = self.passes, self.passes.budget, self.passes.descent.x0
+        budgets = [budget.maxfev, budget.maxtime]
+        fair = len(self.losses) >= min(passes.few, passes.count)
+        if not passes.indexed or (self.size == passes.size and (fair or self.budgets == budgets)):
+            return
+        estimate, losses, _, slope = passes.survey(x0, share=self.SHARE, brief=True)
+        stationary, repeatable = estimate.stationary, False
+        del estimate
+        if losses.size > 1 and budget.affords(passes.objective.cost * passes.bulk):
+            jitter = abs(budget.call(x0, passes.some(1)[0])[0] - losses[0])
+            repeatable = bool(jitter <= verdict.NEGLIGIBLE * np.ptp(losses))
+        new = (passes.size, budgets, losses, slope, stationary, repeatable)
+        vars(self).update(zip(self.saved, new, strict=True))  # all at once, for Ctrl-C's sake
+
+    def compare(self, end: Survey) -> verdict.Progress:
+        """The progress, without the penalties. Rows that were not finite at x0 tell nothing."""
+        passes, count = self.passes, min(len(self.losses), len(end.losses))
+        if not count or self.size != passes.size:
+            return verdict.Progress(0.0, math.inf, math.inf, math.inf)
+        weights, first = end.weights[:count], self.losses[:count]
+        falls = np.where(np.isfinite(first), first - end.losses[:count], 0)
+        population = passes.count if self.repeatable or passes.count == 1 else math.inf
+        margin = verdict.margin_of_error(passes.deviation(falls, weights), count, population)
+        if population == math.inf:  # fun's own noise alone could then make a success
+            margin *= STRICTER
+        # The lower of the two, since a run that blew up inflates its own.
+        spread = float(
+            np.fmin(passes.deviation(first, weights), passes.deviation(end.losses, end.weights))
+        )
+        noise = spread / math.sqrt(passes.count)
+        return verdict.Progress(
+            float(np.average(falls, weights=weights)),
+            float(np.fmax(margin, noise)),
+            noise,
+            spread,
+            self.stationary or end.estimate.stationary,
+            count == len(self.losses) and verdict.is_unbent(self.slope, end.early),
+        )
 
 
 class Recent(Saved):
-    """Averages the last twentieth to tenth of the steps, where no pass is possible.
+    """Averages the last twentieth to tenth of the steps, at no cost in evaluations.
 
     Sums are kept for the current stretch and the one before; `counts` has all earlier ones too.
     """
@@ -113,7 +222,10 @@ class Recent(Saved):
 
     STRETCH = 0.05  # of the steps so far
     SHORTEST = 4  # steps
+    MANY = 10  # passes
+    RELIABLE = 30  # steps, before their standard error is
     ENOUGH = 100  # steps, before a gradient within the noise means anything
+    MULTIPLE = 1e3  # the most by which fun's gradient is taken to exceed jac
 
     def __init__(self, descent: Stochastic) -> None:
         self.descent = descent
@@ -133,7 +245,7 @@ class Recent(Saved):
         sample, nit = watched(g), self.descent.nit
         self.steepest = max(self.steepest, peak(g))
         # Once there are many passes, stretches are whole ones, which no order of batches biases.
-        aligned = nit % self.period == 0 or nit < 10 * self.period
+        aligned = nit % self.period == 0 or nit < self.MANY * self.period
         if aligned and self.counts[0] >= max(self.SHORTEST, self.STRETCH * nit):
             self._cut()
         if not self.counts[1] and not self.counts[0]:
@@ -153,52 +265,76 @@ class Recent(Saved):
         self.gradients[1], self.gradients[0] = self.gradients[0], 0
         self.squares[1], self.squares[0] = self.squares[0], 0
 
-    def at(self, x: Array) -> Estimate:
+    def estimate(self) -> Estimate:
         count = self.counts[0] + self.counts[1]
         if not count:
-            return Estimate(math.nan, np.full_like(x, np.nan), math.inf, math.inf)
-        shift, square = (self.losses.sum(axis=0) / count).tolist()
+            return _unknown(self.descent.x)
         g = self.gradients.mean(axis=0)
         g *= 2 / count
-        if count < 2:
-            return Estimate(self.origin + shift, g, math.inf, math.inf)
-        error = math.sqrt(max(square - shift * shift, 0) / (count - 1))
-        g_error = math.sqrt(self._variance(g).max() / (count - 1))
-        return Estimate(self.origin + shift, g, error, g_error if count >= 30 else math.inf)
+        f, spread = self._loss()
+        reliable = count >= self.RELIABLE
+        g_error = math.sqrt(self._variance().max() / (count - 1)) if reliable else math.inf
+        return Estimate(f, g, count, spread, g_error=g_error)
 
-    def start(self, x0: Array, x: Array, end: Estimate) -> Start:
-        """The first step, or the mean of the first 2, 4, 8, ...: whichever shows the most."""
-        descent, recent = self.descent, self.counts[0] + self.counts[1]
+    def compare(self, end: Estimate, travel: float) -> verdict.Progress:
+        """The progress, without the penalties, from the losses of the first steps."""
+        descent = self.descent
+        if end.batches < 2:
+            return verdict.Progress(0.0, math.inf, math.inf, math.inf)
         history = descent.history.arrays()
-        means = [(descent.first_loss, 1)] + [
-            (history["fun"][: 1 << k].mean(), history["step"][(1 << k) - 1])
-            for k in range((len(history["step"]) // 4).bit_length())
-        ]
-        # Several looks at noise that may have heavy tails: ask for five standard errors.
-        starts = [(f, 5 * end.error * math.sqrt(1 + recent / count)) for f, count in means]
-        f0, noise = max(starts, key=lambda start: start[0] - start[1])
-        if f0 - end.f <= noise:  # no fall shows; a rise is measured from x0 itself
-            f0, noise = starts[0]
-        # Easier batches may simply have come later: x's move can account for only so much,
-        # even if jac is a small multiple of the gradient.
-        if f0 - end.f > 1e3 * self.steepest * float(abs(x - x0).sum()):
-            f0 = end.f
-        steps, mean = sum(self.counts), np.zeros_like(x)
-        mean[sample_of(x)] = self.total / max(steps, 1)
-        slope = watched(descent.regulariser.residual(x, mean, out=mean))
-        variance = self._variance(end.g) / max(steps, 1)
-        stationary = steps >= self.ENOUGH and _is_stationary(end.f, slope, variance, exact=False)
-        return Start(float(f0) + descent.regulariser.penalty(x0), noise, stationary)
+        fall, margin = verdict.unpaired_fall(
+            descent.first_loss, history, end.f, end.spread, end.batches
+        )
+        if fall > self.MULTIPLE * self.steepest * travel * descent.x.size:
+            fall = 0.0  # x's move cannot account for it, so easier batches came later
+        noise = end.spread / math.sqrt(end.batches)
+        return verdict.Progress(fall, margin, noise, end.spread, end.stationary)
+
+    def is_stationary(self, x: Array, g: Array) -> bool:
+        """Whether the run's mean gradient is noise, and no entry of the last, `g`, is more."""
+        steps, regulariser, variance = sum(self.counts), self.descent.regulariser, self._variance()
+        if steps < self.ENOUGH:
+            return False
+        mean = np.zeros_like(x)
+        mean[sample_of(x)] = self.total / steps
+        slope = watched(regulariser.residual(x, mean, out=mean))
+        return verdict.is_stationary(slope**2, variance / steps, False) and regulariser.is_flat(
+            x, g, verdict.CLEAR * math.sqrt(variance.max())
+        )
+
+    def is_unbent(self) -> bool:
+        """Whether the last steps' gradient is that of the whole run."""
+        count, steps = self.counts[0] + self.counts[1], sum(self.counts)
+        if steps < 2 * count or count < 2:
+            return False
+        return verdict.is_unbent(
+            self.total / steps, self._mean(), self._variance().sum() / (count - 1)
+        )
 
     def holds_at(self, x: Array) -> bool:
         """Whether a few batches give a loss at `x` that is not far above the recent ones."""
-        objective, recent = self.descent.objective, self.at(x)
-        losses = [objective.value(x, objective.feed.spare(k)) for k in range(Passes.SAMPLE)]
-        spread = recent.error * math.sqrt(self.counts[0] + self.counts[1])
+        objective, (f, spread) = self.descent.objective, self._loss()
+        losses = [objective.value(x, objective.feed.spare(k)) for k in range(FEW)]
         rounding = 100 * objective.layout.precision * abs(self.descent.first_loss)
-        return bool(np.mean(losses) <= recent.f + 5 * spread + rounding)
+        return bool(np.mean(losses) <= f + verdict.UNPAIRED * spread + rounding)
 
-    def _variance(self, mean: Array) -> Array:
+    def _loss(self) -> tuple[float, float]:
+        """The mean, and the standard deviation."""
+        count = self.counts[0] + self.counts[1]
+        shift, square = (self.losses.sum(axis=0) / count).tolist()
+        variance = max(square - shift * shift, 0) * count / (count - 1) if count > 1 else math.inf
+        return self.origin + shift, math.sqrt(variance)
+
+    def _mean(self) -> Array:
+        """Of the watched entries, as is the variance."""
+        total: Array = watched(self.gradients[0]) + watched(self.gradients[1])
+        return total / max(self.counts[0] + self.counts[1], 1)
+
+    def _variance(self) -> Array:
         count = max(self.counts[0] + self.counts[1], 1)
-        variance: Array = self.squares.sum(axis=0) / count - watched(mean) ** 2
+        variance: Array = self.squares.sum(axis=0) / count - self._mean() ** 2
         return variance.clip(0)
+
+
+def _unknown(x: Array) -> Estimate:
+    return Estimate(math.nan, np.full_like(x, np.nan), 0, math.inf)

@@ -1,4 +1,4 @@
-"""The verdict on a stochastic run. It never rests on one batch."""
+"""Ends a stochastic run, and gathers the evidence for its `verdict`."""
 
 import math
 from functools import partial
@@ -6,30 +6,62 @@ from functools import partial
 import numpy as np
 
 from fastopt._input.checks import UNLIMITED
+from fastopt._objective.batches import Batches
+from fastopt._objective.objective import BudgetSpent
+from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
 from fastopt._run.problem import Problem
-from fastopt._stochastic.estimates import Estimate, Passes, Recent, Start
+from fastopt._stochastic.estimates import Estimate, Opening, Passes, Recent, Survey
+from fastopt._stochastic.gradient_check import GradientCheck
 from fastopt._stochastic.steps import Stochastic
+from fastopt._stochastic.verdict import Progress, is_falling, verdict
 from fastopt._types import Array
-from fastopt._vectors import dot, peak
+from fastopt._vectors import distance, dot, peak
 
-PLANNED = (Ending.MAXITER, Ending.EPOCHS, Ending.EXHAUSTED)
+CLOSING = 0.1  # the share of maxfev or maxtime that a sample for the closing estimate may take
+CHECKING = 0.04  # the share of maxfev in the batches that check jac
+CHECKS = 5  # evaluations to keep for each of them
+STILL_STEEP = 0.7  # the share of the fall that the last slope explains, if there is more to come
+ROUNDINGS = 10  # of the loss, that a fall must exceed
+NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
 
 
 class StochasticJudge(Judge):
-    """Tolerances are tested once an epoch; without any, the end is compared with the start."""
+    """Tolerances are tested once an epoch; without any, the end is compared with the start.
+
+    `fun` may keep statistics of its calls, so the run's last one is at the x that it returns.
+    """
 
     version = 1
     saved = ("seen", "loss_then", "x_then")
 
-    def __init__(self, problem: Problem, descent: Stochastic, estimates: Passes | Recent) -> None:
+    def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
         super().__init__(problem, descent)
-        self.descent, self.estimates = descent, estimates
-        self.x0 = descent.x0
+        self.descent, self.budget, self.x0 = descent, budget, descent.x0
+        self.passes = Passes(descent, budget)
+        self.opening = Opening(self.passes)
+        streamed = self.objective.noisy or isinstance(self.objective.feed, Batches)
+        self.recent = Recent(descent) if streamed else None
         self.seen = 0
         self.loss_then = math.nan
         self.x_then: Array | None = None
+        self.answer = self.x0  # the x that the run returns
+        self.unchecked = False  # whether a resumed iterator left no batch to check jac on
+        self._share_out()
+
+    def _share_out(self) -> None:
+        """Keep calls for the end: `closing` for its estimate, and more for `checked` batches."""
+        passes, objective = self.passes, self.objective
+        affordable = self.budget.maxfev // objective.cost
+        whole = passes.count * passes.bulk * (1 + self.regulariser.has_l1) + 1
+        closing = whole if whole <= 2 * CLOSING * affordable else int(CLOSING * affordable)
+        streams = not passes.indexed and passes.listed is None
+        self.closing = objective.cost * (1 if streams else max(closing, 1))
+        self.has_jac = objective.cost == 1 and not objective.compiled
+        checked = min(passes.few, int(CHECKING * affordable))
+        self.checked = checked if self.has_jac and checked > 1 else 0
+        self.budget.reserve(self.closing + CHECKS * self.checked, CLOSING)
 
     @property
     def due(self) -> int:
@@ -41,11 +73,12 @@ class StochasticJudge(Judge):
         descent = self.descent
         if descent.alarm in ALARMS:
             return ALARMS[descent.alarm] if descent.nit else self._bad_start()
+        self.opening.take()
         if descent.nit < self.due:
             return None
         x, loss = descent.x, descent.epoch_loss
         if descent.nit % descent.per_epoch == 0:
-            if self.gtol and self._converged(x, self.estimates.at(x)):
+            if self.gtol and self._meets_gtol(x):
                 return Ending.GTOL
             if abs(loss - self.loss_then) < self.ftol * max(abs(loss), abs(self.loss_then)):
                 return Ending.FTOL
@@ -59,38 +92,50 @@ class StochasticJudge(Judge):
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         descent = self.descent
         x = self._last_finite() if ending is Ending.NOT_FINITE else descent.x
-        self.objective.limit = UNLIMITED  # the closing passes are outside the budget
-        end = self.estimates.at(x if best is None else best)
-        if best is not None:
-            x = best
-            end = end._replace(f=best_loss) if isinstance(self.estimates, Recent) else end
-        elif descent.nit and ending.status != 3 and not _finite(end):
+        x = x if best is None else best
+        judged = descent.nit > 0 and ending.status not in (3, 99) and ending is not Ending.GTOL
+        self.budget.reserve(self.closing, CLOSING / 2)
+        objection, bowl = self._check_jac(x) if judged else (None, False)
+        self.budget.reserve(0, 0)
+        survey = self._close(x)
+        if best is not None and not survey.losses.size:
+            survey = survey._replace(estimate=survey.estimate._replace(f=best_loss))
+        end = survey.estimate
+        if best is None and descent.nit and ending.status != 3 and _is_broken(end):
+            del survey, end
             ending, x = Ending.NOT_FINITE, self._last_finite()
-            end = self.estimates.at(x)
-        if descent.nit and ending.status not in (3, 99) and ending is not Ending.GTOL:
-            start = self.estimates.start(self.x0, x, end)
-            worse = end.f + self.regulariser.penalty(x) > start.f
-            if (
-                worse
-                and start.estimate
-                and start.at_minimum
-                and self.problem.automatic
-                and best is None
-            ):
-                x, end = self.x0, start.estimate  # the search for a rate only disturbed it
-            ending = self._assess(ending, start, x, end)
-        if ending.status != 3 and best is None and isinstance(self.estimates, Passes):
-            x, end = self._sparsify(x, end)
-        if ending.status in (1, 2) and self._converged(x, end):
+            end = self._close(x).estimate
+        elif judged:
+            progress = self._progress(x, survey, bowl)
+            del survey
+            worse = self.problem.automatic and best is None and progress.fall < 0
+            if worse and self.opening.stationary and self._affords_pass():
+                del end  # it began at a minimum, which the search for a rate only disturbed
+                x, progress = self.x0, progress._replace(fall=0.0)
+                end = self._close(x).estimate
+            ending = self._verdict(ending, progress, x, end)
+            if objection is Ending.WRONG_JAC or (objection and not ending.status):
+                ending = objection
+        if ending.status != 3 and best is None:
+            x, end = self._sparsify(x, end, ending in (Ending.COMPLETED, Ending.FALLING))
+        if (
+            ending.status in (1, 2)
+            and objection is not Ending.WRONG_JAC
+            and self.within_gtol(x, end.g, end.g_error)
+        ):
             ending = Ending.GTOL
-        return Outcome(ending, x, end.f, end.g)
+        self.answer = x
+        if not (ending is Ending.CALLBACK and self.objective.noisy):  # a resume needs that noise
+            self._leave_at(x)
+        sampled = self.passes.possible and not end.whole
+        return Outcome(ending, x, end.f, end.g, end.batches * self.passes.bulk if sampled else None)
 
     def so_far(self) -> Outcome:
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, None)
 
     def confirm(self) -> bool:
         descent = self.descent
-        if isinstance(self.estimates, Recent) or not descent.nit:
+        if self.recent or not descent.nit:
             return True
         step, x, recorded = descent.nit - 1, descent.other, descent.f
         if descent.spoiled or np.array_equal(x, descent.x):  # the last step was taken back
@@ -99,13 +144,19 @@ class StochasticJudge(Judge):
         return self.repeats(value(), recorded, 1e-4, descent.first_loss, value)
 
     def closes_alike(self, f: float, recorded: float) -> bool:
-        value = partial(self.objective.value, self.descent.x, self.objective.feed.spare(0))
+        value = partial(self.objective.value, self.answer, self.objective.feed.spare(0))
         return self.repeats(f, recorded, 1e-7, self.descent.first_loss, value)
 
     def vouches(self) -> bool:
-        if isinstance(self.estimates, Passes):  # the verdict came from passes that were just made
+        if not self.recent:  # the verdict came from a pass that was just made
             return True
-        return self.objective.feed.recognise_finished() and self.estimates.holds_at(self.descent.x)
+        feed, x = self.objective.feed, self.descent.x
+        if not (feed.recognise_finished() and self.recent.holds_at(x)):
+            return False
+        wrong = self.unchecked and self._check_jac(self.answer)[0] is Ending.WRONG_JAC
+        self.passes.latest = None
+        self._leave_at(self.answer)
+        return not wrong
 
     def _last_finite(self) -> Array:
         x = self.descent.x if self.descent.spoiled else self.descent.other
@@ -115,62 +166,102 @@ class StochasticJudge(Judge):
         ending = ALARMS[self.descent.alarm]
         return Ending.BAD_START if ending is Ending.NOT_FINITE else ending
 
-    def _converged(self, x: Array, end: Estimate) -> bool:
-        return self.within_gtol(x, end.g, end.g_error)
+    def _meets_gtol(self, x: Array) -> bool:
+        estimate = self.recent.estimate() if self.recent else self.passes.survey(x).estimate
+        if not (self.recent or estimate.whole):
+            raise BudgetSpent
+        return self.within_gtol(x, estimate.g, estimate.g_error)
 
-    def _assess(self, ending: Ending, start: Start, x: Array, end: Estimate) -> Ending:
-        progress = start.f - end.f - self.regulariser.penalty(x)
-        rounding = 10 * self.problem.layout.precision * abs(start.f)
-        noise, passes = max(start.noise, rounding), isinstance(self.estimates, Passes)
-        if not -progress <= max(noise * (3 if passes else 1), 0.01 * abs(start.f)):
-            return Ending.DIVERGED
-        if ending not in PLANNED or self.gtol is not None or self.ftol or self.xtol:
-            return ending
-        if progress > noise:
-            # Batches may agree so well that any fall is beyond their noise. If the slope at the
-            # end accounts for all of it, and it is a sliver of the loss, the run never got going.
-            slope = self.regulariser.residual(x, end.g)
-            explained = (dot(slope, self.x0) - dot(slope, x)) / progress
-            straight = (
-                abs(explained - 1) < 0.01 + rounding / progress if passes else explained > 0.7
-            )
-            if not straight or 1e-3 * abs(start.f) < progress <= abs(start.f):
-                falling = explained > 0.7 or self._falling(progress)
-                return Ending.FALLING if falling else Ending.COMPLETED
-        level = -progress <= 3 * max(noise, end.error)
-        return Ending.AT_MINIMUM if start.at_minimum and level else Ending.NO_PROGRESS
+    def _check_jac(self, x: Array) -> tuple[Ending | None, bool]:
+        """Any objection to a success; and whether x is a minimum at which `jac` is always 0."""
+        travel, objective = distance(x, self.x0), self.objective
+        if not (self.has_jac and math.isfinite(travel)):
+            return None, False
+        if not self.checked:
+            return Ending.MAXFEV, False
+        batches = self.passes.some(self.checked)
+        self.unchecked, self.passes.latest = not batches, None
+        if not batches:
+            return None, False
+        try:
+            check = GradientCheck(self.budget.probe, batches, x, self.problem.box)
+            if not travel:
+                return None, not check.slope.any() and check.is_bowl(peak(x) or 1.0)
+            change = abs(self.descent.first_loss - check.loss)
+            wrong = check.finds_fault(travel, change, objective.limit - objective.nfev)
+        except BudgetSpent:
+            return self.budget.spent, False
+        return Ending.WRONG_JAC if wrong else None, False
 
-    def _falling(self, progress: float) -> bool:
-        """Whether the last fifth of the run was clearly lower than the fifth before."""
-        losses = self.descent.history.arrays()["fun"]
-        count = len(losses) // 5
-        if count < 2:
-            return True
-        before, last = losses[-2 * count :].reshape(2, count)
-        error = math.sqrt(np.mean(np.diff(last) ** 2) / count)
-        return bool(before.mean() - last.mean() > max(2 * error, 1e-3 * progress))
+    def _close(self, x: Array) -> Survey:
+        """The estimate at `x`: from a pass if there can be one, and else from the last steps."""
+        if self.passes.possible:
+            return self.passes.survey(x, len(self.opening.losses))
+        assert self.recent
+        return Survey(self.recent.estimate(), *np.empty((3, 0)))
 
-    def _sparsify(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
+    def _leave_at(self, x: Array) -> None:
+        objective = self.objective
+        if self.passes.latest is not x and objective.nfev + objective.cost <= objective.limit:
+            for batch in self.passes.some(1):
+                objective.value(x, batch)
+            self.passes.latest = x
+
+    def _affords_pass(self) -> bool:
+        calls = (self.passes.count * self.passes.bulk + 1) * self.objective.cost
+        return self.budget.affords(calls)
+
+    def _progress(self, x: Array, survey: Survey, bowl: bool) -> Progress:
+        end, recent, penalty = survey.estimate, self.recent, self.regulariser.penalty
+        if recent and not self.passes.indexed:
+            progress = recent.compare(end, distance(x, self.x0))
+        else:
+            progress = self.opening.compare(survey)
+        rounding = ROUNDINGS * self.problem.layout.precision * abs(self.descent.first_loss)
+        perfect = (bowl or end.f == 0) and self.regulariser.is_flat(x, end.g, 0.0)
+        return progress._replace(
+            fall=progress.fall + penalty(self.x0) - penalty(x),
+            margin=max(progress.margin, rounding),
+            stationary=progress.stationary
+            or perfect
+            or bool(recent and recent.is_stationary(x, end.g)),
+            unbent=progress.unbent or bool(recent and recent.is_unbent()),
+        )
+
+    def _verdict(self, ending: Ending, progress: Progress, x: Array, end: Estimate) -> Ending:
+        if ending is Ending.PATIENCE and not distance(x, self.x0):
+            return Ending.UNIMPROVED
+        tolerant = self.gtol is not None or self.ftol or self.xtol
+        slope = self.regulariser.residual(x, end.g)
+        falling = dot(slope, self.x0) - dot(slope, x) > STILL_STEEP * progress.fall
+        history = self.descent.history.save()
+        sums = history["values"][:-1]  # each of 2**shift losses; the last entry may have fewer
+        falling = falling or is_falling(sums, progress.fall * 2 ** history["shift"])
+        return verdict(ending, progress, self.budget.completes(ending) and not tolerant, falling)
+
+    def _sparsify(self, x: Array, end: Estimate, fell: bool) -> tuple[Array, Estimate]:
         """Noise keeps l1's zeros slightly off 0. Zero them, if all the rows agree that it pays."""
-        if not self.regulariser.has_l1:
+        if self.recent or not (self.regulariser.has_l1 and end.whole):
             return x, end
+        penalty = self.regulariser.penalty
         l1, box = self.regulariser.l1_weights(), self.problem.box
         pulled = (l1 > 0) & (x * self.regulariser.residual(x, end.g) > 0)
         if box:
             pulled &= (box.lower <= 0) & (box.upper >= 0)
         # At the minimum the loss's slope is l1 in size where x is not 0, and less where it is.
         pulled &= abs(end.g) < l1
-        for size in (1e-2, 1e-3, 1e-4) if x[~pulled].any() else (1, 1e-2, 1e-3, 1e-4):
+        for size in NEAR_ZERO if x[~pulled].any() else (1, *NEAR_ZERO):
             held = pulled & (abs(x) <= size * peak(x))
-            if held.any():
-                sparse = np.where(held, 0, x)
-                there = self.estimates.at(sparse)
-                if there.f + self.regulariser.penalty(sparse) <= end.f + self.regulariser.penalty(
-                    x
-                ):
+            sparse = np.where(held, 0, x)
+            beaten = fell and not distance(sparse, self.x0)
+            if held.any() and not beaten and self._affords_pass():
+                there = self.passes.survey(sparse).estimate
+                if there.whole and there.f + penalty(sparse) <= end.f + penalty(x):
                     return sparse, there
         return x, end
 
 
-def _finite(estimate: Estimate) -> bool:
-    return math.isfinite(estimate.f) and bool(np.isfinite(estimate.g).all())
+def _is_broken(estimate: Estimate) -> bool:
+    return estimate.batches > 0 and not (
+        math.isfinite(estimate.f) and math.isfinite(peak(estimate.g))
+    )
