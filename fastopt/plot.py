@@ -19,28 +19,45 @@ __all__ = ["history", "paths"]
 GRID = 120  # points along each side of a contour plot
 LEVELS = 16
 MARGIN = 0.15  # around the paths, as a share of their extent
+SPAN = 6  # a moving mean reaches over at most one in so many of the steps before it
+DEPTH = 1e-2  # how far below its peak a decaying rate is followed
+COMMON = ("lr", "schedule", "batch_size", "sampling", "l1", "clip_norm")  # to all methods
+UNNAMED = ("owner", "shapes", "dtypes")  # in a legend
 HUGE = 1e100  # a diverged run is drawn up to here; nearer to overflow, matplotlib's axes fail
 
 
 def history(
-    *results: OptimizeResult, labels: Sequence[str] | None = None, ax: "Axes | None" = None
+    *results: OptimizeResult,
+    labels: Sequence[str] | None = None,
+    ax: "Axes | None" = None,
+    epochs: bool = False,
+    smooth: bool = True,
+    rate: "bool | Axes | None" = None,
 ) -> "Axes":
-    """Draw each run's loss against its steps.
+    """Draw each run's loss, with its validation curve, above a panel for its rate.
 
-    The loss axis is logarithmic if no loss is negative and they span a factor of ten.
+    A validation curve is dashed, with a dot at its lowest. An axis is logarithmic if no value is
+    negative and they span a factor of ten.
 
     Parameters
     ----------
     *results : OptimizeResult
-        From `fastopt.minimize`.
+        From `fastopt.minimize` or `fastopt.load`.
     labels : sequence of str, optional
-        One for each result. By default, the methods' names.
+        One for each result. By default, the method and the options that differ between the runs.
     ax : matplotlib.axes.Axes, optional
-        Where to draw. By default, a new figure.
+        Where to draw the loss. By default, a new figure.
+    epochs : bool, default False
+        Count in epochs, not steps.
+    smooth : bool, default True
+        Draw a stochastic run as a moving mean, over a faint line of its batches' losses.
+    rate : bool or matplotlib.axes.Axes, optional
+        Whether to draw the rate, or where. By default, it is drawn unless `ax` is given.
 
     Returns
     -------
     matplotlib.axes.Axes
+        Those of the loss.
 
     Examples
     --------
@@ -51,14 +68,33 @@ def history(
     """
     records = _field(results, "history", "it must come from fastopt.minimize")
     names = _labels(results, labels)
-    ax = _axes(ax)
-    for record, name in zip(records, names, strict=True):
-        drawn = abs(record["fun"]) < HUGE
-        ax.plot(record["step"][drawn], record["fun"][drawn], label=name, alpha=0.8)
-    losses = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
-    positive = losses[losses > 0]
-    wide = positive.size and positive.max() / 10 >= positive.min()
-    ax.set(xlabel="step", ylabel="loss", yscale="log" if wide and not any(losses < 0) else "linear")
+    units = [_saved(result, "run").get("per_epoch") if epochs else 1 for result in results]
+    if None in units:
+        raise ValueError(f"result {units.index(None) + 1} does not record the length of its epoch")
+    ax, panel = _panels(ax, ax is None if rate is None else rate)
+    for result, record, name, unit in zip(results, records, names, units, strict=True):
+        steps, losses = _drawable(record, unit)
+        noisy = smooth and _saved(result, "history").get("averaged")
+        (line,) = ax.plot(steps, _smoothed(losses) if noisy else losses, label=name, alpha=0.9)
+        colour = line.get_color()
+        if noisy:  # as a bare artist, so that lucky batches do not stretch the axis
+            ax.add_artist(type(line)(steps, losses, color=colour, alpha=0.15, lw=0.6, zorder=1))
+        if "validation" in result:
+            steps, losses = _drawable(result["validation"], unit)
+            lowest = [int(losses.argmin())] if losses.size else []
+            ax.plot(steps, losses, "--o", color=colour, markevery=lowest, linewidth=1.2)
+        if panel:
+            panel.plot(*_drawable(record, unit, "lr"), color=colour, linewidth=1.2)
+    ax.set(ylabel="loss", yscale=_scale(ax))
+    (panel or ax).set(xlabel="epoch" if epochs else "step")
+    if panel:
+        panel.set(ylabel="rate", yscale=_scale(panel))
+        peaks = [top for line in panel.lines if (top := np.max(line.get_ydata(), initial=0))]
+        if panel.get_yscale() == "log" and panel.dataLim.minposy < DEPTH * min(peaks):
+            panel.set_ylim(DEPTH * min(peaks), 2 * max(peaks))
+    keyed = "validation" in ax.get_legend_handles_labels()[1]
+    if not keyed and any("validation" in result for result in results):
+        ax.plot([], [], "--o", color="0.4", linewidth=1.2, label="validation")
     ax.legend()
     return ax
 
@@ -154,10 +190,88 @@ def _field(results: Sequence[Any], name: str, remedy: str) -> list[Any]:
     return [result[name] for result in results]
 
 
+def _panels(ax: "Axes | None", rate: "bool | Axes") -> tuple["Axes", "Axes | None"]:
+    """The axes for the loss, and any for the rate."""
+    if not isinstance(rate, bool):
+        return _axes(ax), rate
+    if not rate:
+        return _axes(ax), None
+    ax = _axes(ax)
+    place = ax.get_subplotspec()
+    if place is None:
+        raise ValueError("ax is no subplot, so it cannot be split; give the rate's axes as rate=")
+    grid = place.subgridspec(2, 1, height_ratios=(3, 1))
+    ax.set_subplotspec(grid[0])
+    ax.tick_params(labelbottom=False)
+    return ax, ax.figure.add_subplot(grid[1], sharex=ax)
+
+
+def _saved(result: OptimizeResult, part: str) -> dict[str, Any]:
+    return dict(result.state.parts.get(part, {})) if result.get("state") else {}
+
+
+def _drawable(record: Any, unit: Any, name: str = "fun") -> tuple[Array, Array]:
+    drawn = abs(record[name]) < HUGE
+    return record["step"][drawn] / unit, record[name][drawn]
+
+
+def _smoothed(losses: Array) -> Array:
+    """A centred moving mean. It widens with the steps so far, so that the first fall stays."""
+    reaches = np.minimum(np.arange(losses.size) // SPAN, losses.size // SPAN**2 + SPAN)
+    return np.array([losses[k - r : k + r + 1].mean() for k, r in enumerate(reaches)])
+
+
+def _scale(ax: "Axes") -> str:
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
+    positive = values[values > 0]
+    wide = positive.size and positive.max() / 10 >= positive.min()
+    return "log" if wide and not any(values < 0) else "linear"
+
+
+def _text(value: Any) -> str:
+    """A setting. A list has a value for each array, or is a pair such as `betas`."""
+    if isinstance(value, list):
+        texts = list(dict.fromkeys(map(_text, value)))
+        return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _settings(result: OptimizeResult) -> dict[str, str]:
+    if not result.get("state"):
+        return {"method": "run"}
+    run = _saved(result, "run")
+    settings = {"lr": run.get("lr") or "auto", "schedule": run.get("schedule")}
+    settings |= {k: v for k, v in result.state.identity.items() if k.isidentifier()}
+    return {name: _text(value) for name, value in settings.items() if name not in UNNAMED}
+
+
+def _distinguished(results: Sequence[OptimizeResult]) -> list[str]:
+    """Each run's method, and its settings that differ. A method's own are compared within it."""
+    runs, names = list(map(_settings, results)), []
+    for run in runs:
+        words = [run["method"]]
+        for key, value in run.items():
+            peers = [r for r in runs if key in COMMON or r["method"] == run["method"]]
+            if (
+                key != "method"
+                and value != "None"
+                and any(r.get(key, value) != value for r in peers)
+            ):
+                words.append(f"{key}={value}")
+        names.append(", ".join(words))
+    lengths = [(name, result.get("nit")) for name, result in zip(names, results, strict=True)]
+    names = [
+        f"{name}, {nit} steps" if any(a == name and b != nit for a, b in lengths) else name
+        for name, nit in lengths
+    ]
+    return [
+        f"{name}, run {k}" if names.count(name) > 1 else name for k, name in enumerate(names, 1)
+    ]
+
+
 def _labels(results: Sequence[Any], labels: Sequence[str] | None) -> list[str]:
     if labels is None:
-        names = [r.state.identity["method"] if "state" in r else "run" for r in results]
-        return [f"{name} {k}" if names.count(name) > 1 else name for k, name in enumerate(names, 1)]
+        return _distinguished(results)
     names = [labels] if isinstance(labels, str) else list(labels)
     if len(names) != len(results):
         raise ValueError(f"there are {len(names)} labels for {len(results)} results")

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt
 from fastopt.plot import history, paths
+from tests.problems import fit, regression, squares
 
 
 @pytest.fixture(autouse=True)
@@ -36,9 +37,51 @@ def legend(ax):
 def test_history_draws_each_run_under_its_method():
     results = run(), run(method="lion"), run(lr=0.1)
     ax = history(*results)
-    assert legend(ax) == ["Adam 1", "Lion", "Adam 3"]
+    assert legend(ax) == ["Adam, lr=auto", "Lion, lr=auto", "Adam, lr=0.1"]
     for line, res in zip(ax.lines, results, strict=True):
         assert_array_equal(line.get_data(), [res.history.step, res.history.fun])
+
+
+@pytest.mark.parametrize(
+    ("runs", "names"),
+    [
+        ([{}, {"method": "lion"}], ["Adam", "Lion"]),
+        ([{"method": "sgd"}, {"method": "momentum"}], ["SGD, momentum=0", "SGD, momentum=0.9"]),
+        ([{"batch_size": 4}, {}], ["Adam, batch_size=4", "Adam, batch_size=8"]),
+        ([{"schedule": "cosine"}, {}], ["Adam, schedule=cosine", "Adam"]),
+        ([{"betas": (0.5, 0.9)}, {}], ["Adam, betas=(0.5, 0.9)", "Adam, betas=(0.9, 0.999)"]),
+        ([{"maxiter": 9}, {}], ["Adam, 9 steps", "Adam, 20 steps"]),
+        ([{}, {"rng": 1}], ["Adam, run 1", "Adam, run 2"]),
+    ],
+)
+def test_runs_are_told_apart_by_what_differs(runs, names):
+    assert legend(history(*(fit(**{"maxiter": 20, **options}) for options in runs))) == names
+
+
+def test_a_stochastic_run_is_smoothed_and_has_its_validation_and_rate(tmp_path):
+    held_out, path = regression(seed=1), tmp_path / "run.npz"
+    res = fit(epochs=100, validation=lambda w: squares(w, *held_out)[0], checkpoint=path)
+    for result in (res, fastopt.load(path)):
+        ax = history(result, epochs=True)
+        smooth, raw, validation, _ = (line.get_xydata().T for line in ax.lines)
+        assert_allclose(raw, [res.history.step / 7, res.history.fun])
+        assert smooth[1, 0] == raw[1, 0]
+        assert smooth[1, 400:].std() < raw[1, 400:].std() / 4
+        assert smooth[1, 400:].mean() == pytest.approx(raw[1, 400:].mean(), rel=0.02)
+        assert_allclose(validation, [np.arange(101), res.validation.fun])
+        assert legend(ax) == ["Adam", "validation"]
+        panel = ax.figure.axes[1]
+        assert_array_equal(panel.lines[0].get_ydata(), res.history.lr)
+        assert (panel.get_xlabel(), panel.get_ylabel()) == ("epoch", "rate")
+    assert_array_equal(history(res, smooth=False).lines[0].get_ydata(), res.history.fun)
+
+
+def test_the_rate_goes_where_it_is_asked_for():
+    assert len(history(run(), rate=False).figure.axes) == 1
+    figure, (left, right) = pyplot.subplots(1, 2)
+    history(run(), ax=left, rate=right)
+    assert (len(figure.axes), len(right.lines)) == (2, 1)
+    assert len(history(run(), ax=left, rate=True).figure.axes) == 3
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, "log"), (-1, "linear"), (1000, "linear")])
