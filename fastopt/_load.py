@@ -51,6 +51,7 @@ def load(path: str | PathLike[str]) -> OptimizeResult:
         result = OptimizeResult(
             x=rebuild(parts["run"]["form"], iter(leaves.values())),
             nit=parts["descent"]["nit"],
+            npolish=parts["descent"]["npolish"],
             nfev=parts["objective"]["nfev"],
             njev=parts["objective"]["njev"],
             history=OptimizeResult(history.arrays()),

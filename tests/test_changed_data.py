@@ -203,6 +203,34 @@ def test_a_new_rate_that_takes_no_step_is_no_success(lr):
         assert "new lr" in res.message
 
 
+@pytest.mark.parametrize("kind", ["list", "function", "generator"])
+def test_a_finished_run_on_batches_is_verified_against_fun_too(kind):
+    def run(ridge, **more):
+        def fun(w, *batch):
+            f, g = squares(w, *batch)
+            return f + ridge * w @ w / 2, g + ridge * w
+
+        source = {"batches": UNREPLAYABLE[kind](Y)} if kind == "generator" else REPLAYABLE[kind](Y)
+        return train(fun=fun, **source, **more)
+
+    state = run(0.01).state
+    assert (run(0.01, state=state).status, run(0, state=state).status) == (0, 2)
+
+
+def test_an_unchanged_list_is_verified_whatever_its_order():
+    options = {"batches": pieces(Y + np.linspace(9, 0, 2000) * (-1) ** np.arange(2000))}
+    assert train(state=train(**options).state, **options).success
+
+
+@pytest.mark.parametrize("source", ["list", "function"])
+@pytest.mark.parametrize(("method", "lr"), [("sgd", 3), ("momentum", 5)])
+def test_a_run_that_blew_up_is_no_success_at_a_lower_rate(source, method, lr):
+    options = {"method": method, **REPLAYABLE[source](Y)}
+    part = train(lr=lr, maxiter=60, **options)
+    res = train(lr=0.01, maxiter=400, state=part.state, **options)
+    assert not (part.success or res.success)
+
+
 def test_a_spent_iterator_verifies_nothing():
     stream = itertools.islice(itertools.cycle(pieces(Y)), 200)
     assert train(batches=stream, state=train(batches=stream).state).status == 2
@@ -222,9 +250,13 @@ def test_a_finished_noisy_run_is_checked_by_its_loss(batches):
 
 def test_the_check_reads_one_pass_and_calls_fun_hardly_at_all():
     loader, fun = Loader(Y), Spy(squares)
-    train(fun=fun, batches=loader, state=train(batches=Loader(Y), maxiter=80).state, maxiter=81)
-    assert len(fun.calls) == 1
-    assert loader.passes <= 3  # the check, and finding the place at the end of a pass
+    seen, state = [], train(batches=Loader(Y), maxiter=80).state
+
+    def count(x):
+        seen.append((len(fun.calls), loader.passes))
+
+    train(fun=fun, batches=loader, state=state, maxiter=81, callback=count)
+    assert seen == [(1, 3)]  # the check, and finding the place at the end of a pass
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -44,7 +44,10 @@ RUNAWAYS = {
     "no jac": {"fun": lambda x: 1 / x, "x0": [1], "jac": None},
     "separable": separable(),
     "slope": {"fun": lambda x: (-x.sum(), -np.ones(2)), "x0": [0, 0]},
-    "beside a bowl": {"fun": beside_a_bowl(lambda a: (np.exp(-a), -np.exp(-a)), 30), "x0": [0] * 30},
+    "beside a bowl": {
+        "fun": beside_a_bowl(lambda a: (np.exp(-a), -np.exp(-a)), 30),
+        "x0": [0] * 30,
+    },
 }
 
 
@@ -131,7 +134,9 @@ def test_extreme_scales_give_the_minimum_or_no_success(unit, power, x0, way):
     assert not res.success or abs(res.x / unit - 1) < (1e-4 if power == 2 else 2e-2)
 
 
-@pytest.mark.parametrize("way", [{}, {"method": "lbfgs"}, {"polish": False}, {"jac": None}], ids=str)
+@pytest.mark.parametrize(
+    "way", [{}, {"method": "lbfgs"}, {"polish": False}, {"jac": None}], ids=str
+)
 @pytest.mark.parametrize("seed", range(8))
 def test_noise_in_a_few_calls_never_gives_the_wrong_point(seed, way):
     rng = np.random.default_rng(seed)

@@ -185,7 +185,7 @@ class ExactJudge(Judge):
         jump = diagnosis.jump()
         if self.objective.cost == 1 and (found := diagnosis.disagreement(jump)):
             details = found._asdict() | {"entry": self.problem.layout.name(found.entry, "jac")}
-            return outcome._replace(ending=Ending.WRONG_JAC, details=details)
+            return outcome._replace(ending=Ending.WRONG_ENTRY, details=details)
         if jump:
             return outcome._replace(ending=Ending.STEPS, details={"jump": jump})
         return outcome if self.gtol is None else outcome._replace(ending=Ending.GTOL_UNMET)

@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from fastopt import schedules
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop.assembly import Parts
 from fastopt._loop.epochs import Epochs
@@ -19,6 +20,8 @@ from fastopt._state.parts import Stateful, Versioned
 
 # After these, going on as before would end the run again at once.
 FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED, Ending.PLATEAU)
+# These blame the run, though it may be its data that has changed since.
+REPROACHES = (Ending.NO_PROGRESS, Ending.STEEP, Ending.WRONG_JAC, Ending.DIVERGED)
 ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
 
 
@@ -56,6 +59,8 @@ class Snapshots:
             "form": problem.layout.form.outline(),
             "lr": problem.rates,
             "reach": problem.reach,
+            "per_epoch": self.descent.per_epoch,  # this and the schedule's name are for plots
+            "schedule": problem.schedule and schedules._name(problem.schedule),
             "seed": problem.seed,
             "data": problem.checksums,
             "failed": ending in FAILURES,
@@ -98,23 +103,25 @@ class Snapshots:
 
     def verify(self, outcome: Outcome) -> Outcome:
         """A run that was resumed and took no step succeeds only if its data is still the same."""
-        if self.descent.nit != self.resumed_at or outcome.ending.status:
+        judged = not outcome.ending.status or outcome.ending in REPROACHES
+        if self.descent.nit != self.resumed_at or not judged:
             return outcome
-        if self.untried and outcome.ending not in (Ending.CONVERGED, Ending.GTOL):
+        if self.untried and outcome.ending not in (Ending.CONVERGED, Ending.GTOL, Ending.DIVERGED):
             return outcome._replace(ending=Ending.UNTRIED)
-        judge = self.parts.judge
+        same_x = self.closing and self.closing[0] == zlib.crc32(outcome.x.data)
         with self._uncounted():
-            same_x = self.closing and self.closing[0] == zlib.crc32(outcome.x.data)
-            if self.closing and same_x and not judge.closes_alike(outcome.f, self.closing[1]):
+            vouched = self.parts.judge.vouches(self.closing[1] if self.closing and same_x else None)
+            if not vouched and self.objective.feed.table and not self.objective.noisy:
                 raise self._refusal(ANOTHER_VALUE)
-            verified = judge.vouches() and self.epochs.vouches()
+            verified = vouched and self.epochs.vouches()
         return outcome if verified else outcome._replace(ending=Ending.UNVERIFIED)
 
     def close(self, state: State, outcome: Outcome) -> State:
-        """The last state, with the loss over all of `data` by which `verify` will know it."""
-        if outcome.ending.status or not (self.objective.feed.varies and self.objective.feed.table):
+        """The last state, with the loss by which `verify` will know it."""
+        witness = self.parts.judge.witness
+        if outcome.ending.status or witness is None:
             return state
-        run = {**state.parts["run"], "closing": [zlib.crc32(outcome.x.data), outcome.f]}
+        run = {**state.parts["run"], "closing": [zlib.crc32(outcome.x.data), witness]}
         return replace(state, parts={**state.parts, "run": run})
 
     def _check_data(self, recorded: list[list[int]] | None) -> None:

@@ -9,6 +9,10 @@ from fastopt._types import Array
 
 _BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
 _COMPLETED = "The run completed, and the loss fell by more than the batches' noise."
+SAMPLED = (
+    " The budget left no room for a whole pass, so fun and jac are estimates from a sample of "
+    "{0} of the batches."
+)
 _UNMET = "the convergence test is not met."
 
 
@@ -36,7 +40,7 @@ class Ending(Enum):
         "may be the cause. Give bounds for an edge, use l1 for a penalty, or try another x0.",
     )
     GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
-    WRONG_JAC = (
+    WRONG_ENTRY = (
         2,
         "Stalled, because jac is not the gradient of fun: near x, {entry} is {given:.4g}, but the "
         "slope of fun there is {measured:.4g}. Check that entry first.",
@@ -59,6 +63,16 @@ class Ending(Enum):
         2,
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
         "check jac; if you gave an lr, try another or leave it out.",
+    )
+    STEEP = (
+        2,
+        "The loss fell, but its gradient is as it was at x0, so the run made little progress. "
+        "Try more steps; if you gave an lr, raise it or leave it out.",
+    )
+    WRONG_JAC = (
+        2,
+        "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
+        "rises. Check the sign of each entry of jac against finite differences.",
     )
     UNIMPROVED = (
         2,
@@ -104,6 +118,7 @@ class Outcome(NamedTuple):
     x: Array
     f: float
     g: Array | None
+    sample: int | None = None  # the batches behind f and g, if a budget cut their pass short
     details: Mapping[str, Any] = MappingProxyType({})  # what the ending's message leaves blank
     notes: tuple[str, ...] = ()  # sentences that follow it
     hess_inv: Array | None = None

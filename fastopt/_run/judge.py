@@ -21,6 +21,7 @@ class Judge(Saved):
     def __init__(self, problem: Problem, descent: Descent) -> None:
         self.problem, self.objective = problem, descent.objective
         self.regulariser = descent.regulariser
+        self.witness: float | None = None  # a loss at the answer that `conclude` would repeat
         self.gtol = problem.options.get("gtol")
         self.ftol = problem.options.get("ftol", 0.0)
         self.xtol = problem.options.get("xtol", 0.0)
@@ -44,12 +45,11 @@ class Judge(Saved):
         """Whether the objective still gives a value that the loaded state recorded."""
         raise NotImplementedError
 
-    def closes_alike(self, f: float, recorded: float) -> bool:
-        """Whether a finished run's loss over all of `data` is the one that it recorded."""
-        return True
+    def vouches(self, witness: float | None) -> bool:
+        """Whether a verdict that no step of this call has earned holds for today's objective.
 
-    def vouches(self) -> bool:
-        """Whether a verdict that no step of this call has earned holds for today's objective."""
+        `witness` is that of the call which did earn it, if it recorded one.
+        """
         return True
 
     def repeats(
