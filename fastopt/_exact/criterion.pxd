@@ -2,13 +2,14 @@ from fastopt._exact.curvature cimport Model
 from fastopt._exact.hull cimport Hull
 from fastopt._exact.iterate cimport Aim, Iterate
 from fastopt._exact.lookout cimport Lookout
-from fastopt._exact.measurement cimport Newton
+from fastopt._exact.measurement cimport Goal, Newton
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
 
 
 cdef enum Phase:
     SCREENING
+    SAMPLING
     MEASURING
     OVERSHOOTING
     LOOKING
@@ -23,7 +24,10 @@ cdef struct Evidence:
     bint passive     # whether x is someone else's to move
     Estimate now, before
     bint current     # whether `now` was measured at this x
+    bint stuck       # whether the model's step was of no use
     bint stalled     # whether nothing was gained between `before` and `now`
+    bint crawled     # whether `has_crawled` led to this test
+    bint stationary  # whether only the look around is left to pass
     double caution   # how far the model's predictions are distrusted
     double length    # of the screening probe
     double slope     # along it
@@ -46,14 +50,21 @@ cdef class Criterion(Stored):
 
     cdef void reset(self, bint passive) noexcept nogil
     cdef double tolerance(self) noexcept nogil
+    cdef double crawl(self) noexcept nogil
+    cdef double progress(self) noexcept nogil
     cdef double radius(self) noexcept nogil
     cdef void observe(self, Aim aim) noexcept nogil
+    cdef bint is_stuck(self, Aim aim) noexcept nogil
+    cdef bint has_crawled(self) noexcept nogil
     cdef bint is_due(self, Aim aim) noexcept nogil
     cdef Request screen(self) noexcept nogil
-    cdef Request begin(self) noexcept nogil
+    cdef Request begin(self, bint stuck) noexcept nogil
+    cdef Request judge_hull(self, Request answer) noexcept nogil
     cdef Request resume(self) noexcept nogil
+    cdef Goal goal(self) noexcept nogil
     cdef Request measure(self) noexcept nogil
     cdef Request judge(self) noexcept nogil
     cdef Request judge_overshoot(self) noexcept nogil
-    cdef Request look_around(self) noexcept nogil
+    cdef Request look_around(self, bint stationary) noexcept nogil
+    cdef Request conclude(self, Request seen) noexcept nogil
     cdef Request undecided(self) noexcept nogil

@@ -9,16 +9,19 @@ from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
 
 from fastopt._exact.curvature cimport DenseBFGS
-from fastopt._exact.measurement cimport DenseNewton, Goal, KrylovNewton
-from fastopt._exact.request cimport EVALUATE, PLATEAU, RUNAWAY, SEARCH, STALLED
+from fastopt._exact.iterate cimport FAINT
+from fastopt._exact.measurement cimport DenseNewton, KrylovNewton
+from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDLE, SEARCH, STALLED
 
 cdef double SHORT = 1e-5  # a negligible step, in the variables' scales,
 cdef double BLURRED = 1e-2  # and the longest that noise may excuse
 cdef double SLIGHT = 1e-10  # a negligible fall, as a share of the level
-cdef double VANISHED = 1e-6  # the share of the level below which f itself counts as 0
+cdef double VANISHED = 1e-12  # the share of the level below which f itself counts as 0
 cdef double OVERSHOOT = 30  # the multiple of Newton's step at which the slope must have turned
+cdef double STEEP = 1e5  # no power of the distance steepens so much there, as a tail can
 cdef double KINK = 1e-6  # no smooth f's predicted fall shrinks so far while its gradient does not
 cdef int PATIENCE = 10  # steps without progress, beyond those that a test costs, before one
+cdef double LONG_RUN = 200  # steps
 cdef int PRODUCTS = 100  # conjugate gradients may always take this many
 
 
@@ -42,7 +45,7 @@ cdef class Criterion(Stored):
         self.state.passive, self.state.caution = passive, 1
         self.state.now.f = self.state.mark = self.state.steepness = INFINITY
         if self.hull is not None:
-            self.hull.state.count = 0
+            self.hull.state.records = 0
 
     cdef double tolerance(self) noexcept nogil:
         """The fall that is negligible. More digits are cheap for the solver, but not for others."""
@@ -51,7 +54,23 @@ cdef class Criterion(Stored):
             return 0
         if self.state.passive:
             return 10 * SLIGHT * self.here.fallen()
-        return SLIGHT * min(level, max(fabs(self.here.value()), VANISHED * level))
+        cdef bint cheap = self.hull is not None and self.here.accuracy() < VANISHED
+        cdef double zero = VANISHED if cheap else sqrt(VANISHED)
+        return SLIGHT * min(level, max(fabs(self.here.value()), zero * level))
+
+    cdef double crawl(self) noexcept nogil:
+        """The fall that is excused once a run has stalled.
+
+        Limited memory may crawl for ever, so the longer it has run, the fewer digits are asked.
+        """
+        cdef double level = self.here.level(), effort = 0
+        if self.hull is None:
+            effort = min(self.state.steps / LONG_RUN, 30)
+        return SLIGHT * max(level, effort * effort * min(level, fabs(self.here.value())))
+
+    cdef double progress(self) noexcept nogil:
+        """The least fall that counts as progress."""
+        return self.tolerance() if self.silent or self.hull is not None else self.crawl()
 
     cdef double radius(self) noexcept nogil:
         """The step that is negligible."""
@@ -60,7 +79,8 @@ cdef class Criterion(Stored):
     cdef void observe(self, Aim aim) noexcept nogil:
         """Take note of the model's step from a new x."""
         cdef Evidence* s = self.state
-        cdef double fall = -aim.slope / 2, tolerance = self.tolerance(), steepness = 0
+        cdef double fall = -aim.slope / 2, steepness = 0
+        cdef double tolerance = 0 if s.kinked else self.progress()
         cdef Py_ssize_t i
         s.current = False
         s.steps += 1
@@ -76,11 +96,22 @@ cdef class Criterion(Stored):
                 s.steepness, s.steep_fall = steepness, fall
             s.kinked = 0 < fall < KINK * s.steep_fall and steepness > sqrt(KINK) * self.here.level()
 
+    cdef bint is_stuck(self, Aim aim) noexcept nogil:
+        """Whether the steps have been getting nowhere for as long as a test would take."""
+        cdef Py_ssize_t cost = self.here.n
+        if self.hull is None:
+            cost = max(2 * PATIENCE, self.state.steps // PATIENCE)
+        return self.state.idle > PATIENCE + cost or not -INFINITY < aim.slope < 0
+
+    cdef bint has_crawled(self) noexcept nogil:
+        """Whether the last tenth of a long run with limited memory has made no progress."""
+        cdef Evidence* s = self.state
+        return self.hull is None and s.steps > LONG_RUN and s.idle > s.steps // PATIENCE
+
     cdef bint is_due(self, Aim aim) noexcept nogil:
         """Whether the model's step is negligible, or its steps have been getting nowhere."""
         cdef Evidence* s = self.state
-        cdef Py_ssize_t cost = self.here.n if self.hull is not None else 2 * PATIENCE
-        if s.idle > PATIENCE + cost or not -INFINITY < aim.slope < 0:
+        if self.is_stuck(aim):
             return True
         cdef bint slight = -aim.slope / 2 * s.caution <= self.tolerance() + self.here.noise()
         return slight and aim.reach * sqrt(s.caution) <= self.radius() and not self.silent
@@ -93,36 +124,53 @@ cdef class Criterion(Stored):
         self.state.length = self.here.probe_length(way)
         return EVALUATE if self.here.place(way, self.state.length) else self.measure()
 
-    cdef Request begin(self) noexcept nogil:
+    cdef Request begin(self, bint stuck) noexcept nogil:
+        """`stuck` says that the model's own step is not worth trying."""
+        self.state.stuck = stuck
+        if self.state.kinked and not self.silent:
+            self.state.phase = SAMPLING
+            return self.judge_hull(self.hull.begin(self.radius() / 10))
+        return self.judge() if self.state.current else self.measure()
+
+    cdef Request judge_hull(self, Request answer) noexcept nogil:
         cdef Evidence* s = self.state
-        if s.kinked and not self.silent and self.hull.contains_zero(SHORT):
+        if answer == CONVERGED:
             s.now = Estimate(self.here.value(), 0, 0)
-            (<DenseNewton>self.newton).hessian.state.complete = False
-            memset(self.model.spare(), 0, self.here.n * sizeof(double))
-            return self.look_around()
+            (<DenseNewton>self.newton).forget()
+            return self.look_around(True)
+        if answer == EVALUATE:
+            return answer
+        if not s.stuck:  # differences would cross the kink, and spoil the model
+            s.caution *= 10
+            return SEARCH
         return self.judge() if s.current else self.measure()
 
     cdef Request resume(self) noexcept nogil:
         cdef Evidence* s = self.state
         cdef double bend
+        if s.phase == SAMPLING:
+            return self.judge_hull(self.hull.resume())
         if s.phase == MEASURING:
             return EVALUATE if self.newton.resume() else self.judge()
         if s.phase == OVERSHOOTING:
             return self.judge_overshoot()
         if s.phase == LOOKING:
-            return self.lookout.resume(self.model.spare())
+            return self.conclude(self.lookout.resume(self.model.spare()))
         bend = (self.here.at.slope_point - s.slope) / s.length
         if s.slope / bend * s.slope / 2 > 2 * (self.tolerance() + self.here.noise()):
             return STALLED
         return self.measure()
 
-    cdef Request measure(self) noexcept nogil:
+    cdef Goal goal(self) noexcept nogil:
         cdef double noise = self.here.noise(), tolerance = self.tolerance()
-        cdef double most = max(tolerance, SLIGHT * self.here.level()) + noise
+        cdef double most = max(tolerance, self.crawl()) + noise
         cdef Py_ssize_t products = max(PRODUCTS, self.state.steps // 2)
-        cdef Goal goal = Goal(tolerance + noise, self.radius(), 2 * most, BLURRED, products)
+        cdef double reach = 1 if self.has_crawled() else BLURRED
+        return Goal(tolerance + noise, self.radius(), 2 * most, reach, products)
+
+    cdef Request measure(self) noexcept nogil:
         self.state.phase = MEASURING
-        return EVALUATE if self.newton.begin(goal) else self.judge()
+        return EVALUATE if self.newton.begin(self.goal()) else self.judge()
 
     cdef Request judge(self) noexcept nogil:
         """Weigh Newton's step. Once the run has stalled, what noise may hide is excused."""
@@ -133,22 +181,21 @@ cdef class Criterion(Stored):
         cdef double noise = self.here.noise() + self.newton.found.grain
         cdef double negligible = self.tolerance() + noise
         s.before, s.now = s.now, Estimate(self.here.value(), fabs(aim.slope) / 2, aim.reach)
+        s.crawled = self.has_crawled()
         s.current, s.idle, s.least_fall = True, 0, s.now.fall
         s.stalled = not (
-            s.now.f < s.before.f - negligible
+            s.now.f < s.before.f - noise - self.progress()
             or negligible < s.now.fall < s.before.fall / 4
             or s.now.reach < s.before.reach / 2
         )
-        if s.stalled:
-            negligible += SLIGHT * self.here.level()
+        if s.stalled or s.crawled:
+            negligible += self.crawl()
         if self.silent or not s.now.fall <= negligible:
-            return self.undecided()
-        if aim.reach > self.radius() and not (s.stalled or s.passive):
             return self.undecided()
         # Rounding would blur the overshoot of a very short step, as would the random start of
         # conjugate gradients.
         if aim.reach <= (OVERSHOOT * self.here.accuracy() if self.hull is not None else self.radius()):
-            return self.look_around()
+            return self.look_around(True)
         s.phase = OVERSHOOTING
         self.here.place(self.here.v.direction, OVERSHOOT)
         return EVALUATE
@@ -156,26 +203,37 @@ cdef class Criterion(Stored):
     cdef Request judge_overshoot(self) noexcept nogil:
         """Beyond a minimum the slope turns. Along a valley it stays, and on an asymptote it fades."""
         cdef Evidence* s = self.state
-        cdef double outward = 0, step
-        cdef Py_ssize_t i
+        cdef bint brief = s.now.reach <= self.radius()
         if not isfinite(self.here.at.f_point):
-            return self.look_around() if s.now.reach <= self.radius() else self.undecided()
+            return self.look_around(brief)
+        if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
+            return self.look_around(True)
         cdef double left = self.newton.persistence()
-        if left < -1 / OVERSHOOT:
-            if s.now.reach <= (BLURRED if s.stalled else self.radius()):
-                return self.look_around()
-        elif left < 1 / OVERSHOOT and s.now.reach > self.radius():
-            for i in range(self.here.n):
-                step = self.here.v.direction[i] / self.here.v.size[i]
-                outward += step * fabs(step) * self.here.v.x[i] / self.here.v.size[i]
-            return RUNAWAY if outward > 0 else PLATEAU
-        return self.undecided()
+        if -STEEP < left < -1 / OVERSHOOT:
+            if brief or s.stalled and s.now.reach <= BLURRED:
+                return self.look_around(True)
+            return self.undecided()
+        cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
+        if brief or self.here.influence[k] != FAINT:
+            return self.look_around(False)
+        if fabs(left) <= 1 / OVERSHOOT:
+            return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
+        return PLATEAU if s.stalled or fabs(left) >= STEEP else self.look_around(False)
 
-    cdef Request look_around(self) noexcept nogil:
+    cdef Request look_around(self, bint stationary) noexcept nogil:
         cdef double band = self.here.noise() + self.tolerance() + 10 * self.state.now.fall
         cdef double first = 1e-6 if self.newton.found.negative else 1e-3
-        self.state.phase = LOOKING
-        return self.lookout.begin(self.model.spare(), first, band + self.newton.found.grain)
+        self.state.phase, self.state.stationary = LOOKING, stationary
+        band += self.newton.found.grain
+        return self.conclude(self.lookout.begin(self.model.spare(), first, band))
+
+    cdef Request conclude(self, Request seen) noexcept nogil:
+        if self.state.stationary:
+            return seen
+        # Away from a stationary point, a lower value is no saddle unless the curvature says so.
+        if seen == SADDLE and self.state.passive and not self.newton.found.negative:
+            return STALLED
+        return self.undecided() if seen == CONVERGED else seen
 
     cdef Request undecided(self) noexcept nogil:
         if self.state.stalled or self.state.passive:

@@ -1,4 +1,4 @@
-from fastopt._exact.iterate cimport Iterate, Secant
+from fastopt._exact.iterate cimport Aim, Iterate, Secant
 from fastopt._exact.storage cimport Stored
 
 cdef enum:
@@ -7,6 +7,7 @@ cdef enum:
 
 cdef struct Memory:
     int oldest, count  # of the pairs in the ring
+    double decay       # of the curvature along the path, since the reset
     bint fresh         # whether no curvature has been seen since the reset
     bint stale         # whether the newest pair's products with the others are still to be found
 
@@ -16,6 +17,7 @@ cdef class Model(Stored):
     cdef Memory* state
 
     cdef void reset(self) noexcept nogil
+    cdef bint is_outdated(self, Aim aim) noexcept nogil
     cdef double* spare(self) noexcept nogil
     cdef double advance(self, double step) noexcept nogil
     cdef void update(self, Secant secant, double step) noexcept nogil

@@ -12,6 +12,9 @@ import numpy as np
 
 cdef double FIRST_STEP = 0.1  # of the variables' sizes
 cdef double SOFTENING = 2  # the most that one update scales the dense inverse up by
+cdef double TREND = 10  # the most that values of f may correct a measured curvature by
+cdef double ABSURD = 1e4  # a step, in the variables' sizes, that only a plateau just left explains
+cdef double OUTDATED = 0.1  # how far the curvature may decay before the model's memory misleads
 
 
 cdef class Model(Stored):
@@ -27,7 +30,16 @@ cdef class Model(Stored):
         cdef double share = FIRST_STEP / (steepest or self.here.height() or 1)
         for i in range(self.here.n):
             self.here.v.diagonal[i] = min(max(share * size[i] * size[i], DBL_MIN), DBL_MAX)
-        self.state[0] = Memory(0, 0, True, False)
+        self.state[0] = Memory(0, 0, 1, True, False)
+
+    cdef bint is_outdated(self, Aim aim) noexcept nogil:
+        """Whether to restart, and not take this step.
+
+        After a steep wall, a dense model stays far too stiff in most directions. It then makes up
+        for that with long steps in the others, which fling apart a cluster of atoms.
+        """
+        cdef double longest = FIRST_STEP if self.state.decay < OUTDATED else ABSURD
+        return aim.stretch > longest and not self.state.fresh
 
     cdef double* spare(self) noexcept nogil:
         """Two vectors, a stride apart, that are free to use until the next `advance`."""
@@ -73,7 +85,7 @@ cdef class Model(Stored):
 
 
 cdef class DenseBFGS(Model):
-    """BFGS with restricted self-scaling (Oren and Luenberger, 1974; Al-Baali, 1998)."""
+    """Yuan's (1991) BFGS, with restricted self-scaling (Oren and Spedicato, 1976)."""
 
     def __init__(self, Iterate here):
         cdef Py_ssize_t n = here.n, stride = here.v.stride
@@ -97,13 +109,21 @@ cdef class DenseBFGS(Model):
         cdef double* s = self.vectors
         cdef double* y = s + self.here.v.stride
         cdef double* u = y + self.here.v.stride
+        for i in range(n):
+            u[i] = inner(self.inverse + i * n, y, n) / secant.sy
+        cdef double softness = inner(u, y, n)
         # BFGS is slow to correct a curvature that is too high, so the whole model is softened.
-        cdef double factor = min(max(-step * secant.descent / secant.sy, 1), SOFTENING)
+        cdef double factor = sqrt(-step * secant.descent / secant.sy / softness)
+        factor = min(factor, SOFTENING) if factor > 1 else 1
+        # s·y is the mean curvature along the step. The fall tells how that changed by its end.
+        cdef double trend = 1
+        if secant.sy > 1e3 * self.here.noise():
+            trend = 2 * (secant.fall + secant.descent + secant.sy) / secant.sy
+            trend = min(max(trend, 1 / TREND), TREND)
+        self.state.decay *= trend
+        cdef double along = (1 / trend + factor * softness) / secant.sy / 2
         for i in range(n):
-            u[i] = factor * inner(self.inverse + i * n, y, n) / secant.sy
-        cdef double along = (1 + inner(u, y, n)) / secant.sy / 2
-        for i in range(n):
-            u[i] = along * s[i] - u[i]
+            u[i] = along * s[i] - factor * u[i]
         for i in range(n):
             for j in range(n):
                 self.inverse[i * n + j] *= factor

@@ -7,6 +7,7 @@ cdef struct Progress:
     double step
     int tries
     bint complete
+    bint refined  # whether every weak direction has been measured on its own
 
 
 cdef class Hessian(Stored):
@@ -22,4 +23,7 @@ cdef class Hessian(Stored):
     cdef bint probe(self) noexcept nogil
     cdef bint is_faint(self) noexcept nogil
     cdef void symmetrise(self) noexcept nogil
+    cdef void correct(self, const double* way, const double* dual, double* product) noexcept nogil
+    cdef double error(self) noexcept nogil
+    cdef double drift(self) noexcept nogil
     cdef bint invert(self, double* inverse, double* work) noexcept nogil

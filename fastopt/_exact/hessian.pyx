@@ -3,7 +3,7 @@
 from libc.math cimport copysign, fabs, isfinite, sqrt
 from libc.string cimport memset
 
-from fastopt._exact.linalg cimport factorise, substitute
+from fastopt._exact.linalg cimport factorise, inner, substitute
 from fastopt._kernels.jobs cimport highest, lowest
 
 cdef double LENGTHENING = 30  # of a probe that the gradient hardly noticed,
@@ -23,7 +23,7 @@ cdef class Hessian(Stored):
     cdef bint begin(self) noexcept nogil:
         memset(self.matrix, 0, self.here.n * self.here.n * sizeof(double))
         memset(self.here.v.direction, 0, self.here.n * sizeof(double))
-        self.state.column, self.state.complete = -1, False
+        self.state.column, self.state.complete, self.state.refined = -1, False, False
         return self.next_column()
 
     cdef bint next_column(self) noexcept nogil:
@@ -69,13 +69,15 @@ cdef class Hessian(Stored):
     cdef bint is_faint(self) noexcept nogil:
         """Whether the gradient's own entry changed by little more than its error."""
         cdef Py_ssize_t j, i = self.state.column, n = self.here.n
-        cdef double terms = fabs(self.here.v.g[i]), accuracy = self.here.accuracy()
+        cdef double accuracy = self.here.accuracy(), error = 0
         for j in range(n):
-            terms += fabs(self.matrix[i * n + j] * self.here.v.x[j])
+            error += fabs(self.matrix[i * n + j] * self.here.v.x[j])
+        error = self.here.rounding() * error + accuracy * fabs(self.here.v.g[i])
         if self.here.at.gradient_error > self.here.at.precision:  # differences inherit f's rounding
-            terms += fabs(self.here.at.f) / self.here.unit(i)
+            error += accuracy * fabs(self.here.at.f) / self.here.unit(i)
+        # A probe of the usual length leaves a relative error near the root of the accuracy.
         cdef double change = fabs(self.matrix[i * n + i]) * self.steps[i]
-        return change <= sqrt(accuracy) * sqrt(sqrt(sqrt(accuracy))) * terms
+        return error >= change * sqrt(sqrt(accuracy) * sqrt(sqrt(accuracy)))
 
     cdef void symmetrise(self) noexcept nogil:
         """Each mixed derivative was measured twice. Weigh the two by their rounding errors."""
@@ -96,6 +98,36 @@ cdef class Hessian(Stored):
                     a[i * n + j] = weight * a[i * n + j] + (1 - weight) * a[j * n + i]
                     a[j * n + i] = a[i * n + j]
 
+    cdef void correct(self, const double* way, const double* dual, double* product) noexcept nogil:
+        """Make the matrix take `way` to `product`, by Powell's symmetric Broyden update.
+
+        `dual`·`way` is 1, and `product` is overwritten.
+        """
+        cdef Py_ssize_t i, j, n = self.here.n
+        for i in range(n):
+            product[i] = 0 if self.here.v.held[i] else product[i] - inner(self.matrix + i * n, way, n)
+        cdef double along = inner(product, way, n) / 2
+        for i in range(n):
+            product[i] -= along * dual[i]
+        for i in range(n):
+            for j in range(n):
+                self.matrix[i * n + j] += product[i] * dual[j] + dual[i] * product[j]
+
+    cdef double error(self) noexcept nogil:
+        """Of a small eigenvalue, on a unit diagonal."""
+        cdef double error = sqrt(self.here.accuracy())
+        return error * sqrt(sqrt(error)) if self.state.refined else error
+
+    cdef double drift(self) noexcept nogil:
+        """The curvature, on a unit diagonal, that the slope left at x lends to a curved symmetry."""
+        cdef double largest = 0, bend
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            bend = fabs(self.matrix[i * self.here.n + i]) * self.here.span(i)
+            if bend:
+                largest = max(largest, fabs(self.here.v.slope[i]) / bend)
+        return largest
+
     cdef bint invert(self, double* inverse, double* work) noexcept nogil:
         """Write the inverse, with zeros for held variables. `work` is another n × n matrix.
 
@@ -113,7 +145,7 @@ cdef class Hessian(Stored):
             for j in range(i):
                 work[i * n + j] = self.matrix[i * n + j] * scales[i] * scales[j]
             work[i * n + i] = 1
-        if not factorise(work, n, 4 * sqrt(self.here.accuracy())):
+        if not factorise(work, n, 4 * (self.error() + self.drift())):
             return False
         memset(inverse, 0, n * n * sizeof(double))
         for i in range(n):

@@ -1,26 +1,36 @@
 from fastopt._exact.iterate cimport Iterate
+from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
 
 
-cdef struct Records:
-    Py_ssize_t count  # ever made; the latest `capacity` are kept
+cdef struct Bundle:
+    Py_ssize_t records  # ever made; the latest `capacity` are kept
+    Py_ssize_t count    # of the rows in the hull
+    Py_ssize_t samples  # that may still be taken
+    double radius
+    double largest      # entry of the rows, which they are divided by
+    double square       # of the distance from 0 to the hull
 
 
 cdef class Hull(Stored):
     cdef Iterate here
-    cdef Records* state
+    cdef Bundle* state
     cdef Py_ssize_t capacity
     cdef double* points
     cdef double* gradients
     cdef double* rows
     cdef double* gram
-    cdef double* weights
-    cdef double* trial
-    cdef double* nearest
     cdef double* factor
+    cdef double* weights
+    cdef double* target
+    cdef double* nearest
 
     cdef void record(self) noexcept nogil
-    cdef bint contains_zero(self, double radius) noexcept nogil
-    cdef Py_ssize_t gather(self, double radius) noexcept nogil
-    cdef double distance(self, Py_ssize_t count) noexcept nogil
-    cdef bint settle(self, Py_ssize_t count, Py_ssize_t entering) noexcept nogil
+    cdef Request begin(self, double radius) noexcept nogil
+    cdef Request resume(self) noexcept nogil
+    cdef Request sample(self) noexcept nogil
+    cdef double extent(self, Py_ssize_t i) noexcept nogil
+    cdef void add(self, Py_ssize_t k, const double* gradient) noexcept nogil
+    cdef void approach(self, Py_ssize_t entering) noexcept nogil
+    cdef bint settle(self) noexcept nogil
+    cdef bint solve_face(self) noexcept nogil

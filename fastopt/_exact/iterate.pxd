@@ -5,6 +5,12 @@ from fastopt._kernels.jobs cimport Job, Task, Tasks
 from fastopt._kernels.threads cimport Team
 
 
+cdef enum Influence:
+    LIVE
+    FAINT  # it changes f by next to nothing, over all its size
+    DEAD   # it has neither slope nor curvature
+
+
 cdef struct Values:
     double f, penalty              # at x
     double f_point, penalty_point  # at the point; f_point is infinite if the evaluation failed
@@ -25,6 +31,7 @@ cdef struct Aim:
 cdef struct Secant:
     # Products of a step s, the gradient's change y, the diagonal D, and the slope before it.
     double sy, yDy, sBs, ss, descent
+    double fall  # of f over the step
 
 
 cdef const double* address(const double[::1] vector, Py_ssize_t n) except? NULL
@@ -37,7 +44,7 @@ cdef class Iterate(Stored):
     cdef const Tasks* tasks
     cdef Team team
     cdef double* sums
-    cdef unsigned char* dead  # variables on which the gradient was not seen to depend
+    cdef unsigned char* influence  # of each variable, as last measured
     cdef object limits
 
     cdef void run(self, Task task, int count) noexcept nogil
@@ -51,11 +58,14 @@ cdef class Iterate(Stored):
     cdef void revise(self) noexcept nogil
     cdef Secant accept(self, double* s, double* y) noexcept nogil
     cdef Aim aim(self, double* step) noexcept nogil
+    cdef Py_ssize_t farthest(self, const double* step) noexcept nogil
     cdef double level(self) noexcept nogil
     cdef double precision(self) noexcept nogil
     cdef double noise(self) noexcept nogil
+    cdef double loudest(self) noexcept nogil
     cdef bint meet_jump(self, double jump) noexcept nogil
     cdef double height(self) noexcept nogil
+    cdef double rounding(self) noexcept nogil
     cdef double accuracy(self) noexcept nogil
     cdef double scale(self, Py_ssize_t i) noexcept nogil
     cdef double unit(self, Py_ssize_t i) noexcept nogil
@@ -68,6 +78,12 @@ cdef class Iterate(Stored):
 
     cdef inline double value_at_point(self) noexcept nogil:
         return self.at.f_point + self.at.penalty_point
+
+    cdef inline bint is_dead(self, Py_ssize_t i) noexcept nogil:
+        return self.influence[i] == DEAD
+
+    cdef inline bint is_idle(self, Py_ssize_t i) noexcept nogil:
+        return self.is_dead(i) or self.v.held[i]
 
     cdef inline double fallen(self) noexcept nogil:
         return max(self.at.f0 - self.value(), 0)

@@ -62,7 +62,8 @@ cdef class Iterate(Stored):
         self.v.point, self.v.g_point = self.take(stride), self.take(stride)
         self.v.diagonal, self.v.direction = self.take(stride), self.take(stride)
         self.v.slope = self.take(stride) if is_constrained(&self.v) else self.v.g
-        self.v.held, self.dead = <unsigned char*>self.take(flags), <unsigned char*>self.take(flags)
+        self.v.held = <unsigned char*>self.take(flags)
+        self.influence = <unsigned char*>self.take(flags)
         self.sums, self.v.stride = self.take(totals), stride
         self.at.precision = self.at.gradient_error = precision
 
@@ -104,16 +105,20 @@ cdef class Iterate(Stored):
             size[i] = max(fabs(self.v.x[i]), fabs(x0[i]))
             mean += size[i]
             nonzero += size[i] > 0
-            if size[i] * self.v.slope[i] != 0:
-                frexp(size[i] * self.v.slope[i], &exponent)
+        mean = mean / nonzero if nonzero else 1
+        for i in range(self.n):
+            if self.v.slope[i]:
+                frexp((size[i] or mean) * self.v.slope[i], &exponent)
                 exponents += exponent
                 sloping += 1
-        mean = mean / nonzero if nonzero else 1
         if sloping:  # the geometric mean, to a power of two
             effect = ldexp(0.5, <int>(exponents / sloping + 4096) - 4096)
         for i in range(self.n):
             slope = fabs(self.v.slope[i])
-            size[i] = max(size[i], effect / slope if slope * mean > effect else mean)
+            if slope * mean > effect and 2 * size[i] < mean:
+                size[i] = max(2 * size[i], effect / slope)
+            else:
+                size[i] = max(size[i], mean)
 
     cdef void notice_precision(self, double f) noexcept nogil:
         """Values that need most of a float32's digits, and never more, were computed in one."""
@@ -153,14 +158,25 @@ cdef class Iterate(Stored):
         """Move to the point, and write the step and the gradient's change."""
         self.v.s, self.v.y = s, y
         self.run(self.tasks.accept, 5)
+        cdef double fall = self.value() - self.value_at_point()
         self.at.f, self.at.penalty = self.at.f_point, self.at.penalty_point
-        return Secant(self.sums[2], self.sums[3], self.sums[4], self.sums[5], self.sums[6])
+        return Secant(self.sums[2], self.sums[3], self.sums[4], self.sums[5], self.sums[6], fall)
 
     cdef Aim aim(self, double* step) noexcept nogil:
         """Clear the entries of a step that are blocked at x, and describe the rest."""
         self.v.target, self.v.a = step, self.level()
         self.run(self.tasks.aim, 1)
         return Aim(self.sums[2], sqrt(self.sums[0]), self.sums[1])
+
+    cdef Py_ssize_t farthest(self, const double* step) noexcept nogil:
+        """The variable that a step moves most, for its scale."""
+        cdef Py_ssize_t i, k = 0
+        cdef double reach, most = 0
+        for i in range(self.n):
+            reach = fabs(step[i]) / self.scale(i)
+            if reach > most:
+                k, most = i, reach
+        return k
 
     cdef double level(self) noexcept nogil:
         """What a change in f is compared with: the fall so far, which ignores an offset in f.
@@ -179,19 +195,27 @@ cdef class Iterate(Stored):
     cdef double noise(self) noexcept nogil:
         """The largest change in f that may mean nothing."""
         cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
-        return max(rounding, min(2 * self.at.jump, ROUGHEST * self.level()))
+        return max(rounding, min(2 * self.at.jump, self.loudest()))
+
+    cdef double loudest(self) noexcept nogil:
+        """The most that may be put down to noise."""
+        return ROUGHEST * self.level()
 
     cdef bint meet_jump(self, double jump) noexcept nogil:
         """Take a discontinuity in f for noise, if it is small enough. Whether that is news."""
-        if not self.noise() < jump <= ROUGHEST * self.level() / 2:
+        if not self.noise() < jump <= self.loudest() / 2:
             return False
         self.at.jump = jump
         return True
 
-    cdef double accuracy(self) noexcept nogil:
-        """The relative error of the gradient. A rough f is taken to have a rough one."""
+    cdef double rounding(self) noexcept nogil:
+        """The relative precision with which `fun` reads x. A rough f is taken to read it roughly."""
         cdef double roughness = self.at.jump / self.height() if self.at.jump else 0
-        return max(self.at.gradient_error, self.precision(), min(roughness, FLT_EPSILON))
+        return max(self.precision(), min(roughness, FLT_EPSILON))
+
+    cdef double accuracy(self) noexcept nogil:
+        """The relative error of the gradient."""
+        return max(self.at.gradient_error, self.rounding())
 
     cdef double height(self) noexcept nogil:
         return max(fabs(self.value()), self.level())
@@ -209,8 +233,8 @@ cdef class Iterate(Stored):
         """
         cdef double x = fabs(self.v.x[i]), size = self.v.size[i]
         cdef double width = min(size, sqrt(self.height() * self.v.diagonal[i]))
-        width = max(width, 1e-6 * min(size, max(x, 1)))
-        return sqrt(width) * sqrt(max(x, width))
+        width = max(width, 1e-6 * min(size, 1), 1e-10 * x)  # f may be 0, and its valley unseen
+        return sqrt(width) * sqrt(max(x * (self.rounding() / self.accuracy()), width))
 
     cdef double span(self, Py_ssize_t i) noexcept nogil:
         """The same when all the variables move at once, and no step can be exact."""

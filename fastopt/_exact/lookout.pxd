@@ -16,7 +16,7 @@ cdef struct Position:
     int rung
     double first, last  # lengths along the least curvature
     double band         # changes in f up to this one count as none
-    bint faint          # whether the dead variables changed f, but by less than that
+    bint faint          # whether f rose from 0 only faintly, or only far from x
 
 
 cdef class Lookout(Stored):

@@ -5,8 +5,9 @@ from libc.math cimport fabs, isfinite
 from fastopt._exact.iterate cimport scatter
 from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDLE
 
-cdef double[9] TOWARDS_ZERO = [1e-3, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 0.999, 1]
+cdef double[9] TOWARDS_ZERO = [0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 0.999, 0.999999, 1]
 cdef double[9] OUTWARDS = [1e-2, 0.3, 1, 3, 30, 1e3, 1e6, 1e9, 1e12]  # in the variables' sizes
+cdef double TAIL = 1e-7  # of the level
 
 
 cdef class Lookout(Stored):
@@ -41,13 +42,15 @@ cdef class Lookout(Stored):
             if changed and change < 0:
                 return SADDLE
         elif isfinite(change):
-            # A loss may come down to exactly 0 and stay there, as a hinge does. One that only
-            # underflows has a faint tail.
             if changed and (change < 0 or not f == 0 < self.here.at.f0):
                 return PLATEAU
-            self.state.faint |= change != 0 and not changed
-            if changed and self.state.faint:
-                return RUNAWAY
+            # A loss may come down to exactly 0 and stay there, as a hinge does. One that only
+            # underflows has a long, faint tail.
+            if self.state.walk == INWARD and change:
+                if change <= TAIL * self.here.level() or self.length() > 0.75:
+                    self.state.faint = True
+                if changed and self.state.faint:
+                    return RUNAWAY
         self.state.rung += 1
         if changed:
             self.turn(way)
@@ -85,9 +88,9 @@ cdef class Lookout(Stored):
         at.walk = <Walk>(at.walk + 1)
         for i in range(self.here.n):
             if at.walk == INWARD:
-                way[i] = -self.here.v.x[i] * self.here.dead[i]
+                way[i] = -self.here.v.x[i] * self.here.is_dead(i)
             elif at.walk == OUT:
-                way[i] = self.here.v.size[i] * scatter(i, 0) if self.here.dead[i] else 0
+                way[i] = self.here.v.size[i] * scatter(i, 0) if self.here.is_dead(i) else 0
             else:
                 way[i] = -way[i]
             moves |= way[i] != 0

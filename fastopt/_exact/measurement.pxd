@@ -13,11 +13,12 @@ cdef struct Goal:
 cdef struct Findings:
     bint complete  # false if `fun` failed all around x
     bint negative  # whether negative curvature was met
+    bint shaky     # whether the Hessian's inverse would change as Newton's step is taken
     double grain   # how much f changes, at a minimum, as x moves by its rounding
 
-    # For conjugate gradients.
     Goal goal
-    Py_ssize_t products
+    Py_ssize_t products  # so far
+    Py_ssize_t vector    # the eigenvector being measured again, or -1
     double length, residual, first_residual
 
 
@@ -28,6 +29,7 @@ cdef class Newton(Stored):
 
     cdef bint begin(self, Goal goal) noexcept nogil
     cdef bint resume(self) noexcept nogil
+    cdef void note(self, Py_ssize_t i, double curvature, bint blank) noexcept nogil
     cdef double persistence(self) noexcept nogil
 
 
@@ -38,8 +40,12 @@ cdef class DenseNewton(Newton):
     cdef double* scales
     cdef double* weights
 
+    cdef void forget(self) noexcept nogil
+    cdef bint refine(self) noexcept nogil
+    cdef void compare(self) noexcept nogil
     cdef bint finish(self) noexcept nogil
     cdef void decompose(self) noexcept nogil
+    cdef double flatness(self) noexcept nogil
     cdef void find_weakest(self) noexcept nogil
     cdef void adopt(self, double* inverse) noexcept nogil
 
@@ -51,4 +57,4 @@ cdef class KrylovNewton(Newton):
     cdef bint start(self) noexcept nogil
     cdef bint multiply(self, const double* way) noexcept nogil
     cdef bint iterate(self) noexcept nogil
-    cdef bint finish(self) noexcept nogil
+    cdef bint finish(self, bint aimed) noexcept nogil

@@ -6,11 +6,13 @@ What is measured also mends the model, so that a test that fails has still done 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
 
-from fastopt._exact.iterate cimport Aim, scatter
+from fastopt._exact.iterate cimport DEAD, FAINT, LIVE, Aim, scatter
 from fastopt._exact.linalg cimport add_multiple, diagonalise, equilibrate, inner
 from fastopt._kernels.jobs cimport highest, is_constrained, lowest, tilt
 
 cdef double LEAST_EIGENVALUE = 1e-15  # of an equilibrated Hessian
+cdef double WEAK = 1e3  # an eigenvalue within this factor of its error is measured again,
+cdef int MOST_WEAK = 8  # unless there are more of them
 cdef int SKETCHES = 2  # random products that gauge the Hessian's rows
 
 
@@ -18,7 +20,7 @@ cdef class Newton(Stored):
     """`begin` and `resume` return whether an evaluation is wanted.
 
     At the end, `direction` holds the step, the model's first spare vector holds a direction of
-    least curvature, and `dead` marks the variables with neither slope nor curvature.
+    least curvature, and `influence` is set for each variable.
     """
 
     cdef bint begin(self, Goal goal) noexcept nogil:
@@ -26,6 +28,18 @@ cdef class Newton(Stored):
 
     cdef bint resume(self) noexcept nogil:
         return False
+
+    cdef void note(self, Py_ssize_t i, double curvature, bint blank) noexcept nogil:
+        """Add one variable to the findings. It is `blank` if its row of the Hessian is 0."""
+        cdef double slope = fabs(self.here.v.slope[i]), size = self.here.v.size[i]
+        cdef double rounding = self.here.precision() * self.here.v.x[i]
+        self.here.influence[i] = LIVE
+        if self.here.v.held[i]:
+            return
+        rounding = self.found.grain + curvature * rounding * rounding
+        self.found.grain = min(rounding, max(self.here.loudest(), 1e-2))  # lest a probe hit a wall
+        if (slope + curvature * size) * size <= self.found.goal.most_fall:
+            self.here.influence[i] = DEAD if blank and slope == 0 else FAINT
 
     cdef double persistence(self) noexcept nogil:
         """The share of the way downhill at x that is still downhill at the point.
@@ -54,26 +68,98 @@ cdef class DenseNewton(Newton):
         self.scales, self.weights = self.take(n), self.take(n)
 
     cdef bint begin(self, Goal goal) noexcept nogil:
-        return self.hessian.begin() or self.finish()
+        self.found.goal, self.found.vector, self.found.products = goal, -1, 0
+        return self.hessian.begin() or self.refine()
 
     cdef bint resume(self) noexcept nogil:
-        return self.hessian.resume() or self.finish()
+        if self.found.vector < 0:
+            return self.hessian.resume() or self.refine()
+        cdef double* way = self.here.v.direction
+        cdef Py_ssize_t i
+        if not isfinite(self.here.at.f_point):
+            self.hessian.state.refined = False
+        elif self.found.length > 0:
+            for i in range(self.here.n):
+                self.weights[i] = self.here.v.g_point[i]
+            self.found.length = -self.found.length
+            self.here.place(way, self.found.length)
+            return True
+        else:
+            self.compare()
+        return self.refine()
+
+    cdef void forget(self) noexcept nogil:
+        """At a kink there is no Hessian, and no direction of least curvature."""
+        self.hessian.state.complete = self.found.shaky = False
+        self.found.grain = 0
+        memset(self.model.spare(), 0, self.here.n * sizeof(double))
+
+    cdef bint refine(self) noexcept nogil:
+        """Small eigenvalues drown in the columns' errors. Difference along their own vectors."""
+        cdef Py_ssize_t i, k, weak = 0, n = self.here.n
+        cdef double* way = self.here.v.direction
+        cdef double accuracy = self.here.accuracy(), limit = min(WEAK * sqrt(accuracy), 1e-2), room
+        cdef bint fits
+        self.found.complete = self.hessian.state.complete
+        if not self.found.complete:
+            return False
+        if self.found.vector < 0:
+            self.decompose()
+            for k in range(n):
+                weak += fabs(self.values[k * n + k]) < limit
+            self.hessian.state.refined = weak <= MOST_WEAK
+            if weak > MOST_WEAK:
+                return self.finish()
+        for k in range(self.found.vector + 1, n):
+            if not fabs(self.values[k * n + k]) < limit:
+                continue
+            room = 0
+            for i in range(n):
+                way[i] = self.vectors[k * n + i] * self.scales[i]
+                room = max(room, fabs(way[i]) / self.here.unit(i))
+            self.found.vector, self.found.length, fits = k, sqrt(accuracy / limit) / room, True
+            for i in range(n):
+                room = min(
+                    self.here.v.x[i] - lowest(&self.here.v, i),
+                    highest(&self.here.v, i) - self.here.v.x[i],
+                )
+                fits &= fabs(self.found.length * way[i]) <= room
+            if fits and self.here.place(way, self.found.length):
+                return True
+            self.hessian.state.refined = False
+        if self.found.products:
+            self.decompose()
+        return self.finish()
+
+    cdef void compare(self) noexcept nogil:
+        """Correct the Hessian by the central difference that has just been completed."""
+        cdef Py_ssize_t i, n = self.here.n
+        cdef double* dual = self.model.spare()
+        cdef double* way = self.here.v.direction
+        for i in range(n):
+            self.weights[i] = (self.here.v.g_point[i] - self.weights[i]) / (2 * self.found.length)
+            dual[i] = self.vectors[self.found.vector * n + i] / self.scales[i]
+            way[i] = (self.here.v.point[i] - self.here.v.x[i]) / self.found.length  # as rounded
+        self.hessian.correct(way, dual, self.weights)
+        self.found.products += 1
 
     cdef bint finish(self) noexcept nogil:
-        self.found.complete = self.hessian.state.complete
-        if self.found.complete:
-            self.decompose()
-            self.find_weakest()
-            self.adopt((<DenseBFGS>self.model).inverse)
-            (<DenseBFGS>self.model).publish()
-            self.model.state.fresh = False
-            self.model.solve(self.here.v.slope, self.here.v.direction)
+        cdef Py_ssize_t k, n = self.here.n
+        cdef double drift = self.hessian.drift()
+        self.found.shaky = False
+        for k in range(n):
+            self.found.shaky |= self.values[k * n + k] < WEAK * drift
+        self.find_weakest()
+        self.adopt((<DenseBFGS>self.model).inverse)
+        (<DenseBFGS>self.model).publish()
+        self.model.state.fresh, self.model.state.decay = False, 1
+        self.model.solve(self.here.v.slope, self.here.v.direction)
         return False
 
     cdef void decompose(self) noexcept nogil:
         cdef Py_ssize_t i, j, n = self.here.n
         cdef double* hessian = self.hessian.matrix
-        cdef double slope, rounding
+        cdef double slope
         cdef bint blank
         self.found.grain = 0
         for i in range(n):
@@ -83,48 +169,53 @@ cdef class DenseNewton(Newton):
             for j in range(n):
                 blank &= hessian[i * n + j] == 0
                 self.values[i * n + j] = hessian[i * n + j] * (self.scales[i] * self.scales[j])
-            self.here.dead[i] = blank and slope == 0 and not self.here.v.held[i]
+            self.note(i, fabs(hessian[i * n + i]), blank)
             if blank:  # along a constant slope, try a step of the variable's size
                 slope = slope / self.here.v.size[i] or 1 / self.here.v.diagonal[i]
                 self.values[i * n + i] = slope * self.scales[i] * self.scales[i]
-            rounding = self.here.precision() * self.here.v.x[i]
-            self.found.grain += fabs(hessian[i * n + i]) * rounding * rounding
         equilibrate(self.values, self.scales, self.weights, n)
         diagonalise(self.values, self.vectors, n)
+
+    cdef double flatness(self) noexcept nogil:
+        """An eigenvalue below this may belong to a symmetry."""
+        return min(self.hessian.error() + 10 * self.hessian.drift(), 1e-3)
 
     cdef void find_weakest(self) noexcept nogil:
         """The eigenvector with the least curvature over a move of the variables' sizes."""
         cdef Py_ssize_t i, k, n = self.here.n
         cdef double* weakest = self.model.spare()
-        cdef double stretch, curvature, least = INFINITY
+        cdef double stretch, curvature, least = INFINITY, flat = self.flatness()
+        self.found.negative = False
         memset(weakest, 0, n * sizeof(double))
         for k in range(n):
             stretch = 0
             for i in range(n):
                 stretch = max(stretch, fabs(self.vectors[k * n + i]) * self.scales[i] / self.here.v.size[i])
             curvature = self.values[k * n + k] / (stretch * stretch)
-            if curvature < least and not (self.here.v.held[k] or self.here.dead[k]):
-                least = curvature
+            if curvature < least and not self.here.is_idle(k):
+                least, self.found.negative = curvature, self.values[k * n + k] < -flat
                 for i in range(n):
                     weakest[i] = self.vectors[k * n + i] * self.scales[i]
-        self.found.negative = least < 0
 
     cdef void adopt(self, double* inverse) noexcept nogil:
         """Where curvature and slope are both lost in rounding, as along a symmetry, stay put."""
         cdef Py_ssize_t i, k, n = self.here.n
         cdef double accuracy = self.here.accuracy(), value, slope, error, steepest = 0
+        cdef double flat = self.flatness(), leak = max(sqrt(accuracy), flat)
         cdef double* vector
         for i in range(n):
             steepest = max(steepest, fabs(self.scales[i] * self.here.v.slope[i]))
+            error = max(self.here.rounding() * fabs(self.here.v.x[i]), accuracy * self.here.unit(i))
+            self.weights[i] = 8 * error / self.scales[i]
         memset(inverse, 0, n * n * sizeof(double))
         for k in range(n):
             vector, value = self.vectors + k * n, fabs(self.values[k * n + k])
-            slope, error = 0, sqrt(accuracy) * steepest
+            slope, error = 0, leak * steepest
             for i in range(n):
-                error += 8 * accuracy * fabs(vector[i] * self.here.v.x[i]) / self.scales[i]
+                error += fabs(vector[i]) * self.weights[i]
                 vector[i] *= self.scales[i]
                 slope += vector[i] * self.here.v.slope[i]
-            if value < sqrt(accuracy) and fabs(slope) <= error:
+            if value < flat and fabs(slope) <= error:
                 value = 1
             value = 1 / sqrt(max(value, LEAST_EIGENVALUE))
             for i in range(n):
@@ -210,16 +301,15 @@ cdef class KrylovNewton(Newton):
         """No curvature exceeds its row's norm, though the model may not have seen how low it is."""
         cdef double* rows = self.model.spare() + self.here.v.stride
         cdef double* diagonal = self.here.v.diagonal
-        cdef double span, slope, rounding
+        cdef double span, least
         cdef Py_ssize_t i
         self.found.grain = 0
         for i in range(self.here.n):
-            span, slope = self.here.span(i), fabs(self.here.v.slope[i])
-            self.here.dead[i] = not (rows[i] or slope or self.here.v.held[i])
-            if not (self.here.dead[i] or self.here.v.held[i]):
-                rounding = self.here.precision() * self.here.v.x[i]
-                self.found.grain += rows[i] / span * rounding * rounding
-                diagonal[i] = max(diagonal[i], span / max(10 * rows[i], slope))
+            span = self.here.span(i)
+            self.note(i, rows[i] / span, rows[i] == 0)
+            if not self.here.is_idle(i):
+                least = span / max(rows[i], fabs(self.here.v.slope[i]))
+                diagonal[i] = least if self.model.state.fresh else max(diagonal[i], least / 10)
 
     cdef bint start(self) noexcept nogil:
         """The random step weighs as much as the gradient, unless it would not then be negligible."""
@@ -231,7 +321,7 @@ cdef class KrylovNewton(Newton):
             step[i] = self.found.goal.reach / 10 * self.here.scale(i)
             if share:
                 step[i] = min(step[i], sqrt(share * self.here.v.diagonal[i]))
-            step[i] *= 0 if self.here.dead[i] or self.is_pinned(i) else scatter(i, SKETCHES)
+            step[i] *= 0 if self.here.is_dead(i) or self.is_pinned(i) else scatter(i, SKETCHES)
         return self.multiply(step)
 
     cdef bint multiply(self, const double* way) noexcept nogil:
@@ -254,40 +344,46 @@ cdef class KrylovNewton(Newton):
             curvature = inner(way, work, n)
             if not curvature > 0:
                 found.negative = True
-                return self.finish()
+                return self.finish(True)
             add_multiple(step, last / curvature, way, n)
             add_multiple(residual, last / curvature, work, n)
         for i in range(n):
-            if self.here.dead[i] or self.is_pinned(i):
+            if self.here.is_dead(i) or self.is_pinned(i):
                 residual[i] = 0
         self.model.solve(residual, work)
         found.residual = -inner(residual, work, n)
         if found.products == 1:
             found.first_residual = last = found.residual
         cdef Aim aim = self.here.aim(step)
-        if (
-            not found.residual > found.first_residual * 1e-2 / n  # less than one variable's share
-            or found.products >= found.goal.products
-            or -aim.slope / 2 > found.goal.most_fall
-            or aim.reach > found.goal.most_reach
-        ):
-            return self.finish()
+        if -aim.slope / 2 > found.goal.most_fall or aim.reach > found.goal.most_reach:
+            return self.finish(found.products > 1)
+        if found.products >= found.goal.products:
+            return self.finish(False)
+        if not found.residual > found.first_residual * 1e-2 / n:  # well under one variable's share
+            return self.finish(False)
         for i in range(n):
             way[i] = found.residual / last * way[i] + work[i]
-            if self.here.dead[i] or self.is_pinned(i):
+            if self.here.is_dead(i) or self.is_pinned(i):
                 way[i] = 0
         return self.multiply(way)
 
-    cdef bint finish(self) noexcept nogil:
-        """Pinned variables step by the diagonal, which also points out the faintest variables."""
+    cdef bint finish(self, bint aimed) noexcept nogil:
+        """The diagonal speaks for pinned variables, and for those too faint to have been heard.
+
+        Unless the search direction is `aimed` at low curvature, the faintest variables replace it.
+        """
         cdef double* weakest = self.model.spare()
+        cdef double* residual = weakest + self.here.v.stride
         cdef double* diagonal = self.here.v.diagonal
+        cdef double* step = self.here.v.direction
         cdef Py_ssize_t i
         for i in range(self.here.n):
             if self.is_pinned(i):
-                self.here.v.direction[i] = -diagonal[i] * self.here.v.slope[i]
-            if not self.found.negative:
+                step[i] = -diagonal[i] * self.here.v.slope[i]
+            elif diagonal[i] * fabs(residual[i]) > self.found.goal.reach / 10 * self.here.scale(i):
+                step[i] -= diagonal[i] * residual[i]
+            if not aimed:
                 weakest[i] = diagonal[i] / self.here.v.size[i] * scatter(i, 0)
-                weakest[i] *= not (self.here.dead[i] or self.here.v.held[i])
+                weakest[i] *= not self.here.is_idle(i)
         self.found.complete = True
         return False

@@ -41,9 +41,11 @@ cdef class Solver(Stored):
     cdef Request request(self) noexcept nogil
     cdef void receive(self, double f, const double* g) noexcept nogil
     cdef void proceed(self) noexcept nogil
+    cdef Request begin_hessian(self, Request verdict) noexcept nogil
+    cdef bint resume_hessian(self) noexcept nogil
     cdef Request plan(self) noexcept nogil
     cdef Request set_out(self, Aim aim) noexcept nogil
     cdef Request follow(self, Outcome outcome) noexcept nogil
     cdef Request move(self, double step) noexcept nogil
-    cdef Request test(self) noexcept nogil
+    cdef Request test(self, bint stuck) noexcept nogil
     cdef Request heed(self, Request answer) noexcept nogil

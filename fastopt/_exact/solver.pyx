@@ -15,6 +15,7 @@ from fastopt._kernels.threads cimport Team
 
 import numpy as np
 
+cdef int SMALL = 20  # up to this many variables, a converged run leaves a good inverse Hessian
 cdef int TRIALS = 30  # in one line search,
 cdef int ROUGH_TRIALS = 8  # and before blaming forward differences
 cdef double LONGEST = 1  # first trial, in the variables' sizes
@@ -62,7 +63,7 @@ cdef class Solver(Stored):
         self.run.horizon = largest * (1e25 if self.here.v.narrow else HORIZON)
         self.run.distance = 0
         self.run.lowest = self.run.first = self.here.value()
-        self.run.request = self.test() if passive else self.plan()
+        self.run.request = self.test(True) if passive else self.plan()
 
     cdef Request request(self) noexcept nogil:
         return self.run.request
@@ -82,18 +83,33 @@ cdef class Solver(Stored):
             value -= min(self.here.value() + self.here.noise(), run.first)
             run.request = self.move(0) if value <= 0 else CONVERGED
         elif run.stage == INVERTING:
-            run.request = EVALUATE if self.hessian.resume() else run.verdict
+            run.request = EVALUATE if self.resume_hessian() else run.verdict
         elif isfinite(value):
             self.here.revise()
             run.rough = False
             self.criterion.reset(self.criterion.state.passive)
-            run.request = self.test() if self.criterion.state.passive else self.plan()
+            run.request = self.test(True) if self.criterion.state.passive else self.plan()
         else:
             run.request = STALLED
 
     cdef void proceed(self) noexcept nogil:
         """Answer MOVED."""
-        self.run.request = CONVERGED if self.run.stage == CLOSING else self.plan()
+        if self.run.stage != CLOSING:
+            self.run.request = self.plan()
+        elif self.here.n <= SMALL and self.criterion.newton.found.shaky:
+            self.run.request = self.begin_hessian(CONVERGED)
+        else:
+            self.run.request = CONVERGED
+
+    cdef Request begin_hessian(self, Request verdict) noexcept nogil:
+        """Measure the Hessian at x, for its inverse, and then give the verdict."""
+        self.run.verdict, self.run.stage = verdict, INVERTING
+        if self.here.n <= DENSE:
+            return EVALUATE if self.criterion.newton.begin(self.criterion.goal()) else verdict
+        return EVALUATE if self.hessian.begin() else verdict
+
+    cdef bint resume_hessian(self) noexcept nogil:
+        return self.criterion.newton.resume() if self.here.n <= DENSE else self.hessian.resume()
 
     cdef Request plan(self) noexcept nogil:
         """From a new x, search along the model's step, unless it is time for a test."""
@@ -101,13 +117,18 @@ cdef class Solver(Stored):
         cdef Aim aim = self.here.aim(self.here.v.direction)
         if self.run.distance > self.run.horizon:
             return RUNAWAY
+        if self.model.is_outdated(aim):
+            self.model.reset()
+            return self.plan()
         self.criterion.observe(aim)
         self.run.modelled = True
-        return self.test() if self.criterion.is_due(aim) else self.set_out(aim)
+        if self.criterion.is_due(aim):
+            return self.test(self.criterion.is_stuck(aim))
+        return self.set_out(aim)
 
     cdef Request set_out(self, Aim aim) noexcept nogil:
         if not -INFINITY < aim.slope < 0:
-            return self.test()
+            return self.test(True)
         cdef double noise = self.here.noise()
         cdef double ceiling = self.run.lowest + noise + UPHILL * self.here.level()
         self.search.begin(
@@ -126,7 +147,7 @@ cdef class Solver(Stored):
         cdef bint noisier = not self.run.rough and self.here.meet_jump(self.search.jump())
         if outcome == FOUND:
             return self.move(self.search.state.step if self.run.modelled else 0)
-        return self.set_out(self.here.aim(self.here.v.direction)) if noisier else self.test()
+        return self.set_out(self.here.aim(self.here.v.direction)) if noisier else self.test(True)
 
     cdef Request move(self, double step) noexcept nogil:
         self.run.distance = self.model.advance(step)
@@ -134,7 +155,7 @@ cdef class Solver(Stored):
         self.here.team.end_turn()
         return MOVED
 
-    cdef Request test(self) noexcept nogil:
+    cdef Request test(self, bint stuck) noexcept nogil:
         if self.run.rough:
             self.run.stage = SHARPENING
             self.here.place(self.here.v.x, 0)
@@ -142,7 +163,7 @@ cdef class Solver(Stored):
         self.run.stage = TESTING
         if self.criterion.state.passive:
             return self.heed(self.criterion.screen())
-        return self.heed(self.criterion.begin())
+        return self.heed(self.criterion.begin(stuck))
 
     cdef Request heed(self, Request answer) noexcept nogil:
         """Do as the criterion says."""
@@ -150,7 +171,7 @@ cdef class Solver(Stored):
         if self.criterion.state.passive:
             return answer
         if answer == SEARCH:
-            self.run.modelled = False
+            self.run.modelled &= not self.criterion.state.current
             return self.set_out(self.here.aim(self.here.v.direction))
         if answer == SADDLE:
             return self.move(0)
@@ -192,10 +213,9 @@ cdef class Solver(Stored):
             raise RuntimeError("the solver has no verdict yet")
         if self.hessian is None:
             self.hessian = Hessian(self.here)
-        if not (self.run.request == CONVERGED and self.hessian.state.complete):
-            self.run.verdict, self.run.stage = self.run.request, INVERTING
-            if self.hessian.begin():
-                self.run.request = EVALUATE
+        cdef bint measured = self.run.request == CONVERGED and self.hessian.state.complete
+        if not measured or self.criterion.newton.found.shaky and self.run.stage != INVERTING:
+            self.run.request = self.begin_hessian(self.run.request)
 
     @property
     def hess_inv(self):
