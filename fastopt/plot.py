@@ -222,7 +222,9 @@ def _saved(result: OptimizeResult, part: str) -> dict[str, Any]:
 
 def _hand_over(result: OptimizeResult) -> int | None:
     """The steps before the quasi-Newton finish, if both it and the method took some."""
-    return result["nit"] - result["npolish"] if 0 < result.get("npolish", 0) < result["nit"] else None
+    return (
+        result["nit"] - result["npolish"] if 0 < result.get("npolish", 0) < result["nit"] else None
+    )
 
 
 def _drawable(record: Any, unit: Any, name: str = "fun") -> tuple[Array, Array]:
