@@ -25,7 +25,7 @@ class Examiner:
         descent, objective = self.descent, self.descent.objective
         solver, f, g = self.bridge.solver(pairs=0), descent.f, descent.g
         solver.gradient_error = objective.accuracy
-        if objective.cost > 1:
+        if objective.differenced:
             solver.start(*self.bridge.opening(descent, f, g))  # for the variables' scales
             with objective.accurately(solver):
                 f, g = self.budget.probe(descent.x)

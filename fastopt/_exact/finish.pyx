@@ -15,6 +15,8 @@ from fastopt._objective.differences import Scales
 
 cdef int FIRST_WINDOW = 4   # steps over which the method's progress is measured,
 cdef int LATER_WINDOW = 25  # and the same once the finish has failed
+import os
+cdef double LEVELLED = float(os.environ.get("LV",1e-3))
 cdef double SPEEDING = 2    # the method goes on while its fall grows by this factor a window
 
 
@@ -39,7 +41,7 @@ cdef class Polished(Backtracking):
         super().__init__(objective, direction, x, problem)
         self.problem, self.bridge = problem, Bridge(problem, self)
         self.alone, self.plain = problem.method.quasi_newton, self.bridge.plain
-        self.differenced = objective.cost > 1
+        self.differenced = objective.differenced
         self.endless = problem.options.get("gtol") == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
 
@@ -67,9 +69,9 @@ cdef class Polished(Backtracking):
             if not self.polishing and self.nit >= self.look_at and not self.pending:
                 with gil:
                     self.look()
-            if self.differenced:
+            if self.differenced or self.objective.settled:
                 with gil:
-                    self.prepare_differences()
+                    self.prepare()
             if not self.polishing:
                 self.step()
             elif self.solver.request() < CONVERGED:
@@ -106,6 +108,9 @@ cdef class Polished(Backtracking):
             for i in range(n):
                 (<float*>self.trial())[i] = <float>point[i]
         self.objective.evaluate(self.trial())
+        if self.objective.stage != self.objective.settled and not self.is_finite():
+            self.alarm = Alarm.NOT_FINITE  # on a row that the sample has only now met
+            return 0
         if self.plain:
             self.solver.receive(self.objective.f, <double*>self.objective.g)
         else:
@@ -116,22 +121,30 @@ cdef class Polished(Backtracking):
         if request == SHARPEN and self.is_finite():
             with gil:
                 self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
+            self.first_loss += self.objective.f - self.f  # the fall so far stays what it was
+            self.f, self.calm_f, self.calm_x = self.objective.f, 0, 0
+            self.objective.settled = self.objective.stage
             self.alarm = Alarm.REVIEW  # the gradient now costs more
         elif self.solver.request() == MOVED:
             self.npolish += 1
             self.accept(self.solver.search.state.step or 1, penalty, True)
-            self.solver.proceed()
+            if self.objective.settled and self.solver.has_levelled(LEVELLED):
+                self.solver.reconsider()
+            else:
+                self.solver.proceed()
         else:
             self.doubt(self.objective.f, penalty, self.trial_move())
         return 0
 
-    cdef int prepare_differences(self) except -1:
-        if not self.polishing:
-            self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
-            return 0
-        if self.solver.request() == SHARPEN:
+    cdef int prepare(self) except -1:
+        """Set up an objective that is not yet at its best for the next evaluation."""
+        if self.polishing and self.solver.request() == SHARPEN:
             self.objective.sharpen()
-        self.objective.follow(self.solver)
+            self.solver.rough = self.objective.is_rough
+        if self.differenced and self.polishing:
+            self.objective.follow(self.solver)
+        elif self.differenced:
+            self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
         return 0
 
     cdef void conclude(self) noexcept nogil:
@@ -139,7 +152,9 @@ cdef class Polished(Backtracking):
         cdef double value = self.f + self.penalty
         cdef bint gained = value < self.stalled_at - self.solver.here.noise()
         self.alarm = Alarm.REVIEW
-        if self.solver.request() == STALLED and (gained or self.endless):
+        if self.objective.settled:  # a sample may lack a minimum that the rows have
+            self.solver.reconsider()
+        elif self.solver.request() == STALLED and (gained or self.endless):
             self.polishing, self.stalled_at, self.mark = False, value, INFINITY
             self.restart_at, self.last_step = 0, 0
             self.look_at = self.nit if gained else 1LL << 62

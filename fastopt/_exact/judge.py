@@ -69,16 +69,20 @@ class ExactJudge(Judge):
             return ALARMS[descent.alarm]
         if descent.pending:
             return None
+        if not self.objective.is_partial and (met := self._tolerance()):
+            return met
+        ending = self._verdict()
+        if ending and not self.objective.deterministic:
+            self._listen(ending)
+        return ending
+
+    def _tolerance(self) -> Ending | None:
+        descent = self.descent
         if self.gtol and self.within_gtol(descent.x, descent.g):
             return Ending.GTOL
         if self.ftol and descent.calm_f >= CALM:
             return Ending.FTOL
-        if self.xtol and descent.calm_x >= CALM:
-            return Ending.XTOL
-        ending = self._verdict()
-        if ending and not self.objective.compiled:
-            self._listen(ending)
-        return ending
+        return Ending.XTOL if self.xtol and descent.calm_x >= CALM else None
 
     def _verdict(self) -> Ending | None:
         descent = self.descent
@@ -158,6 +162,8 @@ class ExactJudge(Judge):
         self.passed = None
         self.objective.close()  # makes room for the copy
         outcome = outcome._replace(g=descent.g.copy())
+        if self.objective.is_partial:
+            return self._on_all_rows(outcome if best is None else outcome._replace(x=best))
         if best is not None:
             self.objective.limit = UNLIMITED  # the budget kept room for it
             f, g = self.objective(best)
@@ -169,9 +175,20 @@ class ExactJudge(Judge):
             return outcome._replace(ending=Ending.DIVERGED, details={})
         return outcome
 
+    def _on_all_rows(self, outcome: Outcome) -> Outcome:
+        """The outcome of a run that ended while its rows were still a sample."""
+        self.objective.complete()
+        with contextlib.suppress(BudgetSpent):
+            f, g = self.budget.probe(outcome.x)
+            if math.isfinite(f):
+                return outcome._replace(f=f, g=g)
+        return outcome._replace(notes=("fun and jac are over a sample of the rows.",))
+
     def _last_verdict(self, ending: Ending) -> Ending:
         """A run that something else ended may have converged, or be stuck, all the same."""
         if ending.status != 1 and ending not in (Ending.FTOL, Ending.XTOL):
+            return ending
+        if self.objective.is_partial:
             return ending
         verdict = self._test()
         if not verdict.status or verdict is Ending.RUNAWAY:
@@ -183,7 +200,7 @@ class ExactJudge(Judge):
     def _explain(self, outcome: Outcome) -> Outcome:
         diagnosis = Diagnosis(self.problem, self.descent, self.budget)
         jump = diagnosis.jump()
-        if self.objective.cost == 1 and (found := diagnosis.disagreement(jump)):
+        if not self.objective.differenced and (found := diagnosis.disagreement(jump)):
             details = found._asdict() | {"entry": self.problem.layout.name(found.entry, "jac")}
             return outcome._replace(ending=Ending.WRONG_ENTRY, details=details)
         if jump:
@@ -205,7 +222,7 @@ class ExactJudge(Judge):
         """The run goes on from today's value and gradient, so its verdict is on today's fun."""
         descent, objective, recorded = self.descent, self.objective, self.descent.f
         # Differences taken again might use other steps, and so give other bits.
-        if descent.g is not None and objective.cost > 1 and objective.value(descent.x) == recorded:
+        if descent.g is not None and objective.differenced and objective.value(descent.x) == recorded:
             return True
         f, g = objective(descent.x)
         if descent.g is None or math.isfinite(f + peak(g)):

@@ -85,8 +85,10 @@ cdef class Solver(Stored):
         elif run.stage == INVERTING:
             run.request = EVALUATE if self.resume_hessian() else run.verdict
         elif isfinite(value):
+            self.here.at.f0 += self.here.at.f_point - self.here.at.f
+            run.first += self.here.at.f_point - self.here.at.f
             self.here.revise()
-            run.rough = False
+            run.lowest = self.here.value()
             self.criterion.reset(self.criterion.state.passive)
             run.request = self.test(True) if self.criterion.state.passive else self.plan()
         else:
@@ -121,6 +123,7 @@ cdef class Solver(Stored):
             self.model.reset()
             return self.plan()
         self.criterion.observe(aim)
+        self.run.promised = -aim.slope / 2
         self.run.modelled = True
         if self.criterion.is_due(aim):
             return self.test(self.criterion.is_stuck(aim))
@@ -157,13 +160,21 @@ cdef class Solver(Stored):
 
     cdef Request test(self, bint stuck) noexcept nogil:
         if self.run.rough:
-            self.run.stage = SHARPENING
-            self.here.place(self.here.v.x, 0)
-            return SHARPEN
+            return self.reconsider()
         self.run.stage = TESTING
         if self.criterion.state.passive:
             return self.heed(self.criterion.screen())
         return self.heed(self.criterion.begin(stuck))
+
+    cdef Request reconsider(self) noexcept nogil:
+        """Ask for x again, from a more accurate objective. The model is kept."""
+        self.run.stage, self.run.request = SHARPENING, SHARPEN
+        self.here.place(self.here.v.x, 0)
+        return SHARPEN
+
+    cdef bint has_levelled(self, double share) noexcept nogil:
+        """Whether the step to x was expected to gain less than a share of the fall so far."""
+        return self.run.promised < share * self.here.level()
 
     cdef Request heed(self, Request answer) noexcept nogil:
         """Do as the criterion says."""

@@ -179,7 +179,7 @@ cdef class Backtracking(Exact):
         """
         cdef double old = self.f + self.penalty, change = f + penalty - old
         cdef double excess = fabs(change) - fabs(move.slope_before) - fabs(move.slope_after)
-        if self.objective.compiled or not excess > 0 or not isfinite(excess):
+        if self.objective.deterministic or not excess > 0 or not isfinite(excess):
             return 0
         with gil:
             least = noise.audible(old, self.first_loss, self.precision)

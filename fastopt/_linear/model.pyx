@@ -129,7 +129,7 @@ cdef class Model(Objective):
 
     def __init__(self, spec, X, y, weights, layout, feed):
         super().__init__(layout, feed)
-        self.compiled = True
+        self.compiled = self.deterministic = True
         self.wide = layout.dtype == np.float64
         self.is_sparse = not isinstance(X, np.ndarray)
         self.total, self.p.features = X.shape

@@ -14,12 +14,13 @@ from fastopt._objective import noise
 from fastopt._objective.differences import Scales
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
+from fastopt._objective.sample import Sample
 from fastopt._run.budget import Budget
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.judge import Judge
 from fastopt._run.problem import Problem
-from fastopt._state import reading
+from fastopt._state import State, reading
 from fastopt._state.parts import Attributes, Versioned
 from fastopt._step.direction import Direction
 from fastopt._step.parameters import Parameters
@@ -54,6 +55,12 @@ class Parts(NamedTuple):
         return isinstance(self.descent, Exact)
 
 
+def run_on(problem: Problem, objective: Objective, state: State | None) -> Objective:
+    """The objective of the run. With a finish, minibatches become one exact function."""
+    noisy = state is not None and state.parts.get("objective", {}).get("noisy")
+    return Sample(objective) if problem.pairs and objective.feed.varies and not noisy else objective
+
+
 def assemble(problem: Problem, objective: Objective, budget: Budget, start: Start) -> Parts:
     """The parts, ready for the first step, or for a state to be loaded."""
     first = None
@@ -62,7 +69,9 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
             objective.load(start.state.parts["objective"])  # it says whether fun is noisy
     elif not objective.feed.varies:
         first = _open(problem, objective, start.x)
-    if objective.feed.varies or objective.noisy or problem.drifts:
+    # A noisy sample is given up at the first look, for its minibatches.
+    noisy = objective.noisy and not isinstance(objective, Sample)
+    if objective.feed.varies or noisy or problem.drifts:
         return _stochastic(problem, objective, _direction(problem, problem.method), budget, start.x)
     # The finish alone needs no rule, and SGD's has no state to allocate.
     direction = _direction(problem, SGD() if problem.method.quasi_newton else problem.method)
@@ -83,13 +92,13 @@ def _direction(problem: Problem, method: Method) -> Direction:
 
 def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Array]:
     """Evaluate at x0, and again to learn whether `fun` is noisy, wherever that could matter."""
-    if problem.pairs and objective.cost > 1:
+    if problem.pairs and objective.differenced:
         objective.follow(Scales.guess(x, problem.reach, problem.layout.precision))
     f, g = objective(x)
     # The line search finds noise by itself, but differences must know of it at once.
-    searches = problem.method.quasi_newton and objective.cost == 1
+    searches = problem.method.quasi_newton and not objective.differenced
     ignores = not problem.automatic and problem.options.get("gtol") == 0
-    if not (objective.compiled or searches or ignores):
+    if not (objective.deterministic or searches or ignores):
         noise.listen(objective, x, f, g, times=1)
     return f, g
 

@@ -25,7 +25,7 @@ def pairs_to_keep(method: Method, options: Options, size: int, feed: Feed, drift
         raise ValueError("polish=True cannot have an lr: given one, the iterates are the method's")
     if drifts:
         raise ValueError(f"{name} needs a fixed function, and decoupled weight_decay has none")
-    if feed.varies:
+    if feed.varies and not feed.table:
         raise ValueError(f"{name} needs a fixed function, so it takes data but not batches")
     return method.memory if isinstance(method, LBFGS) else LBFGS.memory
 

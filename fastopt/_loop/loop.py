@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult
 from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._checkpoint.signals import Termination
-from fastopt._loop.assembly import Watcher, assemble
+from fastopt._loop.assembly import Watcher, assemble, run_on
 from fastopt._loop.epochs import Epochs, validation_curve
 from fastopt._loop.reading import Start
 from fastopt._loop.report import Report
@@ -40,20 +40,22 @@ class Run:
     def __init__(
         self, problem: Problem, objective: Objective, start: Start, checkpoint: Checkpoint | None
     ) -> None:
-        self.problem, self.objective, self.checkpoint = problem, objective, checkpoint
-        self.budget = Budget(problem, objective)
+        self.problem, self.given, self.checkpoint = problem, objective, checkpoint
         self.report = Report(problem)
         self.termination = Termination()
         self.last: State | None = None  # from before the closing evaluations: a resume repeats them
         self._assemble(start)
 
     def _assemble(self, start: Start) -> None:
-        parts = assemble(self.problem, self.objective, self.budget, start)
+        objective = run_on(self.problem, self.given, start.state)
+        budget = Budget(self.problem, objective)
+        parts = assemble(self.problem, objective, budget, start)
         epochs = Epochs(self.problem, parts.descent)
-        snapshots = Snapshots(self.problem, parts, self.budget, epochs)
+        snapshots = Snapshots(self.problem, parts, budget, epochs)
         if start.state:
             snapshots.restore(start.state, start.source)
-        self.budget.start(parts.descent)
+        budget.start(parts.descent)
+        self.objective, self.budget = objective, budget
         self.watchers: list[Watcher] = [epochs, *parts.watchers]
         self.parts, self.epochs, self.snapshots = parts, epochs, snapshots
         self.descent, self.judge = parts.descent, parts.judge
@@ -90,15 +92,15 @@ class Run:
         return result
 
     def _loop(self) -> Ending:
-        budget, report, ranks = self.budget, self.report, self.problem.ranks
-        report.start(budget.known_length)
+        report, ranks = self.report, self.problem.ranks
+        report.start(self.budget.known_length)
         try:
             while True:
-                if self.checkpoint and self.checkpoint.is_due(budget.elapsed):
+                if self.checkpoint and self.checkpoint.is_due(self.budget.elapsed):
                     self._save()
                 if ending := self._review():
                     return ending
-                descent, calls = self.descent, self.objective.nfev
+                descent, budget, calls = self.descent, self.budget, self.objective.nfev
                 first, until = descent.nit, min(report.due, *[part.due for part in self.watchers])
                 descent.advance(until, self._factors(first, until))
                 asked = descent.nit > first and report.step()
@@ -113,7 +115,7 @@ class Run:
                     self.epochs.review()  # an epoch that just ended may be the best
                     return Ending.CALLBACK
         except BudgetSpent:
-            return budget.spent
+            return self.budget.spent
         except Exhausted:
             return Ending.EXHAUSTED
 

@@ -85,7 +85,7 @@ def read_problem(
     sampler = feed.sampler if isinstance(feed, feeds.Minibatches) else None
     drifts = method.lr is None and method.decoupled and any(a.weight_decay for a in leaves)
     pairs = finishing.pairs_to_keep(method, options, layout.size, feed, drifts)
-    finishing.check_hess_inv(options, layout.size, feed.varies or drifts)
+    finishing.check_hess_inv(options, layout.size, (feed.varies and not pairs) or drifts)
     identity = {
         "owner": "minimize",
         **identify(method, options.get("clip_norm", math.inf), leaves, [layout.vector(box)]),

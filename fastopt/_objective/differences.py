@@ -39,7 +39,7 @@ class Differences(Objective):
         super().__init__(function.layout, function.feed)
         if scheme == "cs" and self.layout.is_complex:
             raise ValueError("the complex step ('cs') needs real parameters; use '3-point'")
-        self.function, self.box = function, box
+        self.function, self.box, self.differenced = function, box, True
         self.complex_step = scheme == "cs"
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)

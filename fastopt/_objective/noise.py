@@ -42,7 +42,7 @@ def listen(
     for _ in range(times):
         if objective.noisy or objective.nfev + 2 * objective.cost > objective.limit:
             break
-        again, slope = (objective.value(x), g) if objective.cost > 1 else objective(x)
+        again, slope = (objective.value(x), g) if objective.differenced else objective(x)
         same = agrees(f, again, precision) or abs(f - again) <= least
         if not (same and agrees(g, slope, precision)):
             objective.allow_for(_share(f, again))

@@ -3,10 +3,11 @@ cimport numpy as cnp
 
 cdef class Objective:
     cdef public long long nfev, njev, limit, cost, bulk, errors
+    cdef public int stage, settled
     cdef public object refuge
     cdef readonly object layout, feed
     cdef readonly bint compiled
-    cdef public bint noisy, delegates
+    cdef public bint noisy, deterministic, differenced, delegates
     cdef object batch
     cdef double f
     cdef cnp.ndarray gradient

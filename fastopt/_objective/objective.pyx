@@ -25,7 +25,8 @@ cdef class Objective:
     """Evaluates into `f` and `gradient`, which no one else holds.
 
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
-    A pass over the data may give it `bulk` batches at once. It is `noisy` if `fun` is by itself.
+    A pass over the data may give it `bulk` batches at once.
+    It is `noisy` if `fun` has proved so by itself, and `deterministic` if it cannot be.
     Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
     `errors` and gives NaN, unless it `delegates` that to another objective.
     A subclass in Python, such as finite differences, defines `compute(x, batch)`.
@@ -78,12 +79,23 @@ cdef class Objective:
         """Whether a more accurate gradient is in reserve."""
         return False
 
+    @property
+    def is_partial(self):
+        """Whether the run's latest value is only over a sample of the rows.
+
+        `stage` counts the times that the sample has yet to grow, and `settled` is that value's.
+        """
+        return self.settled > 0
+
+    def complete(self):
+        """Be over all the rows from now on."""
+
     def accurately(self, scales):
         """A context in which the gradient is at its best, and `follow`s any `scales`."""
         return nullcontext()
 
     def sharpen(self):
-        """Give the best gradient from now on."""
+        """Give a more accurate gradient from now on."""
 
     def allow_for(self, noise):
         """Take note that `fun` has this much relative noise."""
@@ -114,7 +126,7 @@ cdef class Objective:
         """If `fun` fails at the refuge too, the point was not to blame, and that error stands."""
         refuge, self.refuge = self.refuge, None
         try:
-            if self.cost > 1:
+            if self.differenced:
                 self.value(refuge, self.batch)
             else:
                 self(refuge, self.batch)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastopt._objective.objective import Objective
+from fastopt._objective.wrapper import Wrapper
 from fastopt._types import Array
 
 LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
@@ -156,54 +157,23 @@ class Ranks(Solo):
         self.comm.allgather((f"{type(error).__name__}: {error}", None))
 
 
-class Combined(Objective):
+class Combined(Wrapper):
     """The mean loss and gradient over the ranks' batches, weighted by their rows."""
 
     def __init__(self, local: Objective, ranks: Ranks) -> None:
-        super().__init__(local.layout, local.feed)
-        self.local, self.ranks = local, ranks
-        self.cost, self.bulk = local.cost, local.bulk
-        self.delegates = True  # a rank that retreated by itself would fall out of step
+        super().__init__(local, local.feed)
+        self.ranks, self.bulk = ranks, local.bulk
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
-        rows, calls = self.feed.weight(batch), self.local.nfev
-        self.local.refuge, errors = self.refuge, self.local.errors
-        f, g = self.local(x, batch) if rows else (0.0, None)
-        sums = self.ranks.total((1, f, self.local.nfev - calls), g, rows)
+        rows, calls = self.feed.weight(batch), self.inner.nfev
+        self.inner.refuge, errors = self.refuge, self.inner.errors
+        f, g = self.inner(x, batch) if rows else (0.0, None)
+        sums = self.ranks.total((1, f, self.inner.nfev - calls), g, rows)
         self.nfev += round(sums[2] / sums[0])
         self.njev += 1
         if self.refuge is not None and not np.isfinite(sums[1]):
             sums = sums.copy()
-            self.errors += self.ranks.average(self.local.errors - errors)[0] > 0
-        self.cost = self.local.cost
+            self.errors += self.ranks.average(self.inner.errors - errors)[0] > 0
+        self._price()
         mean = np.multiply(sums[3:], 1 / sums[0], out=x, casting="same_kind")  # x is a spare copy
         return float(sums[1] / sums[0]), mean
-
-    def save(self) -> dict[str, Any]:
-        return {**self.local.save(), **super().save()}
-
-    def load(self, saved: dict[str, Any]) -> None:
-        self.local.load(saved)
-        super().load(saved)
-        self.cost = self.local.cost
-
-    @property
-    def accuracy(self) -> float:
-        return self.local.accuracy
-
-    @property
-    def is_rough(self) -> bool:
-        return self.local.is_rough
-
-    def accurately(self, scales: Any) -> AbstractContextManager[None]:
-        return self.local.accurately(scales)
-
-    def sharpen(self) -> None:
-        self.local.sharpen()
-
-    def allow_for(self, noise: float) -> None:
-        self.local.allow_for(noise)
-        super().allow_for(noise)
-
-    def follow(self, scales: Any) -> None:
-        self.local.follow(scales)

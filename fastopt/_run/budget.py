@@ -10,6 +10,7 @@ from fastopt._input.options import DEFAULT_STEPS
 from fastopt._objective.batches import Once
 from fastopt._objective.feeds import Minibatches
 from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._objective.sample import Sample
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
@@ -38,7 +39,11 @@ class Budget:
         self.maxtime = options.get("maxtime", math.inf)
         self.steps, self.ending = options.get("maxiter", UNLIMITED), Ending.MAXITER
         budgeted = bool({"maxiter", "maxfev", "maxtime"} & options.keys())
-        if "epochs" in options:
+        self.out_of_calls = Ending.MAXFEV
+        if "epochs" in options and isinstance(objective, Sample):
+            if (calls := options["epochs"] * objective.pass_cost) < self.maxfev:
+                self.maxfev, self.out_of_calls = calls, Ending.EPOCHS
+        elif "epochs" in options:
             if not isinstance(feed, Once) and options["epochs"] * feed.per_epoch < self.steps:
                 self.steps, self.ending = options["epochs"] * feed.per_epoch, Ending.EPOCHS
         elif not budgeted:
@@ -178,7 +183,7 @@ class Budget:
     @property
     def spent(self) -> Ending:
         """Which budget raised `BudgetSpent`."""
-        return Ending.MAXTIME if self.elapsed >= self.deadline else Ending.MAXFEV
+        return Ending.MAXTIME if self.elapsed >= self.deadline else self.out_of_calls
 
     def spend(self, seconds: float, steps: int, calls: int) -> None:
         """Count a stretch, and size the next one to take about `STRETCH` seconds."""
@@ -199,5 +204,5 @@ class Budget:
         if self.descent.nit >= self.steps:
             return self.ending
         if objective.nfev + objective.cost > objective.limit or self.descent.nit >= self._last_step:
-            return Ending.MAXFEV
+            return self.out_of_calls
         return Ending.MAXTIME if self.elapsed >= self.deadline else None

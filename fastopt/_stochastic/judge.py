@@ -58,7 +58,7 @@ class StochasticJudge(Judge):
         closing = whole if whole <= 2 * CLOSING * affordable else int(CLOSING * affordable)
         streams = not passes.indexed and passes.listed is None
         self.closing = objective.cost * (1 if streams else max(closing, 1))
-        self.has_jac = objective.cost == 1 and not objective.compiled
+        self.has_jac = not (objective.differenced or objective.compiled)
         checked = min(passes.few, int(CHECKING * affordable))
         self.checked = checked if self.has_jac and checked > 1 else 0
         self.budget.reserve(self.closing + CHECKS * self.checked, CLOSING)
