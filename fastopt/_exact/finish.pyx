@@ -15,8 +15,6 @@ from fastopt._objective.differences import Scales
 
 cdef int FIRST_WINDOW = 4   # steps over which the method's progress is measured,
 cdef int LATER_WINDOW = 25  # and the same once the finish has failed
-import os
-cdef double LEVELLED = float(os.environ.get("LV",1e-3))
 cdef double SPEEDING = 2    # the method goes on while its fall grows by this factor a window
 
 
@@ -128,10 +126,7 @@ cdef class Polished(Backtracking):
         elif self.solver.request() == MOVED:
             self.npolish += 1
             self.accept(self.solver.search.state.step or 1, penalty, True)
-            if self.objective.settled and self.solver.has_levelled(LEVELLED):
-                self.solver.reconsider()
-            else:
-                self.solver.proceed()
+            self.solver.proceed()
         else:
             self.doubt(self.objective.f, penalty, self.trial_move())
         return 0

@@ -24,7 +24,6 @@ cdef struct Run:
     double lowest    # value so far
     double first     # value at the start
     double horizon   # a longer step has run away
-    double promised  # the fall that the model expected of its last step
     double distance  # of the last step
 
 
@@ -50,5 +49,4 @@ cdef class Solver(Stored):
     cdef Request move(self, double step) noexcept nogil
     cdef Request test(self, bint stuck) noexcept nogil
     cdef Request reconsider(self) noexcept nogil
-    cdef bint has_levelled(self, double share) noexcept nogil
     cdef Request heed(self, Request answer) noexcept nogil

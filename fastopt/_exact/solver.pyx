@@ -123,7 +123,6 @@ cdef class Solver(Stored):
             self.model.reset()
             return self.plan()
         self.criterion.observe(aim)
-        self.run.promised = -aim.slope / 2
         self.run.modelled = True
         if self.criterion.is_due(aim):
             return self.test(self.criterion.is_stuck(aim))
@@ -171,10 +170,6 @@ cdef class Solver(Stored):
         self.run.stage, self.run.request = SHARPENING, SHARPEN
         self.here.place(self.here.v.x, 0)
         return SHARPEN
-
-    cdef bint has_levelled(self, double share) noexcept nogil:
-        """Whether the step to x was expected to gain less than a share of the fall so far."""
-        return self.run.promised < share * self.here.level()
 
     cdef Request heed(self, Request answer) noexcept nogil:
         """Do as the criterion says."""

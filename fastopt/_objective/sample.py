@@ -10,9 +10,9 @@ from fastopt._objective.feeds import Feed, Minibatches
 from fastopt._objective.objective import Objective
 from fastopt._objective.wrapper import Wrapper
 from fastopt._types import Array
-import os
-GROWTH = int(os.environ.get("GR",4))  # of the sample, at each stage
-ROWS_EACH = int(os.environ.get("RE",4))  # the fewest rows in a sample, for each variable
+
+GROWTH = 4  # of the sample, at each stage
+ROWS_EACH = 4  # the fewest rows in a sample, for each variable
 FEWEST_ROWS = 256
 
 
