@@ -13,6 +13,7 @@ cdef enum Phase:
     MEASURING
     OVERSHOOTING
     LOOKING
+    REPEATING
 
 
 cdef struct Estimate:
@@ -32,8 +33,9 @@ cdef struct Evidence:
     double length    # of the screening probe
     double slope     # along it
 
-    # The steps since the last test.
+    # The steps so far.
     Py_ssize_t steps, idle
+    double milestones[2]           # f at the last two steps whose numbers were powers of 2
     double mark, least_fall        # f and the predicted fall, when either last made progress
     double steepness, steep_fall   # the gradient when it last shrank, and the predicted fall then
     bint kinked

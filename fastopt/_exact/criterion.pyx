@@ -20,8 +20,10 @@ cdef double VANISHED = 1e-12  # the share of the level below which f itself coun
 cdef double OVERSHOOT = 30  # the multiple of Newton's step at which the slope must have turned
 cdef double STEEP = 1e5  # no power of the distance steepens so much there, as a tail can
 cdef double KINK = 1e-6  # no smooth f's predicted fall shrinks so far while its gradient does not
+cdef double REPEATABLE = 1e-6  # how far f may differ at one x, as a float32 sum in any order does
 cdef int PATIENCE = 10  # steps without progress, beyond those that a test costs, before one
 cdef double LONG_RUN = 200  # steps
+cdef double SETTLED = 1e-3  # of the fall over the second half of a long run, or a little more
 cdef int PRODUCTS = 100  # conjugate gradients may always take this many
 
 
@@ -62,15 +64,20 @@ cdef class Criterion(Stored):
         """The fall that is excused once a run has stalled.
 
         Limited memory may crawl for ever, so the longer it has run, the fewer digits are asked.
+        Those must still be far beyond the ones that the run's later steps have gained.
         """
-        cdef double level = self.here.level(), effort = 0
-        if self.hull is None:
-            effort = min(self.state.steps / LONG_RUN, 30)
-        return SLIGHT * max(level, effort * effort * min(level, fabs(self.here.value())))
+        cdef double level = self.here.level(), f = self.here.value()
+        if self.hull is not None:
+            return SLIGHT * level
+        cdef double effort = min(self.state.steps / LONG_RUN, 30)
+        cdef double digits = SLIGHT * effort * effort * min(level, fabs(f))
+        return max(SLIGHT * min(level, 1), min(digits, SETTLED * (self.state.milestones[0] - f)))
 
     cdef double progress(self) noexcept nogil:
-        """The least fall that counts as progress."""
-        return self.tolerance() if self.silent or self.hull is not None else self.crawl()
+        """The least fall that counts as progress. An offset in f must not raise it."""
+        if self.silent or self.hull is not None:
+            return self.tolerance() if self.state.kinked else min(self.tolerance(), SLIGHT)
+        return self.crawl()
 
     cdef double radius(self) noexcept nogil:
         """The step that is negligible."""
@@ -85,6 +92,8 @@ cdef class Criterion(Stored):
         s.current = False
         s.steps += 1
         s.idle += 1
+        if s.steps & (s.steps - 1) == 0:
+            s.milestones[0], s.milestones[1] = s.milestones[1], self.here.value()
         if self.here.value() < s.mark - self.here.noise() - tolerance:
             s.idle, s.mark, s.least_fall = 0, self.here.value(), fall
         elif tolerance < fall < s.least_fall / 4:
@@ -93,8 +102,9 @@ cdef class Criterion(Stored):
             for i in range(self.here.n):
                 steepness += fabs(self.here.v.slope[i]) * self.here.v.size[i]
             if steepness < s.steepness / 10:
-                s.steepness, s.steep_fall = steepness, fall
-            s.kinked = 0 < fall < KINK * s.steep_fall and steepness > sqrt(KINK) * self.here.level()
+                s.steepness, s.steep_fall, s.kinked = steepness, fall, False
+            if 0 < fall < KINK * s.steep_fall and steepness > sqrt(KINK) * self.here.level():
+                s.kinked = True
 
     cdef bint is_stuck(self, Aim aim) noexcept nogil:
         """Whether the steps have been getting nowhere for as long as a test would take."""
@@ -129,7 +139,7 @@ cdef class Criterion(Stored):
         self.state.stuck = stuck
         if self.state.kinked and not self.silent:
             self.state.phase = SAMPLING
-            return self.judge_hull(self.hull.begin(self.radius() / 10))
+            return self.judge_hull(self.hull.begin(self.radius()))
         return self.judge() if self.state.current else self.measure()
 
     cdef Request judge_hull(self, Request answer) noexcept nogil:
@@ -147,13 +157,16 @@ cdef class Criterion(Stored):
 
     cdef Request resume(self) noexcept nogil:
         cdef Evidence* s = self.state
-        cdef double bend
+        cdef double bend, change
         if s.phase == SAMPLING:
             return self.judge_hull(self.hull.resume())
         if s.phase == MEASURING:
             return EVALUATE if self.newton.resume() else self.judge()
         if s.phase == OVERSHOOTING:
             return self.judge_overshoot()
+        if s.phase == REPEATING:
+            change = fabs(self.here.value_at_point() - s.now.f)
+            return CONVERGED if change <= REPEATABLE * self.here.height() else STALLED
         if s.phase == LOOKING:
             return self.conclude(self.lookout.resume(self.model.spare()))
         bend = (self.here.at.slope_point - s.slope) / s.length
@@ -192,33 +205,35 @@ cdef class Criterion(Stored):
             negligible += self.crawl()
         if self.silent or not s.now.fall <= negligible:
             return self.undecided()
-        # Rounding would blur the overshoot of a very short step, as would the random start of
-        # conjugate gradients.
-        if aim.reach <= (OVERSHOOT * self.here.accuracy() if self.hull is not None else self.radius()):
+        # The overshoot says nothing where it is blurred: by rounding, by the random start of
+        # conjugate gradients, or by probes that are longer than the way to a singular minimum.
+        cdef bint blurred = self.hull is None or s.now.fall <= SLIGHT * VANISHED * self.here.level()
+        if aim.reach <= (self.radius() if blurred else OVERSHOOT * self.here.accuracy()):
             return self.look_around(True)
         s.phase = OVERSHOOTING
         self.here.place(self.here.v.direction, OVERSHOOT)
         return EVALUATE
 
     cdef Request judge_overshoot(self) noexcept nogil:
-        """Beyond a minimum the slope turns. Along a valley it stays, and on an asymptote it fades."""
+        """Beyond a minimum the slope turns. Along a valley it stays; on an asymptote it fades."""
         cdef Evidence* s = self.state
         cdef bint brief = s.now.reach <= self.radius()
         if not isfinite(self.here.at.f_point):
             return self.look_around(brief)
+        cdef double left = self.newton.persistence()
+        cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
+        cdef bint faint = self.here.influence[k] == FAINT and not brief
+        if faint and fabs(left) <= 1 / OVERSHOOT:
+            return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)
-        cdef double left = self.newton.persistence()
         if -STEEP < left < -1 / OVERSHOOT:
             if brief or s.stalled and s.now.reach <= BLURRED:
                 return self.look_around(True)
             return self.undecided()
-        cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
-        if brief or self.here.influence[k] != FAINT:
-            return self.look_around(False)
-        if fabs(left) <= 1 / OVERSHOOT:
-            return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
-        return PLATEAU if s.stalled or fabs(left) >= STEEP else self.look_around(False)
+        if faint and (s.stalled or fabs(left) >= STEEP):
+            return PLATEAU
+        return self.look_around(False)
 
     cdef Request look_around(self, bint stationary) noexcept nogil:
         cdef double band = self.here.noise() + self.tolerance() + 10 * self.state.now.fall
@@ -228,6 +243,11 @@ cdef class Criterion(Stored):
         return self.conclude(self.lookout.begin(self.model.spare(), first, band))
 
     cdef Request conclude(self, Request seen) noexcept nogil:
+        cdef bint troubled = self.state.stuck or self.state.caution > 1
+        if self.state.stationary and seen == CONVERGED and troubled:
+            self.state.phase = REPEATING  # random noise can pass for any of the above, but not this
+            self.here.place(self.here.v.x, 0)
+            return EVALUATE
         if self.state.stationary:
             return seen
         # Away from a stationary point, a lower value is no saddle unless the curvature says so.

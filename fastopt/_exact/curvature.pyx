@@ -64,17 +64,17 @@ cdef class Model(Stored):
     cdef void solve(self, const double* slope, double* step) noexcept nogil:
         """step = −H·slope."""
 
-    def begin(self, x, g):
-        """Stand at x, where the gradient is g, with no curvature. Returns the diagonal."""
+    def begin(self, x, double f, g):
+        """Stand at an evaluated x, with no curvature. Returns the diagonal."""
         cdef Py_ssize_t n = self.here.n
-        self.here.load(address(x, n), 0, address(g, n), 0, address(x, n))
+        self.here.load(address(x, n), f, address(g, n), f, address(x, n))
         self.reset()
         return self.here.view(self.here.v.diagonal)
 
-    def move(self, x, g, double step=0):
-        """Move to x, where the gradient is g."""
+    def move(self, x, double f, g, double step=0):
+        """Move to an evaluated x."""
         self.here.view(self.here.v.point)[:] = x
-        self.here.receive(0, address(g, self.here.n))
+        self.here.receive(f, address(g, self.here.n))
         self.advance(step)
 
     def step(self, slope):

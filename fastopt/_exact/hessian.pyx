@@ -105,7 +105,8 @@ cdef class Hessian(Stored):
         """
         cdef Py_ssize_t i, j, n = self.here.n
         for i in range(n):
-            product[i] = 0 if self.here.v.held[i] else product[i] - inner(self.matrix + i * n, way, n)
+            product[i] -= inner(self.matrix + i * n, way, n)
+            product[i] *= not self.here.v.held[i]
         cdef double along = inner(product, way, n) / 2
         for i in range(n):
             product[i] -= along * dual[i]
@@ -119,7 +120,7 @@ cdef class Hessian(Stored):
         return error * sqrt(sqrt(error)) if self.state.refined else error
 
     cdef double drift(self) noexcept nogil:
-        """The curvature, on a unit diagonal, that the slope left at x lends to a curved symmetry."""
+        """The curvature, on a unit diagonal, that the slope at x lends to a curved symmetry."""
         cdef double largest = 0, bend
         cdef Py_ssize_t i
         for i in range(self.here.n):

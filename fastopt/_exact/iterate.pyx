@@ -209,7 +209,7 @@ cdef class Iterate(Stored):
         return True
 
     cdef double rounding(self) noexcept nogil:
-        """The relative precision with which `fun` reads x. A rough f is taken to read it roughly."""
+        """The relative precision with which `fun` reads x, which is lower if f is rough."""
         cdef double roughness = self.at.jump / self.height() if self.at.jump else 0
         return max(self.precision(), min(roughness, FLT_EPSILON))
 

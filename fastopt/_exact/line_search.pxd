@@ -1,7 +1,7 @@
 from fastopt._exact.storage cimport Stored
 
 
-cpdef enum Outcome:
+cdef enum Outcome:
     TRY     # evaluate at `step`, and tell
     FOUND   # the step that was just told is the one to take
     FAILED

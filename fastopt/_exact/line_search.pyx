@@ -52,8 +52,10 @@ cdef class LineSearch(Stored):
         cdef Bracket* b = self.state
         cdef Sample last = b.low, new = Sample(b.step, f, slope)
         cdef bint finite = isfinite(f) and isfinite(slope)
-        cdef double asked = min(DECREASE * b.step * b.origin.slope, -b.noise)
-        cdef bint fell = finite and f < b.origin.f + asked, level = finite and f <= b.ceiling
+        cdef double asked = -DECREASE * b.step * b.origin.slope
+        cdef bint fell = finite and f < b.origin.f - max(asked, b.noise)
+        cdef bint hidden = asked <= max(b.noise, b.ceiling - b.origin.f)
+        cdef bint level = finite and hidden and f <= b.ceiling
         cdef bint flatter = slope >= CURVATURE * b.origin.slope
         if b.settling:
             return FOUND if finite and f < b.origin.f else FAILED

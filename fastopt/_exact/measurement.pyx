@@ -46,13 +46,14 @@ cdef class Newton(Stored):
 
         Each variable counts by its own scale, so one with a faint slope is not drowned.
         """
-        cdef double shared = 0, total = 0, weight, slope
+        cdef double shared = 0, total = 0, weight, slope, later
         cdef Py_ssize_t i
         for i in range(self.here.n):
             slope = self.here.v.slope[i]
             if slope:
                 weight = self.here.v.diagonal[i] / self.here.scale(i)
-                shared += weight * slope * (weight * (self.here.v.g_point[i] + tilt(&self.here.v, i)))
+                later = self.here.v.g_point[i] + tilt(&self.here.v, i)
+                shared += weight * slope * (weight * later)
                 total += weight * slope * (weight * slope)
         return shared / total
 
@@ -184,13 +185,14 @@ cdef class DenseNewton(Newton):
         """The eigenvector with the least curvature over a move of the variables' sizes."""
         cdef Py_ssize_t i, k, n = self.here.n
         cdef double* weakest = self.model.spare()
-        cdef double stretch, curvature, least = INFINITY, flat = self.flatness()
+        cdef double move, stretch, curvature, least = INFINITY, flat = self.flatness()
         self.found.negative = False
         memset(weakest, 0, n * sizeof(double))
         for k in range(n):
             stretch = 0
             for i in range(n):
-                stretch = max(stretch, fabs(self.vectors[k * n + i]) * self.scales[i] / self.here.v.size[i])
+                move = fabs(self.vectors[k * n + i]) * self.scales[i]
+                stretch = max(stretch, move / self.here.v.size[i])
             curvature = self.values[k * n + k] / (stretch * stretch)
             if curvature < least and not self.here.is_idle(k):
                 least, self.found.negative = curvature, self.values[k * n + k] < -flat
@@ -312,7 +314,7 @@ cdef class KrylovNewton(Newton):
                 diagonal[i] = least if self.model.state.fresh else max(diagonal[i], least / 10)
 
     cdef bint start(self) noexcept nogil:
-        """The random step weighs as much as the gradient, unless it would not then be negligible."""
+        """The random step weighs as much as the gradient, as long as it stays negligible."""
         cdef double* step = self.here.v.direction
         cdef Py_ssize_t i, n = self.here.n
         self.model.solve(self.here.v.slope, step)

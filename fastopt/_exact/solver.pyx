@@ -61,7 +61,7 @@ cdef class Solver(Stored):
         for i in range(self.here.n):
             largest = max(largest, self.here.v.size[i])
         self.run.horizon = largest * (1e25 if self.here.v.narrow else HORIZON)
-        self.run.distance = 0
+        self.run.distance, self.run.stage = 0, SEARCHING
         self.run.lowest = self.run.first = self.here.value()
         self.run.request = self.test(True) if passive else self.plan()
 
@@ -175,7 +175,7 @@ cdef class Solver(Stored):
             return self.set_out(self.here.aim(self.here.v.direction))
         if answer == SADDLE:
             return self.move(0)
-        if answer == CONVERGED and newton.reach > 30 * self.here.precision():
+        if answer == CONVERGED and newton.fall and newton.reach > 30 * self.here.precision():
             self.run.stage = CLOSING
             if self.here.place(self.here.v.direction, 1):
                 return EVALUATE
@@ -220,7 +220,8 @@ cdef class Solver(Stored):
     @property
     def hess_inv(self):
         """The inverse of the measured Hessian, or None if there is none or it is singular."""
-        if self.hessian is None or not (self.run.request == CONVERGED or self.run.stage == INVERTING):
+        cdef bint at_x = self.run.request == CONVERGED or self.run.stage == INVERTING
+        if self.hessian is None or not at_x:
             return None
         cdef Py_ssize_t n = self.here.n
         cdef double[::1] inverse = np.empty(n * n), work = np.empty(n * n)

@@ -1,0 +1,5 @@
+from fastopt._types import Array
+
+class Stored:
+    @property
+    def storage(self) -> Array: ...
