@@ -182,9 +182,10 @@ def test_a_function_that_picks_among_few_batches_by_itself_is_not_refused():
 
 def test_a_stream_behind_a_function_loses_no_batch_to_the_check():
     stream = itertools.cycle(pieces(Y))
-    state = train(batches=lambda _: next(stream), callback=stop_at(7)).state
-    res = train(batches=lambda _: next(stream), state=state)
-    assert_array_equal(res.x, train(batches=pieces(Y)).x)
+    state, fun = train(batches=lambda _: next(stream), callback=stop_at(7)).state, Spy(squares)
+    stream = itertools.cycle(pieces(Y))
+    train(fun=fun, batches=lambda _: next(stream), state=state, maxiter=12)
+    assert_array_equal([call[2] for call in fun.calls[:5]], Y[:250].reshape(5, 50))
 
 
 def test_a_finished_run_is_not_verified_by_another_validation():

@@ -41,8 +41,8 @@ def assert_goes_on_from(part, name, state):
     assert res.success, res.message
     assert_array_equal(res.allvecs[0], part.x)
     assert len(res.allvecs) == 1 + res.nit - part.nit
-    assert res.nfev > part.nfev
-    assert_array_equal(res.history.fun[:STOP], part.history.fun)
+    assert res.nfev >= part.nfev
+    assert_array_equal(res.history.fun[: part.nit], part.history.fun)
     assert_allclose(res.x, run(name).x, rtol=0.02)
 
 

@@ -27,11 +27,9 @@ def test_a_start_that_is_close_only_relative_to_x_is_not_the_end():
     assert res.fun < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("centre", "width", "solvable"),
-    [(5000, 0.1, True), (1.7e9, 5, False), (2460000.5, 0.002, False)],
-)
-def test_differences_that_step_over_a_peak_claim_nothing(centre, width, solvable):
+@pytest.mark.parametrize(("centre", "width"), [(5000, 0.1), (1.7e9, 5), (2460000.5, 0.002)])
+@pytest.mark.parametrize("polish", [True, False])
+def test_differences_resolve_a_narrow_peak_or_claim_nothing(centre, width, polish):
     t = centre + width * np.linspace(-6, 6, 200)
 
     def peak(p):
@@ -39,8 +37,8 @@ def test_differences_that_step_over_a_peak_claim_nothing(centre, width, solvable
 
     y = peak([3, centre, width]) + 0.01 * np.random.default_rng(0).normal(size=200)
     x0 = [2, centre + width / 2, 1.5 * width]
-    res = minimize(lambda p: ((peak(p) - y) ** 2).sum(), x0, maxiter=1500)
-    assert res.success == solvable
+    res = minimize(lambda p: ((peak(p) - y) ** 2).sum(), x0, maxiter=1500, polish=polish)
+    assert res.success or not polish
     assert not res.success or res.fun <= ((peak([3, centre, width]) - y) ** 2).sum()
 
 

@@ -15,6 +15,7 @@ from fastopt._objective.differences import Scales
 
 cdef int FIRST_WINDOW = 4   # steps over which the method's progress is measured,
 cdef int LATER_WINDOW = 25  # and the same once the finish has failed
+cdef double LONGEST = 0.1   # of the method's steps, as a share of the variables' sizes
 cdef double SPEEDING = 2    # the method goes on while its fall grows by this factor a window
 
 
@@ -71,6 +72,7 @@ cdef class Polished(Backtracking):
                 with gil:
                     self.prepare()
             if not self.polishing:
+                self.rate = min(self.rate, LONGEST * self.unit)
                 self.step()
             elif self.solver.request() < CONVERGED:
                 self.answer()

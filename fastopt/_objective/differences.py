@@ -93,10 +93,11 @@ class Differences(Objective):
 
     def _step(self, i: int, here: float) -> float:
         """The usual step for coordinate `i`, whose value is `here`."""
-        noise = self.scales.precision if self.scales else self.noise
-        share = 0.1 * math.cbrt(noise) if self.central else math.sqrt(noise)
         if self.scales:
+            noise = self.scales.precision
+            share = math.cbrt(noise) if self.central else math.sqrt(noise)
             return max(share * float(self.scales.scale[i]), 4 * noise * abs(here))
+        share = 0.1 * math.cbrt(self.noise) if self.central else math.sqrt(self.noise)
         return share * max(float(self.size[i]), abs(here))
 
     def value(self, x: Array, batch: Any = None) -> float:

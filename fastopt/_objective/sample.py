@@ -61,20 +61,19 @@ class Sample(Wrapper):
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         g = np.zeros(x.size)
-        f = self._mean(x, g)
-        self.njev += self._batches
-        return f, g.astype(x.dtype, copy=False)
+        return self._mean(x, g), g.astype(x.dtype, copy=False)
 
     def _mean(self, x: Array, g: Array | None) -> float:
         """The loss. Given `g`, the gradient is added to it."""
         inner, terms = self.inner, []
         inner.refuge, inner.limit = self.refuge, inner.nfev + self.limit - self.nfev
         for rows, share in self._pieces():
-            calls, errors = inner.nfev, inner.errors
+            calls, gradients, errors = inner.nfev, inner.njev, inner.errors
             try:
                 f, slope = (inner.value(x, rows), None) if g is None else inner(x, rows)
             finally:
                 self.nfev += inner.nfev - calls
+                self.njev += inner.njev - gradients
             self.errors += inner.errors - errors
             if not math.isfinite(f):
                 return f
