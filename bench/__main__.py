@@ -10,7 +10,8 @@ sections, and their parts for --only:
   linear       sooner, epoch, softmax, scaling, curves
                                              the compiled linear objective
   mpi          speedup, exchange             two ranks on this machine
-  convergence  defaults, exact, units, cutest, invariance, nist, hopping, minibatch, known
+  convergence  defaults, exact, units, cutest, invariance, nist, hopping,
+               minibatch, known, rows
                                              runs with no learning rate
 """
 

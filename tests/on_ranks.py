@@ -164,6 +164,26 @@ def test_linear_on_sparse_rows_matches_the_python_objective(shards, sampling):
     assert_allclose(compiled.x, agreed(**options).x, rtol=1e-12)
 
 
+@pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("way", [{"method": "lbfgs"}, {"polish": True}], ids=str)
+def test_the_finish_converges_on_every_ranks_rows(shards, objective, way):
+    tall = regression(rows=2000)
+    data = shard(40 * np.array(shards), *tall)
+    result = agreed(data=data, batch_size=200, epochs=None, **OBJECTIVES[objective], **way)
+    assert "Converged" in result.message
+    assert_allclose(result.x, np.linalg.lstsq(*tall, rcond=None)[0], atol=1e-6)
+
+
+@each_rank
+@pytest.mark.parametrize("batch_size", [8, 50])
+def test_an_error_at_one_ranks_trial_point_shortens_everyones_step(odd, batch_size):
+    failing = Spy(squares, 20, ZeroDivisionError)
+    result = agreed(odd, {"fun": failing}, method="lbfgs", batch_size=batch_size, epochs=None)
+    assert result.success
+    assert "at 1 trial points" in result.message
+
+
 def test_float32_parameters_keep_their_form():
     def fun(w, X, y):
         f, g = squares(w["w"], X, y)

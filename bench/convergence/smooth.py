@@ -86,12 +86,14 @@ def defaults(settings: Settings, report: Report) -> None:
 
     problem, rows = mgh.quadratic(50, 1e2), []
     for method in settings.methods or RULES:
-        result = fastopt.minimize(problem.value_and_grad, problem.x0, method=method, jac=True)
+        result = fastopt.minimize(
+            problem.value_and_grad, problem.x0, method=method, jac=True, polish=False
+        )
         gap = _relative_gap(problem)(result.fun)
         rows.append(
             {"method": method, "evaluations": result.nfev, "gap": gap, "status": result.status}
         )
-    report.table("Each method on a 50-dimensional quadratic of condition 100", rows)
+    report.table("Each method alone on a 50-dimensional quadratic of condition 100", rows)
     solved = sum(row["status"] == 0 and row["gap"] <= GOAL for row in rows)
     report.target("methods that solve the quadratic, and say so", solved, "≥", len(rows))
 
@@ -112,6 +114,7 @@ def _compare(index: int) -> tuple[dict[str, Any], dict[str, str]]:
     counts = {
         "problem": problem.name,
         "fastopt": chase(problem, fastopt.minimize),
+        "Adam alone": chase(problem, partial(fastopt.minimize, polish=False)),
         "lr=1e-3": usual,
         "tuned Adam": best,
         "its lr": f"{lr:g}",
@@ -140,7 +143,8 @@ def exact(settings: Settings, report: Report) -> None:
     counts.append({"problem": f"reached, of {len(counts)}", **reached})
     report.table("Evaluations to a gap of 1e-8, or the least gap in 20,000 (SciPy: tol=0)", counts)
     report.table("With default stopping: the final gap, and the evaluations", endings)
-    _judge("", [(row["fastopt"], row["tuned Adam"]) for row in counts[:classics]], report)
+    for name, where in ("fastopt", ""), ("Adam alone", ", polish=False"):
+        _judge(where, [(row[name], row["tuned Adam"]) for row in counts[:classics]], report)
 
 
 def units(settings: Settings, report: Report) -> None:

@@ -222,7 +222,11 @@ class ExactJudge(Judge):
         """The run goes on from today's value and gradient, so its verdict is on today's fun."""
         descent, objective, recorded = self.descent, self.objective, self.descent.f
         # Differences taken again might use other steps, and so give other bits.
-        if descent.g is not None and objective.differenced and objective.value(descent.x) == recorded:
+        if (
+            descent.g is not None
+            and objective.differenced
+            and objective.value(descent.x) == recorded
+        ):
             return True
         f, g = objective(descent.x)
         if descent.g is None or math.isfinite(f + peak(g)):

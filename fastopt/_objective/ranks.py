@@ -7,7 +7,6 @@ whichever exchange they reach next, and tell them.
 
 import pickle
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
