@@ -15,6 +15,7 @@ from tests.problems import (
     assert_same_run,
     bowl,
     descend,
+    peak_memory,
     refused,
     stop_at,
     value_of,
@@ -155,6 +156,20 @@ def test_limited_memory_resumes_from_a_file(method, tmp_path):
         res = descend(checkpoint=tmp_path / "run", resume=True, callback=stop_at(step), **options)
     assert res.success
     assert_same_run(res, descend(**options))
+
+
+@pytest.mark.parametrize("options", [{}, {"l1": 0.1, "weight_decay": 0.1, "bounds": (0, 0.5)}])
+def test_a_large_run_with_an_lr_pays_for_the_criterion_only_near_the_minimum(options):
+    def run(**more):
+        return descend(fun, x0, method="sgd", lr=0.5, **options, **more)
+
+    def fun(x):
+        g = x - target
+        return np.einsum("i,i", g, g) / 2, g
+
+    x0, target = np.zeros(100_000), np.linspace(0, 1, 100_000)
+    assert peak_memory(run, maxiter=5) < peak_memory(run, maxiter=5, tol=0) + 1.1 * x0.nbytes
+    assert run().success
 
 
 def test_maxtime_holds_inside_a_test_of_convergence(monkeypatch):

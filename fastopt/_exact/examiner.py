@@ -7,11 +7,13 @@ import numpy as np
 from fastopt._exact.bridge import Bridge
 from fastopt._exact.request import Request
 from fastopt._exact.solver import Solver
-from fastopt._exact.steps import Exact
+from fastopt._exact.steps import ROUNDINGS, Exact
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._types import Array
-from fastopt._vectors import peak
+from fastopt._vectors import WATCHED, dot, extent, peak
+
+FAR = 1e-6  # a point is no minimum while this share of the fall so far lies straight downhill
 
 
 class Examiner:
@@ -19,6 +21,31 @@ class Examiner:
 
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
         self.bridge, self.descent, self.budget = Bridge(problem, descent), descent, budget
+
+    def is_plainly_far(self) -> bool:
+        """For a large run, one gradient that spares most points the solver's many vectors."""
+        descent, objective, regulariser = (
+            self.descent,
+            self.descent.objective,
+            self.descent.regulariser,
+        )
+        x, f = descent.x, descent.f + descent.penalty
+        if x.size <= WATCHED or objective.differenced:
+            return False
+        point = regulariser.residual(x, descent.g, out=None if descent.pending else descent.other)
+        steepest = peak(point)
+        if not 0 < steepest < math.inf:
+            return False
+        point /= steepest
+        point *= -math.sqrt(objective.accuracy) * extent(x, self.bridge.problem.reach)
+        point += x
+        g = self.budget.probe(regulariser.project(point))[1]
+        g -= descent.g
+        step = np.subtract(point, x, out=point)
+        bend = dot(step, g) + 2 * (self.bridge.decay.penalty(step) if self.bridge.decay else 0)
+        slope = dot(step, regulariser.residual(x, descent.g, out=g))
+        allowed = FAR * abs(descent.first_loss - f) + ROUNDINGS * objective.accuracy * abs(f)
+        return bend > 0 and slope * slope / (2 * bend) > allowed
 
     def certify(self) -> Solver:
         """A solver whose `ask` gives the verdict on x. STALLED means that it is no minimum yet."""

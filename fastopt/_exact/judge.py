@@ -137,6 +137,8 @@ class ExactJudge(Judge):
         if self.gtol is not None:
             met = self.within_gtol(self.descent.x, self.descent.g)
             return Ending.GTOL if met else Ending.STALLED
+        if self.examiner.is_plainly_far():
+            return Ending.STALLED
         solver = self.examiner.certify()
         self.passed = solver if solver.ask() == Request.CONVERGED else None
         return VERDICTS.get(solver.ask(), Ending.STALLED)

@@ -26,7 +26,7 @@ cdef class Exact(Descent):
     """Each step moves and then evaluates, so `f`, `g` and `penalty` belong to `x`.
 
     The trial point is `pending` from when the rule's state has advanced until it is evaluated.
-    `x0` gives the variables their sizes. A large run at a given rate spares the memory: it is None.
+    `x0` gives the variables their sizes. It is None in a large run with no finish, to spare memory.
     """
 
     saved = (*Descent.saved, "g", "penalty", "calm_f", "calm_x")
@@ -37,7 +37,7 @@ cdef class Exact(Descent):
             problem.options.get(name, 0) for name in ("gtol", "ftol", "xtol")
         ]
         self.precision = objective.layout.precision
-        self.x0 = x.copy() if problem.automatic or x.size <= WATCHED else None
+        self.x0 = x.copy() if problem.pairs or x.size <= WATCHED else None
 
     @property
     def g(self):

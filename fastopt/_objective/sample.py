@@ -78,7 +78,7 @@ class Sample(Wrapper):
             if not math.isfinite(f):
                 return f
             terms.append(share * f)
-            if g is not None:
+            if g is not None and slope is not None:
                 g += np.multiply(slope, share, dtype=float)
         return math.fsum(terms)
 
