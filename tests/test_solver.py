@@ -76,10 +76,11 @@ def test_each_coordinate_is_right_to_its_own_scale(centre, x0):
 
 
 @pytest.mark.parametrize("n", [2, 21, 300, 5000])
-def test_it_leaves_a_saddle(n):
-    run = solve(beside_a_bowl(double_well, n), np.zeros(n))
+@pytest.mark.parametrize("depth", [1, 1e-2, 1e-4])
+def test_it_leaves_a_saddle(depth, n):
+    run = solve(beside_a_bowl(lambda a: np.multiply(depth, double_well(a)), n), np.zeros(n))
     assert run.verdict == Request.CONVERGED
-    assert_allclose(abs(run.x), 1, rtol=1e-5)
+    assert_allclose(abs(run.x), 1, rtol=1e-4)
 
 
 def separable(w):

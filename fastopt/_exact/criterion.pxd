@@ -54,6 +54,7 @@ cdef class Criterion(Stored):
     cdef double tolerance(self) noexcept nogil
     cdef double crawl(self) noexcept nogil
     cdef double progress(self) noexcept nogil
+    cdef double grain(self) noexcept nogil
     cdef double radius(self) noexcept nogil
     cdef void observe(self, Aim aim) noexcept nogil
     cdef bint is_stuck(self, Aim aim) noexcept nogil

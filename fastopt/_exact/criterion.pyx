@@ -79,6 +79,10 @@ cdef class Criterion(Stored):
             return self.tolerance() if self.state.kinked else min(self.tolerance(), SLIGHT)
         return self.crawl()
 
+    cdef double grain(self) noexcept nogil:
+        """The fall that the rounding of x may leave."""
+        return min(self.newton.found.grain, max(self.here.loudest(), 1e-2))
+
     cdef double radius(self) noexcept nogil:
         """The step that is negligible."""
         return max(SHORT, sqrt(self.here.precision()))
@@ -87,7 +91,7 @@ cdef class Criterion(Stored):
         """Take note of the model's step from a new x."""
         cdef Evidence* s = self.state
         cdef double fall = -aim.slope / 2, steepness = 0
-        cdef double tolerance = 0 if s.kinked else self.progress()
+        cdef double tolerance = self.progress() / (100 if s.kinked else 1)  # kinks yield slowly
         cdef Py_ssize_t i
         s.current = False
         s.steps += 1
@@ -188,21 +192,27 @@ cdef class Criterion(Stored):
     cdef Request judge(self) noexcept nogil:
         """Weigh Newton's step. Once the run has stalled, what noise may hide is excused."""
         cdef Evidence* s = self.state
-        if not self.newton.found.complete:
+        # If the rounding of x seems to outweigh the whole run, the probes have hit a wall.
+        cdef double whole = max(self.here.fallen(), self.here.height(), 1)
+        if not (self.newton.found.complete and self.newton.found.grain <= whole):
             return STALLED
         cdef Aim aim = self.here.aim(self.here.v.direction)
-        cdef double noise = self.here.noise() + self.newton.found.grain
+        cdef double noise = self.here.noise() + self.grain()
         cdef double negligible = self.tolerance() + noise
         s.before, s.now = s.now, Estimate(self.here.value(), fabs(aim.slope) / 2, aim.reach)
         s.crawled = self.has_crawled()
         s.current, s.idle, s.least_fall = True, 0, s.now.fall
+        cdef bint futile = s.stalled
+        cdef double progress = self.progress() if s.crawled else min(self.progress(), negligible)
         s.stalled = not (
-            s.now.f < s.before.f - noise - self.progress()
+            s.now.f < s.before.f - noise - progress
             or negligible < s.now.fall < s.before.fall / 4
             or s.now.reach < s.before.reach / 2
         )
         if s.stalled or s.crawled:
             negligible += self.crawl()
+        if s.crawled and s.now.fall > negligible and not futile:  # the step itself is progress
+            return SEARCH
         if self.silent or not s.now.fall <= negligible:
             return self.undecided()
         # The overshoot says nothing where it is blurred: by rounding, by the random start of
@@ -239,7 +249,7 @@ cdef class Criterion(Stored):
         cdef double band = self.here.noise() + self.tolerance() + 10 * self.state.now.fall
         cdef double first = 1e-6 if self.newton.found.negative else 1e-3
         self.state.phase, self.state.stationary = LOOKING, stationary
-        band += self.newton.found.grain
+        band += self.grain()
         return self.conclude(self.lookout.begin(self.model.spare(), first, band))
 
     cdef Request conclude(self, Request seen) noexcept nogil:

@@ -13,6 +13,7 @@ from fastopt._kernels.jobs cimport highest, is_constrained, lowest, tilt
 cdef double LEAST_EIGENVALUE = 1e-15  # of an equilibrated Hessian
 cdef double WEAK = 1e3  # an eigenvalue within this factor of its error is measured again,
 cdef int MOST_WEAK = 8  # unless there are more of them
+cdef double SOLVED = 1e-4  # the squared residual left, relative to one variable's share of it
 cdef int SKETCHES = 2  # random products that gauge the Hessian's rows
 
 
@@ -36,8 +37,7 @@ cdef class Newton(Stored):
         self.here.influence[i] = LIVE
         if self.here.v.held[i]:
             return
-        rounding = self.found.grain + curvature * rounding * rounding
-        self.found.grain = min(rounding, max(self.here.loudest(), 1e-2))  # lest a probe hit a wall
+        self.found.grain += curvature * rounding * rounding
         if (slope + curvature * size) * size <= self.found.goal.most_fall:
             self.here.influence[i] = DEAD if blank and slope == 0 else FAINT
 
@@ -361,7 +361,7 @@ cdef class KrylovNewton(Newton):
             return self.finish(found.products > 1)
         if found.products >= found.goal.products:
             return self.finish(False)
-        if not found.residual > found.first_residual * 1e-2 / n:  # well under one variable's share
+        if not found.residual > found.first_residual * SOLVED / n:
             return self.finish(False)
         for i in range(n):
             way[i] = found.residual / last * way[i] + work[i]
@@ -379,11 +379,13 @@ cdef class KrylovNewton(Newton):
         cdef double* diagonal = self.here.v.diagonal
         cdef double* step = self.here.v.direction
         cdef Py_ssize_t i
+        cdef double rest, unheard = self.found.goal.fall / self.here.n
         for i in range(self.here.n):
+            rest = -diagonal[i] * residual[i]
             if self.is_pinned(i):
                 step[i] = -diagonal[i] * self.here.v.slope[i]
-            elif diagonal[i] * fabs(residual[i]) > self.found.goal.reach / 10 * self.here.scale(i):
-                step[i] -= diagonal[i] * residual[i]
+            elif fabs(rest) > self.found.goal.reach / 10 * self.here.scale(i):
+                step[i] += rest if fabs(rest * residual[i]) <= unheard else 0
             if not aimed:
                 weakest[i] = diagonal[i] / self.here.v.size[i] * scatter(i, 0)
                 weakest[i] *= not self.here.is_idle(i)
