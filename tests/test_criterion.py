@@ -66,6 +66,17 @@ def test_a_saddle_beside_a_bowl(n):
 
 
 @COUNTS
+def test_a_shallow_saddle_between_two_variables(n):
+    bowl = beside_a_bowl(lambda a: (1e-4 * (a * a - 1) ** 2, 4e-4 * a * (a * a - 1)), n)
+
+    def fun(x):
+        f, g = bowl(np.r_[x[0] - x[1], x[0] + x[1], x[2:]])
+        return f, np.r_[g[0] + g[1], g[1] - g[0], g[2:]]
+
+    assert certify(fun, np.r_[0.5, 0.5, np.ones(n - 2)], np.zeros(n)).verdict == Request.SADDLE
+
+
+@COUNTS
 @pytest.mark.parametrize("a", [40, 800])
 def test_a_saturated_sigmoid_beside_a_bowl(a, n):
     assert verdict_beside_a_bowl(sigmoid, a, n) == Request.PLATEAU

@@ -215,8 +215,8 @@ cdef class Criterion(Stored):
             return SEARCH
         if self.silent or not s.now.fall <= negligible:
             return self.undecided()
-        # The overshoot says nothing where it is blurred: by rounding, by the random start of
-        # conjugate gradients, or by probes that are longer than the way to a singular minimum.
+        # The overshoot says nothing where it is blurred: by rounding, by an inexact solve, or by
+        # probes that are longer than the way to a singular minimum.
         cdef bint blurred = self.hull is None or s.now.fall <= SLIGHT * VANISHED * self.here.level()
         if aim.reach <= (self.radius() if blurred else OVERSHOOT * self.here.accuracy()):
             return self.look_around(True)
@@ -233,7 +233,7 @@ cdef class Criterion(Stored):
         cdef double left = self.newton.persistence()
         cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
         cdef bint faint = self.here.influence[k] == FAINT and not brief
-        if faint and fabs(left) <= 1 / OVERSHOOT:
+        if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
             return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)
@@ -246,10 +246,11 @@ cdef class Criterion(Stored):
         return self.look_around(False)
 
     cdef Request look_around(self, bint stationary) noexcept nogil:
-        cdef double band = self.here.noise() + self.tolerance() + 10 * self.state.now.fall
-        cdef double first = 1e-6 if self.newton.found.negative else 1e-3
+        cdef double band = self.here.noise() + self.grain() + 10 * self.state.now.fall
+        cdef double first = 1e-6  # measured negative curvature needs only confirming
+        if not self.newton.found.negative:
+            band, first = band + self.tolerance(), 1e-3
         self.state.phase, self.state.stationary = LOOKING, stationary
-        band += self.grain()
         return self.conclude(self.lookout.begin(self.model.spare(), first, band))
 
     cdef Request conclude(self, Request seen) noexcept nogil:

@@ -19,7 +19,9 @@ cdef struct Findings:
     Goal goal
     Py_ssize_t products  # so far
     Py_ssize_t vector    # the eigenvector being measured again, or -1
-    double length, residual, first_residual
+    bint searching       # whether conjugate gradients are in their second run
+    double length        # of the probe
+    double residual, first_residual, square  # squares in the model's metric, the last of the way
 
 
 cdef class Newton(Stored):
@@ -57,4 +59,7 @@ cdef class KrylovNewton(Newton):
     cdef bint start(self) noexcept nogil
     cdef bint multiply(self, const double* way) noexcept nogil
     cdef bint iterate(self) noexcept nogil
+    cdef bint turn(self) noexcept nogil
+    cdef void confine(self, double* vector) noexcept nogil
+    cdef void complete_step(self) noexcept nogil
     cdef bint finish(self, bint aimed) noexcept nogil

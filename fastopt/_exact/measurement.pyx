@@ -13,7 +13,8 @@ from fastopt._kernels.jobs cimport highest, is_constrained, lowest, tilt
 cdef double LEAST_EIGENVALUE = 1e-15  # of an equilibrated Hessian
 cdef double WEAK = 1e3  # an eigenvalue within this factor of its error is measured again,
 cdef int MOST_WEAK = 8  # unless there are more of them
-cdef double SOLVED = 1e-4  # the squared residual left, relative to one variable's share of it
+cdef double SOLVED = 1e-2  # the squared residual left, relative to one variable's share of it
+cdef int MOST_SEARCHED = 200  # products, for negative curvature
 cdef int SKETCHES = 2  # random products that gauge the Hessian's rows
 
 
@@ -244,9 +245,9 @@ cdef class DenseNewton(Newton):
 cdef class KrylovNewton(Newton):
     """Conjugate gradients on differences of the gradient, preconditioned by the model.
 
-    They start from a short random step, so that they also meet negative curvature that the
-    gradient has no part in (Carmon and Duchi, 2018). They keep their search direction and their
-    residual in the model's spare vectors, and each product in `g_point`.
+    A second run, on a random residual, is Lanczos's search for negative curvature that the
+    gradient has no part in: it cannot converge without meeting it (Royer, O'Neill and Wright,
+    2020). The search direction and the residual are the model's spare vectors.
     """
 
     def __init__(self, Model model):
@@ -255,7 +256,7 @@ cdef class KrylovNewton(Newton):
 
     cdef bint begin(self, Goal goal) noexcept nogil:
         self.found.goal, self.found.products = goal, -SKETCHES
-        self.found.complete = self.found.negative = False
+        self.found.complete = self.found.negative = self.found.searching = False
         memset(self.model.spare() + self.here.v.stride, 0, self.here.n * sizeof(double))
         return self.sketch()
 
@@ -314,17 +315,18 @@ cdef class KrylovNewton(Newton):
                 diagonal[i] = least if self.model.state.fresh else max(diagonal[i], least / 10)
 
     cdef bint start(self) noexcept nogil:
-        """The random step weighs as much as the gradient, as long as it stays negligible."""
-        cdef double* step = self.here.v.direction
-        cdef Py_ssize_t i, n = self.here.n
-        self.model.solve(self.here.v.slope, step)
-        cdef double share = min(fabs(inner(step, self.here.v.slope, n)), self.found.goal.fall) / n
-        for i in range(n):
-            step[i] = self.found.goal.reach / 10 * self.here.scale(i)
-            if share:
-                step[i] = min(step[i], sqrt(share * self.here.v.diagonal[i]))
-            step[i] *= 0 if self.here.is_dead(i) or self.is_pinned(i) else scatter(i, SKETCHES)
-        return self.multiply(step)
+        """Begin a run: first for Newton's step, and then in search of negative curvature."""
+        cdef double* way = self.model.spare()
+        cdef double* residual = way + self.here.v.stride
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            if self.found.searching:
+                residual[i] = scatter(i, SKETCHES) / sqrt(self.here.v.diagonal[i])
+            else:
+                residual[i], self.here.v.direction[i] = self.here.v.slope[i], 0
+            way[i] = 0
+        self.found.products, self.found.square = 0, 0
+        return self.turn()
 
     cdef bint multiply(self, const double* way) noexcept nogil:
         self.found.length = self.here.probe_length(way) or 1
@@ -332,62 +334,83 @@ cdef class KrylovNewton(Newton):
         return True
 
     cdef bint iterate(self) noexcept nogil:
+        """Step along the search direction, whose product with the Hessian is in `g_point`."""
+        cdef Findings* found = self.found
+        cdef Py_ssize_t n = self.here.n
+        cdef double* way = self.model.spare()
+        cdef double curvature = inner(way, self.here.v.g_point, n)
+        cdef double flat = sqrt(self.here.accuracy()) * found.square if found.searching else 0
+        if not curvature > flat:
+            found.negative = curvature < -flat
+            if not found.searching:  # the fall has no end this way: take the model's length
+                add_multiple(self.here.v.direction, 1, way, n)
+            return self.finish(True)
+        add_multiple(way + self.here.v.stride, found.residual / curvature, self.here.v.g_point, n)
+        if found.searching:
+            return self.turn()
+        add_multiple(self.here.v.direction, found.residual / curvature, way, n)
+        cdef Aim aim = self.here.aim(self.here.v.direction)
+        if -aim.slope / 2 > found.goal.most_fall or aim.reach > found.goal.most_reach:
+            return self.finish(True)
+        return self.turn()
+
+    cdef bint turn(self) noexcept nogil:
+        """Find the next search direction, unless this run is over."""
         cdef Findings* found = self.found
         cdef Py_ssize_t i, n = self.here.n
         cdef double* way = self.model.spare()
         cdef double* residual = way + self.here.v.stride
-        cdef double* step = self.here.v.direction
-        cdef double* work = self.here.v.g_point
-        cdef double curvature, last = found.residual
-        if found.products == 1:
-            for i in range(n):
-                way[i], residual[i] = 0, self.here.v.slope[i] + work[i]
-        else:
-            curvature = inner(way, work, n)
-            if not curvature > 0:
-                found.negative = True
-                return self.finish(True)
-            add_multiple(step, last / curvature, way, n)
-            add_multiple(residual, last / curvature, work, n)
-        for i in range(n):
-            if self.here.is_dead(i) or self.is_pinned(i):
-                residual[i] = 0
-        self.model.solve(residual, work)
-        found.residual = -inner(residual, work, n)
-        if found.products == 1:
+        cdef double* descent = self.here.v.g_point
+        cdef double last = found.residual
+        self.confine(residual)
+        self.model.solve(residual, descent)
+        found.residual = -inner(residual, descent, n)
+        if not found.products:
             found.first_residual = last = found.residual
-        cdef Aim aim = self.here.aim(step)
-        if -aim.slope / 2 > found.goal.most_fall or aim.reach > found.goal.most_reach:
-            return self.finish(found.products > 1)
-        if found.products >= found.goal.products:
+        cdef Py_ssize_t most = found.goal.products
+        if found.searching:
+            most = min(most, MOST_SEARCHED)
+        if found.products < most and found.residual > found.first_residual * SOLVED / n:
+            last = found.residual / last
+            found.square = found.residual + last * last * found.square
+            for i in range(n):
+                way[i] = last * way[i] + descent[i]
+            self.confine(way)
+            return self.multiply(way)
+        if found.searching:
             return self.finish(False)
-        if not found.residual > found.first_residual * SOLVED / n:
-            return self.finish(False)
-        for i in range(n):
-            way[i] = found.residual / last * way[i] + work[i]
-            if self.here.is_dead(i) or self.is_pinned(i):
-                way[i] = 0
-        return self.multiply(way)
+        self.complete_step()
+        found.searching = True
+        return self.start()
 
-    cdef bint finish(self, bint aimed) noexcept nogil:
-        """The diagonal speaks for pinned variables, and for those too faint to have been heard.
-
-        Unless the search direction is `aimed` at low curvature, the faintest variables replace it.
-        """
-        cdef double* weakest = self.model.spare()
-        cdef double* residual = weakest + self.here.v.stride
-        cdef double* diagonal = self.here.v.diagonal
-        cdef double* step = self.here.v.direction
+    cdef void confine(self, double* vector) noexcept nogil:
         cdef Py_ssize_t i
-        cdef double rest, unheard = self.found.goal.fall / self.here.n
         for i in range(self.here.n):
-            rest = -diagonal[i] * residual[i]
+            if self.here.is_dead(i) or self.is_pinned(i):
+                vector[i] = 0
+
+    cdef void complete_step(self) noexcept nogil:
+        """The diagonal speaks for pinned variables, and for those too faint to have been heard."""
+        cdef double* residual = self.model.spare() + self.here.v.stride
+        cdef double* step = self.here.v.direction
+        cdef double rest, unheard = self.found.goal.fall / self.here.n
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            rest = -self.here.v.diagonal[i] * residual[i]
             if self.is_pinned(i):
-                step[i] = -diagonal[i] * self.here.v.slope[i]
+                step[i] = -self.here.v.diagonal[i] * self.here.v.slope[i]
             elif fabs(rest) > self.found.goal.reach / 10 * self.here.scale(i):
                 step[i] += rest if fabs(rest * residual[i]) <= unheard else 0
-            if not aimed:
-                weakest[i] = diagonal[i] / self.here.v.size[i] * scatter(i, 0)
+
+    cdef bint finish(self, bint aimed) noexcept nogil:
+        """Unless the search direction is `aimed` at low curvature, take the faintest variables."""
+        cdef double* weakest = self.model.spare()
+        cdef Py_ssize_t i
+        if not self.found.searching:
+            self.complete_step()
+        if not aimed:
+            for i in range(self.here.n):
+                weakest[i] = self.here.v.diagonal[i] / self.here.v.size[i] * scatter(i, 0)
                 weakest[i] *= not self.here.is_idle(i)
         self.found.complete = True
         return False
