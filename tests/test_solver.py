@@ -170,6 +170,21 @@ def test_float32_converges_to_its_own_precision(n, told):
     assert not told or (np.float32(run.points) == run.points).all()
 
 
+@SIZES
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_noise_is_found_under_a_float64_penalty(n, seed):
+    A, b = regression(n, seed)
+    single = least_squares(A.astype(np.float32), b.astype(np.float32))
+
+    def fun(x):
+        f, g = single(x.astype(np.float32))
+        return f + x @ x / 2, g + x
+
+    run = solve(fun, np.zeros(n))
+    assert run.verdict == Request.CONVERGED
+    assert_allclose(run.x, np.linalg.solve(A.T @ A + np.eye(n), b @ A), atol=1e-3)
+
+
 def test_a_bound_that_float32_cannot_hold_is_rounded_inwards():
     options = {"narrow": True, "precision": 2.0**-23, "upper": np.array([0.1])}
     run = solve(lambda x: (-x, -np.ones(1)), [0], **options)

@@ -51,6 +51,7 @@ cdef class Criterion(Stored):
     cdef bint silent
 
     cdef void reset(self, bint passive) noexcept nogil
+    cdef void doubt(self) noexcept nogil
     cdef double tolerance(self) noexcept nogil
     cdef double crawl(self) noexcept nogil
     cdef double progress(self) noexcept nogil

@@ -49,6 +49,10 @@ cdef class Criterion(Stored):
         if self.hull is not None:
             self.hull.state.records = 0
 
+    cdef void doubt(self) noexcept nogil:
+        """f is noisier than was thought, so the last measurement's probes were too short."""
+        self.state.current, self.state.now.f = False, INFINITY
+
     cdef double tolerance(self) noexcept nogil:
         """The fall that is negligible. More digits are cheap for the solver, but not for others."""
         cdef double level = self.here.level()
@@ -235,6 +239,8 @@ cdef class Criterion(Stored):
         cdef bint faint = self.here.influence[k] == FAINT and not brief
         if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
             return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
+        if faint and (s.crawled or s.stalled) and self.here.is_leaving(k):
+            return RUNAWAY
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)
         if -STEEP < left < -1 / OVERSHOOT:

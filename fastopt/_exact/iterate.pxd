@@ -59,6 +59,7 @@ cdef class Iterate(Stored):
     cdef Secant accept(self, double* s, double* y) noexcept nogil
     cdef Aim aim(self, double* step) noexcept nogil
     cdef Py_ssize_t farthest(self, const double* step) noexcept nogil
+    cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil
     cdef double level(self) noexcept nogil
     cdef double precision(self) noexcept nogil
     cdef double noise(self) noexcept nogil

@@ -178,6 +178,10 @@ cdef class Iterate(Stored):
                 k, most = i, reach
         return k
 
+    cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil:
+        """Whether x[i] is as far out as it has ever been, and f still falls outwards."""
+        return fabs(self.v.x[i]) >= self.v.size[i] and self.v.slope[i] * self.v.x[i] < 0
+
     cdef double level(self) noexcept nogil:
         """What a change in f is compared with: the fall so far, which ignores an offset in f.
 

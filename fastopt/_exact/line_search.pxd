@@ -13,9 +13,11 @@ cdef struct Sample:
 
 cdef struct Bracket:
     Sample origin, low, high  # `high.step` is infinite until a step has been too long
-    double step, first        # the one on trial, and the first that was
+    double step               # the one on trial
     double noise, ceiling
     double widths[2]          # after the last two trials
+    double jump               # the largest discontinuity met
+    double suspect_width, suspect_rise
     int trials, budget
     bint settling             # whether `step` is `low` again, to be taken as it is
 
@@ -30,4 +32,4 @@ cdef class LineSearch(Stored):
     cdef Outcome skip(self) noexcept nogil
     cdef Outcome give_up(self) noexcept nogil
     cdef double interpolate(self) noexcept nogil
-    cdef double jump(self) noexcept nogil
+    cdef void watch(self) noexcept nogil

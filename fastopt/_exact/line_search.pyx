@@ -45,7 +45,8 @@ cdef class LineSearch(Stored):
         b.high = Sample(INFINITY, INFINITY, 0)
         b.step, b.noise, b.ceiling, b.budget = step, noise, ceiling, budget
         b.widths[0] = b.widths[1] = INFINITY
-        b.first, b.trials, b.settling = step, 0, False
+        b.suspect_width = b.suspect_rise = INFINITY
+        b.jump, b.trials, b.settling = 0, 0, False
 
     cdef Outcome update(self, double f, double slope) noexcept nogil:
         """Take the value and the slope at `step`. One that is not finite makes it too long."""
@@ -65,6 +66,7 @@ cdef class LineSearch(Stored):
             b.low = new
         else:
             b.high = new if finite else Sample(b.step, INFINITY, 0)
+        self.watch()
         b.trials += 1
         if b.trials >= b.budget or b.low.step >= (1 - MARGIN) * b.high.step:
             return self.give_up()
@@ -109,13 +111,19 @@ cdef class LineSearch(Stored):
             return 0.5
         return min(max(share, MARGIN), 0.9)
 
-    cdef double jump(self) noexcept nogil:
-        """A rise across the collapsed bracket that its slopes do not explain, or 0."""
+    cdef void watch(self) noexcept nogil:
+        """A rise that the slopes do not explain, and that outlasts its bracket, is a jump in f.
+
+        One that comes of a wrong gradient shrinks with the bracket.
+        """
         cdef Bracket* b = self.state
         cdef double width = b.high.step - b.low.step, rise = b.high.f - b.low.f
-        cdef double explained = width * max(fabs(b.low.slope), fabs(b.high.slope))
-        cdef bint collapsed = width <= max(MARGIN * b.high.step, MARGIN * MARGIN * b.first)
-        return rise if collapsed and isfinite(rise) and rise > 10 * explained else 0
+        if not 10 * width * max(fabs(b.low.slope), fabs(b.high.slope)) < rise < INFINITY:
+            return
+        if width <= b.suspect_width / 8:
+            if rise >= b.suspect_rise / 2:
+                b.jump = max(b.jump, rise)
+            b.suspect_width, b.suspect_rise = width, rise
 
     def search(self, fun, double step=1, double noise=0, int budget=30):
         """The step found along `fun(step) -> (value, slope)`, or None, and the jump met."""
@@ -125,4 +133,4 @@ cdef class LineSearch(Stored):
         while outcome == TRY:
             f, slope = fun(self.state.step)
             outcome = self.update(f, slope)
-        return self.state.step if outcome == FOUND else None, self.jump()
+        return self.state.step if outcome == FOUND else None, self.state.jump

@@ -16,6 +16,8 @@ cdef struct Position:
     int rung
     double first, last  # lengths along the least curvature
     double band         # changes in f up to this one count as none
+    double lowest       # change in f, once it has fallen
+    bint returning      # to where that was
     bint faint          # whether f rose from 0 only faintly, or only far from x
 
 
@@ -25,6 +27,7 @@ cdef class Lookout(Stored):
 
     cdef Request begin(self, double* way, double first, double band) noexcept nogil
     cdef Request resume(self, double* way) noexcept nogil
+    cdef Request descend(self, double* way, double change) noexcept nogil
     cdef Request go_on(self, double* way) noexcept nogil
     cdef double length(self) noexcept nogil
     cdef void turn(self, double* way) noexcept nogil

@@ -3,7 +3,7 @@
 from libc.math cimport fabs, isfinite
 
 from fastopt._exact.iterate cimport scatter
-from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDLE
+from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDLE, STALLED
 
 cdef double[9] TOWARDS_ZERO = [0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 0.999, 0.999999, 1]
 cdef double[9] OUTWARDS = [1e-2, 0.3, 1, 3, 30, 1e3, 1e6, 1e9, 1e12]  # in the variables' sizes
@@ -31,7 +31,7 @@ cdef class Lookout(Stored):
         for i in range(self.here.n):
             reach = max(reach, fabs(way[i]) / self.here.unit(i))
             stretch = max(stretch, fabs(way[i]) / self.here.v.size[i])
-        self.state[0] = Position(AHEAD, 0, first / reach, 1 / stretch, band, False)
+        self.state[0] = Position(AHEAD, 0, first / reach, 1 / stretch, band, 0, False, False)
         return self.go_on(way)
 
     cdef Request resume(self, double* way) noexcept nogil:
@@ -39,8 +39,8 @@ cdef class Lookout(Stored):
         cdef double f = self.here.value(), change = self.here.value_at_point() - f
         cdef bint changed = fabs(change) > self.state.band
         if self.state.walk <= BEHIND:
-            if changed and change < 0:
-                return SADDLE
+            if self.state.lowest or changed and change < 0:
+                return self.descend(way, change)
         elif isfinite(change):
             if changed and (change < 0 or not f == 0 < self.here.at.f0):
                 return PLATEAU
@@ -55,6 +55,22 @@ cdef class Lookout(Stored):
         if changed:
             self.turn(way)
         return self.go_on(way)
+
+    cdef Request descend(self, double* way, double change) noexcept nogil:
+        """Stride on while f falls, to get well clear of the saddle, and end at the lowest point."""
+        cdef Position* at = self.state
+        if at.returning:
+            return SADDLE if change < 0 else STALLED
+        if change < at.lowest:
+            at.lowest = change
+            at.rung += 1
+            if not self.length():
+                return SADDLE
+        else:
+            at.rung -= 1
+            at.returning = True
+        self.here.place(way, self.length())
+        return EVALUATE
 
     cdef Request go_on(self, double* way) noexcept nogil:
         while self.state.walk <= OPPOSITE:

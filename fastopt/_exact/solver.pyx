@@ -144,7 +144,9 @@ cdef class Solver(Stored):
             if self.here.place(self.here.v.direction, self.search.state.step):
                 return EVALUATE
             outcome = self.search.skip()
-        cdef bint noisier = not self.run.rough and self.here.meet_jump(self.search.jump())
+        cdef bint noisier = not self.run.rough and self.here.meet_jump(self.search.state.jump)
+        if noisier:
+            self.criterion.doubt()
         if outcome == FOUND:
             return self.move(self.search.state.step if self.run.modelled else 0)
         return self.set_out(self.here.aim(self.here.v.direction)) if noisier else self.test(True)
