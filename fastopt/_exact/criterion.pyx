@@ -5,6 +5,7 @@ against the fall so far. Well beyond its end the slope must have turned, and f m
 the least curvature. At a kink, 0 must instead lie in the convex hull of nearby gradients.
 """
 
+from libc.float cimport FLT_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
 
@@ -273,7 +274,13 @@ cdef class Criterion(Stored):
         return self.undecided() if seen == CONVERGED else seen
 
     cdef Request undecided(self) noexcept nogil:
-        if self.state.stalled or self.state.passive:
+        cdef Evidence* s = self.state
+        cdef bint fine = self.here.probe_share() < sqrt(FLT_EPSILON) and not self.here.at.coarse
+        if s.stalled and fine and not (s.passive or s.kinked or self.silent):
+            self.here.at.coarse = True  # part of `fun` may be in float32: try again, once
+            self.doubt()
+            return self.measure()
+        if s.stalled or s.passive:
             return STALLED
-        self.state.caution *= 10
+        s.caution *= 10
         return SEARCH

@@ -31,7 +31,7 @@ cdef class Hessian(Stored):
         for i in range(self.state.column + 1, self.here.n):
             if not self.here.v.held[i]:
                 self.state.column, self.state.tries = i, 0
-                self.state.step = sqrt(self.here.accuracy()) * self.here.unit(i)
+                self.state.step = self.here.probe_share() * self.here.unit(i)
                 return self.probe()
         self.symmetrise()
         self.state.complete = True
@@ -146,7 +146,8 @@ cdef class Hessian(Stored):
             for j in range(i):
                 work[i * n + j] = self.matrix[i * n + j] * scales[i] * scales[j]
             work[i * n + i] = 1
-        if not factorise(work, n, 4 * (self.error() + self.drift())):
+        cdef double error = self.here.probe_share() if self.here.at.coarse else self.error()
+        if not factorise(work, n, 4 * (error + self.drift())):
             return False
         memset(inverse, 0, n * n * sizeof(double))
         for i in range(n):

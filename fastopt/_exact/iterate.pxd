@@ -19,6 +19,7 @@ cdef struct Values:
     double precision               # the relative rounding of x and f
     double gradient_error          # the relative error of g
     double jump                    # the largest discontinuity that has been seen in f
+    bint coarse                    # whether to probe as if `fun` rounded x to float32
     int single_values              # evidence that f is computed in float32, or -1 if it is not
 
 
@@ -65,6 +66,7 @@ cdef class Iterate(Stored):
     cdef double noise(self) noexcept nogil
     cdef double loudest(self) noexcept nogil
     cdef bint meet_jump(self, double jump) noexcept nogil
+    cdef double probe_share(self) noexcept nogil
     cdef double height(self) noexcept nogil
     cdef double rounding(self) noexcept nogil
     cdef double accuracy(self) noexcept nogil

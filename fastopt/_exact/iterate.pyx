@@ -80,6 +80,7 @@ cdef class Iterate(Stored):
             self.v.x[i], self.v.g[i] = x[i], g[i]
         memcpy(self.v.point, self.v.x, self.n * sizeof(double))
         self.at.f, self.at.f0, self.at.penalty, self.at.jump = f, f0, 0, 0
+        self.at.coarse = False
         if self.v.l1:
             for i in range(self.n):
                 self.at.penalty += self.v.l1[i] * fabs(x[i])
@@ -221,6 +222,10 @@ cdef class Iterate(Stored):
         """The relative error of the gradient."""
         return max(self.at.gradient_error, self.rounding())
 
+    cdef double probe_share(self) noexcept nogil:
+        """The share of a variable's unit over which to difference the gradient."""
+        return sqrt(max(self.accuracy(), FLT_EPSILON if self.at.coarse else 0))
+
     cdef double height(self) noexcept nogil:
         return max(fabs(self.value()), self.level())
 
@@ -251,7 +256,7 @@ cdef class Iterate(Stored):
         for i in range(self.n):
             if way[i]:
                 longest = max(longest, fabs(way[i]) / self.span(i))
-        return sqrt(self.accuracy()) / longest if longest else 0
+        return self.probe_share() / longest if longest else 0
 
     cdef object view(self, double* vector):
         """One of the vectors, as an array that shares its memory."""

@@ -101,6 +101,7 @@ cdef class DenseNewton(Newton):
         cdef Py_ssize_t i, k, weak = 0, n = self.here.n
         cdef double* way = self.here.v.direction
         cdef double accuracy = self.here.accuracy(), limit = min(WEAK * sqrt(accuracy), 1e-2), room
+        cdef double share = max(sqrt(accuracy / limit), self.here.probe_share())
         cdef bint fits
         self.found.complete = self.hessian.state.complete
         if not self.found.complete:
@@ -119,7 +120,7 @@ cdef class DenseNewton(Newton):
             for i in range(n):
                 way[i] = self.vectors[k * n + i] * self.scales[i]
                 room = max(room, fabs(way[i]) / self.here.unit(i))
-            self.found.vector, self.found.length, fits = k, sqrt(accuracy / limit) / room, True
+            self.found.vector, self.found.length, fits = k, share / room, True
             for i in range(n):
                 room = min(
                     self.here.v.x[i] - lowest(&self.here.v, i),
@@ -284,7 +285,7 @@ cdef class KrylovNewton(Newton):
             return False
         cdef double x = self.here.v.x[i]
         cdef double room = min(x - lowest(&self.here.v, i), highest(&self.here.v, i) - x)
-        return room <= sqrt(self.here.accuracy()) * self.here.span(i)
+        return room <= self.here.probe_share() * self.here.span(i)
 
     cdef bint sketch(self) noexcept nogil:
         """Move all the variables at random."""
