@@ -104,8 +104,11 @@ def test_an_asymptote_is_told_from_a_hinge(x):
     assert hinge.verdict == Request.CONVERGED
 
 
-def test_the_zero_of_a_wrong_gradient_is_no_minimum():
-    assert certify(lambda x: (x @ x, 2 * (x - 1)), [1, 1], [5, 5]).verdict != Request.CONVERGED
+@pytest.mark.parametrize("n", [2, 21, 300])
+def test_the_zero_of_a_gradient_with_one_wrong_entry_is_no_minimum(n):
+    bowl, x = beside_a_bowl(power(1), n), np.r_[np.ones(n - 1), 1.3]
+    run = certify(lambda y: (bowl(y)[0], bowl(y - x + 1)[1]), x, np.zeros(n))
+    assert run.verdict != Request.CONVERGED
 
 
 @COUNTS

@@ -1,3 +1,4 @@
+from fastopt._exact.audit cimport Audit
 from fastopt._exact.curvature cimport Model
 from fastopt._exact.hull cimport Hull
 from fastopt._exact.iterate cimport Aim, Iterate
@@ -13,7 +14,7 @@ cdef enum Phase:
     MEASURING
     OVERSHOOTING
     LOOKING
-    REPEATING
+    AUDITING
 
 
 cdef struct Estimate:
@@ -46,6 +47,7 @@ cdef class Criterion(Stored):
     cdef Model model
     cdef readonly Newton newton
     cdef readonly Lookout lookout
+    cdef readonly Audit audit
     cdef readonly Hull hull  # or None
     cdef Evidence* state
     cdef bint silent

@@ -21,7 +21,6 @@ cdef double VANISHED = 1e-12  # the share of the level below which f itself coun
 cdef double OVERSHOOT = 30  # the multiple of Newton's step at which the slope must have turned
 cdef double STEEP = 1e5  # no power of the distance steepens so much there, as a tail can
 cdef double KINK = 1e-6  # no smooth f's predicted fall shrinks so far while its gradient does not
-cdef double REPEATABLE = 1e-6  # how far f may differ at one x, as a float32 sum in any order does
 cdef int PATIENCE = 10  # steps without progress, beyond those that a test costs, before one
 cdef double LONG_RUN = 200  # steps
 cdef double SETTLED = 1e-3  # of the fall over the second half of a long run, or a little more
@@ -36,7 +35,7 @@ cdef class Criterion(Stored):
 
     def __init__(self, Model model, bint silent):
         self.here, self.model, self.silent = model.here, model, silent
-        self.lookout = Lookout(self.here)
+        self.lookout, self.audit = Lookout(self.here), Audit(self.here)
         if isinstance(model, DenseBFGS):
             self.newton, self.hull = DenseNewton(model), Hull(self.here)
         else:
@@ -166,16 +165,15 @@ cdef class Criterion(Stored):
 
     cdef Request resume(self) noexcept nogil:
         cdef Evidence* s = self.state
-        cdef double bend, change
+        cdef double bend
         if s.phase == SAMPLING:
             return self.judge_hull(self.hull.resume())
         if s.phase == MEASURING:
             return EVALUATE if self.newton.resume() else self.judge()
         if s.phase == OVERSHOOTING:
             return self.judge_overshoot()
-        if s.phase == REPEATING:
-            change = fabs(self.here.value_at_point() - s.now.f)
-            return CONVERGED if change <= REPEATABLE * self.here.height() else STALLED
+        if s.phase == AUDITING:
+            return self.audit.resume(self.model.spare())
         if s.phase == LOOKING:
             return self.conclude(self.lookout.resume(self.model.spare()))
         bend = (self.here.at.slope_point - s.slope) / s.length
@@ -253,7 +251,7 @@ cdef class Criterion(Stored):
         return self.look_around(False)
 
     cdef Request look_around(self, bint stationary) noexcept nogil:
-        cdef double band = self.here.noise() + self.grain() + 10 * self.state.now.fall
+        cdef double band = self.here.blur() + self.grain() + 10 * self.state.now.fall
         cdef double first = 1e-6  # measured negative curvature needs only confirming
         if not self.newton.found.negative:
             band, first = band + self.tolerance(), 1e-3
@@ -261,11 +259,9 @@ cdef class Criterion(Stored):
         return self.conclude(self.lookout.begin(self.model.spare(), first, band))
 
     cdef Request conclude(self, Request seen) noexcept nogil:
-        cdef bint troubled = self.state.stuck or self.state.caution > 1
-        if self.state.stationary and seen == CONVERGED and troubled:
-            self.state.phase = REPEATING  # random noise can pass for any of the above, but not this
-            self.here.place(self.here.v.x, 0)
-            return EVALUATE
+        if self.state.stationary and seen == CONVERGED:
+            self.state.phase = AUDITING  # random noise would have caused trouble on the way
+            return self.audit.begin(self.model.spare(), self.state.stuck or self.state.caution > 1)
         if self.state.stationary:
             return seen
         # Away from a stationary point, a lower value is no saddle unless the curvature says so.

@@ -64,6 +64,8 @@ cdef class Iterate(Stored):
     cdef double level(self) noexcept nogil
     cdef double precision(self) noexcept nogil
     cdef double noise(self) noexcept nogil
+    cdef double suspicion(self) noexcept nogil
+    cdef double blur(self) noexcept nogil
     cdef double loudest(self) noexcept nogil
     cdef bint meet_jump(self, double jump) noexcept nogil
     cdef double probe_share(self) noexcept nogil

@@ -202,6 +202,14 @@ cdef class Iterate(Stored):
         cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
         return max(rounding, min(2 * self.at.jump, self.loudest()))
 
+    cdef double suspicion(self) noexcept nogil:
+        """The noise that f would have if a part of it were computed in float32."""
+        return 2 * FLT_EPSILON * min(fabs(self.at.f), 100 * self.fallen())
+
+    cdef double blur(self) noexcept nogil:
+        """The noise to allow for in comparing two values. Unlike `noise`, it excuses nothing."""
+        return max(self.noise(), self.suspicion() if self.at.coarse else 0)
+
     cdef double loudest(self) noexcept nogil:
         """The most that may be put down to noise."""
         return ROUGHEST * self.level()

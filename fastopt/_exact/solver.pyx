@@ -129,7 +129,7 @@ cdef class Solver(Stored):
     cdef Request set_out(self, Aim aim) noexcept nogil:
         if not -INFINITY < aim.slope < 0:
             return self.test(True)
-        cdef double noise = self.here.noise()
+        cdef double noise = self.here.blur()
         cdef double ceiling = self.run.lowest + noise + UPHILL * self.here.level()
         self.search.begin(
             self.here.value(), aim.slope, min(1, LONGEST / aim.stretch), noise,
@@ -236,7 +236,7 @@ cdef class Solver(Stored):
         parts = {
             "run": self, "iterate": self.here, "model": self.model, "search": self.search,
             "criterion": criterion, "newton": criterion.newton, "lookout": criterion.lookout,
-            "hull": criterion.hull, "hessian": self.hessian,
+            "audit": criterion.audit, "hull": criterion.hull, "hessian": self.hessian,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
