@@ -203,8 +203,11 @@ cdef class Iterate(Stored):
         return max(rounding, min(2 * self.at.jump, self.loudest()))
 
     cdef double suspicion(self) noexcept nogil:
-        """The noise that f would have if a part of it were computed in float32."""
-        return 2 * FLT_EPSILON * min(fabs(self.at.f), 100 * self.fallen())
+        """The noise that f would have if a part of it were computed in float32.
+
+        It is capped, or an offset in f would let a wrong gradient pass for that.
+        """
+        return 2 * FLT_EPSILON * min(fabs(self.at.f), 100 * min(self.fallen(), 1))
 
     cdef double blur(self) noexcept nogil:
         """The noise to allow for in comparing two values. Unlike `noise`, it excuses nothing."""
