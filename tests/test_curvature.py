@@ -32,7 +32,7 @@ def test_the_first_step_is_about_a_tenth_of_the_variables_sizes():
     model = DenseBFGS(Iterate(2))
     model.begin(x, 1, g)
     shares = -model.step(g) / abs(x)
-    assert ((shares > 0.05) & (shares < 0.25)).all()
+    assert ((shares > 0.03) & (shares < 0.35)).all()
 
 
 def test_the_dense_model_is_bfgs_on_a_quadratic():

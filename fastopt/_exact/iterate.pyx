@@ -17,6 +17,7 @@ cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, 
 
 cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
 cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
+cdef double ALIKE = 3  # magnitudes that differ by less say nothing of the units
 cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
 
@@ -116,8 +117,8 @@ cdef class Iterate(Stored):
             effect = ldexp(0.5, <int>(exponents / sloping + 4096) - 4096)
         for i in range(self.n):
             slope = fabs(self.v.slope[i])
-            if slope * mean > effect and 2 * size[i] < mean:
-                size[i] = max(2 * size[i], effect / slope)
+            if slope * mean > effect and ALIKE * size[i] < mean:
+                size[i] = max(ALIKE * size[i], effect / slope)
             else:
                 size[i] = max(size[i], mean)
 
