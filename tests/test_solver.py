@@ -76,10 +76,11 @@ def test_each_coordinate_is_right_to_its_own_scale(centre, x0):
 
 
 @pytest.mark.parametrize("n", [2, 21, 300, 5000])
-def test_it_leaves_a_saddle(n):
-    run = solve(beside_a_bowl(double_well, n), np.zeros(n))
+@pytest.mark.parametrize("depth", [1, 1e-2, 1e-4])
+def test_it_leaves_a_saddle(depth, n):
+    run = solve(beside_a_bowl(lambda a: np.multiply(depth, double_well(a)), n), np.zeros(n))
     assert run.verdict == Request.CONVERGED
-    assert_allclose(abs(run.x), 1, rtol=1e-5)
+    assert_allclose(abs(run.x), 1, rtol=1e-4)
 
 
 def separable(w):
@@ -167,6 +168,21 @@ def test_float32_converges_to_its_own_precision(n, told):
     assert (run.verdict, run.solver.precision) == (Request.CONVERGED, 2.0**-23)
     assert_allclose(run.x, np.linalg.lstsq(A, b)[0], atol=1e-3)
     assert not told or (np.float32(run.points) == run.points).all()
+
+
+@SIZES
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_noise_is_found_under_a_float64_penalty(n, seed):
+    A, b = regression(n, seed)
+    single = least_squares(A.astype(np.float32), b.astype(np.float32))
+
+    def fun(x):
+        f, g = single(x.astype(np.float32))
+        return f + x @ x / 2, g + x
+
+    run = solve(fun, np.zeros(n))
+    assert run.verdict == Request.CONVERGED
+    assert_allclose(run.x, np.linalg.solve(A.T @ A + np.eye(n), b @ A), atol=1e-3)
 
 
 def test_a_bound_that_float32_cannot_hold_is_rounded_inwards():

@@ -1,3 +1,4 @@
+from fastopt._exact.audit cimport Audit
 from fastopt._exact.curvature cimport Model
 from fastopt._exact.hull cimport Hull
 from fastopt._exact.iterate cimport Aim, Iterate
@@ -13,7 +14,7 @@ cdef enum Phase:
     MEASURING
     OVERSHOOTING
     LOOKING
-    REPEATING
+    AUDITING
 
 
 cdef struct Estimate:
@@ -46,14 +47,17 @@ cdef class Criterion(Stored):
     cdef Model model
     cdef readonly Newton newton
     cdef readonly Lookout lookout
+    cdef readonly Audit audit
     cdef readonly Hull hull  # or None
     cdef Evidence* state
     cdef bint silent
 
     cdef void reset(self, bint passive) noexcept nogil
+    cdef void doubt(self) noexcept nogil
     cdef double tolerance(self) noexcept nogil
     cdef double crawl(self) noexcept nogil
     cdef double progress(self) noexcept nogil
+    cdef double grain(self) noexcept nogil
     cdef double radius(self) noexcept nogil
     cdef void observe(self, Aim aim) noexcept nogil
     cdef bint is_stuck(self, Aim aim) noexcept nogil

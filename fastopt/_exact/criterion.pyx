@@ -5,6 +5,7 @@ against the fall so far. Well beyond its end the slope must have turned, and f m
 the least curvature. At a kink, 0 must instead lie in the convex hull of nearby gradients.
 """
 
+from libc.float cimport FLT_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
 
@@ -20,7 +21,6 @@ cdef double VANISHED = 1e-12  # the share of the level below which f itself coun
 cdef double OVERSHOOT = 30  # the multiple of Newton's step at which the slope must have turned
 cdef double STEEP = 1e5  # no power of the distance steepens so much there, as a tail can
 cdef double KINK = 1e-6  # no smooth f's predicted fall shrinks so far while its gradient does not
-cdef double REPEATABLE = 1e-6  # how far f may differ at one x, as a float32 sum in any order does
 cdef int PATIENCE = 10  # steps without progress, beyond those that a test costs, before one
 cdef double LONG_RUN = 200  # steps
 cdef double SETTLED = 1e-3  # of the fall over the second half of a long run, or a little more
@@ -35,7 +35,7 @@ cdef class Criterion(Stored):
 
     def __init__(self, Model model, bint silent):
         self.here, self.model, self.silent = model.here, model, silent
-        self.lookout = Lookout(self.here)
+        self.lookout, self.audit = Lookout(self.here), Audit(self.here)
         if isinstance(model, DenseBFGS):
             self.newton, self.hull = DenseNewton(model), Hull(self.here)
         else:
@@ -48,6 +48,10 @@ cdef class Criterion(Stored):
         self.state.now.f = self.state.mark = self.state.steepness = INFINITY
         if self.hull is not None:
             self.hull.state.records = 0
+
+    cdef void doubt(self) noexcept nogil:
+        """f is noisier than was thought, so the last measurement's probes were too short."""
+        self.state.current, self.state.now.f = False, INFINITY
 
     cdef double tolerance(self) noexcept nogil:
         """The fall that is negligible. More digits are cheap for the solver, but not for others."""
@@ -79,6 +83,10 @@ cdef class Criterion(Stored):
             return self.tolerance() if self.state.kinked else min(self.tolerance(), SLIGHT)
         return self.crawl()
 
+    cdef double grain(self) noexcept nogil:
+        """The fall that the rounding of x may leave."""
+        return min(self.newton.found.grain, max(self.here.loudest(), 1e-2))
+
     cdef double radius(self) noexcept nogil:
         """The step that is negligible."""
         return max(SHORT, sqrt(self.here.precision()))
@@ -87,7 +95,7 @@ cdef class Criterion(Stored):
         """Take note of the model's step from a new x."""
         cdef Evidence* s = self.state
         cdef double fall = -aim.slope / 2, steepness = 0
-        cdef double tolerance = 0 if s.kinked else self.progress()
+        cdef double tolerance = self.progress() / (100 if s.kinked else 1)  # kinks yield slowly
         cdef Py_ssize_t i
         s.current = False
         s.steps += 1
@@ -157,16 +165,15 @@ cdef class Criterion(Stored):
 
     cdef Request resume(self) noexcept nogil:
         cdef Evidence* s = self.state
-        cdef double bend, change
+        cdef double bend
         if s.phase == SAMPLING:
             return self.judge_hull(self.hull.resume())
         if s.phase == MEASURING:
             return EVALUATE if self.newton.resume() else self.judge()
         if s.phase == OVERSHOOTING:
             return self.judge_overshoot()
-        if s.phase == REPEATING:
-            change = fabs(self.here.value_at_point() - s.now.f)
-            return CONVERGED if change <= REPEATABLE * self.here.height() else STALLED
+        if s.phase == AUDITING:
+            return self.audit.resume(self.model.spare())
         if s.phase == LOOKING:
             return self.conclude(self.lookout.resume(self.model.spare()))
         bend = (self.here.at.slope_point - s.slope) / s.length
@@ -188,25 +195,31 @@ cdef class Criterion(Stored):
     cdef Request judge(self) noexcept nogil:
         """Weigh Newton's step. Once the run has stalled, what noise may hide is excused."""
         cdef Evidence* s = self.state
-        if not self.newton.found.complete:
+        # If the rounding of x seems to outweigh the whole run, the probes have hit a wall.
+        cdef double whole = max(self.here.fallen(), self.here.height(), 1)
+        if not (self.newton.found.complete and self.newton.found.grain <= whole):
             return STALLED
         cdef Aim aim = self.here.aim(self.here.v.direction)
-        cdef double noise = self.here.noise() + self.newton.found.grain
+        cdef double noise = self.here.noise() + self.grain()
         cdef double negligible = self.tolerance() + noise
         s.before, s.now = s.now, Estimate(self.here.value(), fabs(aim.slope) / 2, aim.reach)
         s.crawled = self.has_crawled()
         s.current, s.idle, s.least_fall = True, 0, s.now.fall
+        cdef bint futile = s.stalled
+        cdef double progress = self.progress() if s.crawled else min(self.progress(), negligible)
         s.stalled = not (
-            s.now.f < s.before.f - noise - self.progress()
+            s.now.f < s.before.f - noise - progress
             or negligible < s.now.fall < s.before.fall / 4
             or s.now.reach < s.before.reach / 2
         )
         if s.stalled or s.crawled:
             negligible += self.crawl()
+        if s.crawled and s.now.fall > negligible and not futile:  # the step itself is progress
+            return SEARCH
         if self.silent or not s.now.fall <= negligible:
             return self.undecided()
-        # The overshoot says nothing where it is blurred: by rounding, by the random start of
-        # conjugate gradients, or by probes that are longer than the way to a singular minimum.
+        # The overshoot says nothing where it is blurred: by rounding, by an inexact solve, or by
+        # probes that are longer than the way to a singular minimum.
         cdef bint blurred = self.hull is None or s.now.fall <= SLIGHT * VANISHED * self.here.level()
         if aim.reach <= (self.radius() if blurred else OVERSHOOT * self.here.accuracy()):
             return self.look_around(True)
@@ -223,8 +236,10 @@ cdef class Criterion(Stored):
         cdef double left = self.newton.persistence()
         cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
         cdef bint faint = self.here.influence[k] == FAINT and not brief
-        if faint and fabs(left) <= 1 / OVERSHOOT:
+        if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
             return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
+        if faint and (s.crawled or s.stalled) and self.here.is_leaving(k):
+            return RUNAWAY
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)
         if -STEEP < left < -1 / OVERSHOOT:
@@ -236,18 +251,17 @@ cdef class Criterion(Stored):
         return self.look_around(False)
 
     cdef Request look_around(self, bint stationary) noexcept nogil:
-        cdef double band = self.here.noise() + self.tolerance() + 10 * self.state.now.fall
-        cdef double first = 1e-6 if self.newton.found.negative else 1e-3
+        cdef double band = self.here.blur() + self.grain() + 10 * self.state.now.fall
+        cdef double first = 1e-6  # measured negative curvature needs only confirming
+        if not self.newton.found.negative:
+            band, first = band + self.tolerance(), 1e-3
         self.state.phase, self.state.stationary = LOOKING, stationary
-        band += self.newton.found.grain
         return self.conclude(self.lookout.begin(self.model.spare(), first, band))
 
     cdef Request conclude(self, Request seen) noexcept nogil:
-        cdef bint troubled = self.state.stuck or self.state.caution > 1
-        if self.state.stationary and seen == CONVERGED and troubled:
-            self.state.phase = REPEATING  # random noise can pass for any of the above, but not this
-            self.here.place(self.here.v.x, 0)
-            return EVALUATE
+        if self.state.stationary and seen == CONVERGED:
+            self.state.phase = AUDITING  # random noise would have caused trouble on the way
+            return self.audit.begin(self.model.spare(), self.state.stuck or self.state.caution > 1)
         if self.state.stationary:
             return seen
         # Away from a stationary point, a lower value is no saddle unless the curvature says so.
@@ -256,7 +270,13 @@ cdef class Criterion(Stored):
         return self.undecided() if seen == CONVERGED else seen
 
     cdef Request undecided(self) noexcept nogil:
-        if self.state.stalled or self.state.passive:
+        cdef Evidence* s = self.state
+        cdef bint fine = self.here.probe_share() < sqrt(FLT_EPSILON) and not self.here.at.coarse
+        if s.stalled and fine and not (s.passive or s.kinked or self.silent):
+            self.here.at.coarse = True  # part of `fun` may be in float32: try again, once
+            self.doubt()
+            return self.measure()
+        if s.stalled or s.passive:
             return STALLED
-        self.state.caution *= 10
+        s.caution *= 10
         return SEARCH

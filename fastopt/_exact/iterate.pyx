@@ -17,6 +17,7 @@ cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, 
 
 cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
 cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
+cdef double ALIKE = 3  # magnitudes that differ by less say nothing of the units
 cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
 
@@ -80,6 +81,7 @@ cdef class Iterate(Stored):
             self.v.x[i], self.v.g[i] = x[i], g[i]
         memcpy(self.v.point, self.v.x, self.n * sizeof(double))
         self.at.f, self.at.f0, self.at.penalty, self.at.jump = f, f0, 0, 0
+        self.at.coarse = False
         if self.v.l1:
             for i in range(self.n):
                 self.at.penalty += self.v.l1[i] * fabs(x[i])
@@ -115,8 +117,8 @@ cdef class Iterate(Stored):
             effect = ldexp(0.5, <int>(exponents / sloping + 4096) - 4096)
         for i in range(self.n):
             slope = fabs(self.v.slope[i])
-            if slope * mean > effect and 2 * size[i] < mean:
-                size[i] = max(2 * size[i], effect / slope)
+            if slope * mean > effect and ALIKE * size[i] < mean:
+                size[i] = max(ALIKE * size[i], effect / slope)
             else:
                 size[i] = max(size[i], mean)
 
@@ -178,6 +180,10 @@ cdef class Iterate(Stored):
                 k, most = i, reach
         return k
 
+    cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil:
+        """Whether x[i] is as far out as it has ever been, and f still falls outwards."""
+        return fabs(self.v.x[i]) >= self.v.size[i] and self.v.slope[i] * self.v.x[i] < 0
+
     cdef double level(self) noexcept nogil:
         """What a change in f is compared with: the fall so far, which ignores an offset in f.
 
@@ -196,6 +202,17 @@ cdef class Iterate(Stored):
         """The largest change in f that may mean nothing."""
         cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
         return max(rounding, min(2 * self.at.jump, self.loudest()))
+
+    cdef double suspicion(self) noexcept nogil:
+        """The noise that f would have if a part of it were computed in float32.
+
+        It is capped, or an offset in f would let a wrong gradient pass for that.
+        """
+        return 2 * FLT_EPSILON * min(fabs(self.at.f), 100 * min(self.fallen(), 1))
+
+    cdef double blur(self) noexcept nogil:
+        """The noise to allow for in comparing two values. Unlike `noise`, it excuses nothing."""
+        return max(self.noise(), self.suspicion() if self.at.coarse else 0)
 
     cdef double loudest(self) noexcept nogil:
         """The most that may be put down to noise."""
@@ -216,6 +233,10 @@ cdef class Iterate(Stored):
     cdef double accuracy(self) noexcept nogil:
         """The relative error of the gradient."""
         return max(self.at.gradient_error, self.rounding())
+
+    cdef double probe_share(self) noexcept nogil:
+        """The share of a variable's unit over which to difference the gradient."""
+        return sqrt(max(self.accuracy(), FLT_EPSILON if self.at.coarse else 0))
 
     cdef double height(self) noexcept nogil:
         return max(fabs(self.value()), self.level())
@@ -247,7 +268,7 @@ cdef class Iterate(Stored):
         for i in range(self.n):
             if way[i]:
                 longest = max(longest, fabs(way[i]) / self.span(i))
-        return sqrt(self.accuracy()) / longest if longest else 0
+        return self.probe_share() / longest if longest else 0
 
     cdef object view(self, double* vector):
         """One of the vectors, as an array that shares its memory."""

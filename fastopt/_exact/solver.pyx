@@ -131,7 +131,7 @@ cdef class Solver(Stored):
     cdef Request set_out(self, Aim aim) noexcept nogil:
         if not -INFINITY < aim.slope < 0:
             return self.test(True)
-        cdef double noise = self.here.noise()
+        cdef double noise = self.here.blur()
         cdef double ceiling = self.run.lowest + noise + UPHILL * self.here.level()
         self.search.begin(
             self.here.value(), aim.slope, min(1, LONGEST / aim.stretch), noise,
@@ -146,7 +146,9 @@ cdef class Solver(Stored):
             if self.here.place(self.here.v.direction, self.search.state.step):
                 return EVALUATE
             outcome = self.search.skip()
-        cdef bint noisier = not self.run.rough and self.here.meet_jump(self.search.jump())
+        cdef bint noisier = not self.run.rough and self.here.meet_jump(self.search.state.jump)
+        if noisier:
+            self.criterion.doubt()
         if outcome == FOUND:
             return self.move(self.search.state.step if self.run.modelled else 0)
         return self.set_out(self.here.aim(self.here.v.direction)) if noisier else self.test(True)
@@ -240,7 +242,7 @@ cdef class Solver(Stored):
         parts = {
             "run": self, "iterate": self.here, "model": self.model, "search": self.search,
             "criterion": criterion, "newton": criterion.newton, "lookout": criterion.lookout,
-            "hull": criterion.hull, "hessian": self.hessian,
+            "audit": criterion.audit, "hull": criterion.hull, "hessian": self.hessian,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
