@@ -326,7 +326,10 @@ cdef class Solver(Stored):
 
     @property
     def rough(self):
-        """Whether g is too rough for a verdict. If so, the solver will ask to SHARPEN it."""
+        """Whether g is too rough for a verdict. If so, the solver will ask to SHARPEN it.
+
+        The caller clears it, before the `tell` that answers with its best gradient.
+        """
         return self.run.rough
 
     @rough.setter

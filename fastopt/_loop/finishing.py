@@ -5,7 +5,7 @@ from fastopt._methods import LBFGS, Method
 from fastopt._objective.feeds import Feed
 
 HISTORY_BYTES = 1 << 30  # the most that the finish may add to a run that did not ask for it
-WORKSPACE = 4  # vectors that it needs beyond its pairs, and beyond the test of any exact run
+WORKSPACE = 4  # vectors that are set against that, beside its pairs
 LARGEST_HESSIAN = 10_000  # variables, for `hess_inv`: it takes a few arrays of their square
 
 
