@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import Any, Final, Literal, Unpack
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -18,13 +18,21 @@ from fastopt._input.form import Form
 from fastopt._input.layout import Box, Leaf, describe
 from fastopt._input.options import OptimizerOptions
 from fastopt._input.rows import Rows
-from fastopt._methods import Method, configure
+from fastopt._methods import SGD, Method, configure
 from fastopt._state import State, check_identity, plain
+from fastopt._state.parts import Versioned
 from fastopt._step.inplace import InPlace, is_direct
 from fastopt._step.leaves import identify, with_options
 from fastopt._step.parameters import Parameters
+from fastopt._step.rate import GradientRate
 from fastopt._step.regulariser import Regulariser
 from fastopt._types import Array, Tree
+
+AUTO: Final = "auto"
+
+
+def _is_auto(lr: Any) -> bool:
+    return isinstance(lr, str) and lr == AUTO
 
 
 def _writable(value: Any, name: str) -> Array:
@@ -85,7 +93,8 @@ class Optimizer:
         Writable float32, float64 or complex arrays, in any memory layout.
     method : str or Method, default "adam"
         As in `minimize`. Its options (`lr`, `betas`, ...) may be keywords here. An `lr` left
-        out is the method's published default.
+        out is the method's published default. With ``lr="auto"`` the rate is found from the
+        gradients; it does best under a decaying `schedule`.
     schedule : str or callable, optional
         A factor on `lr`; see `fastopt.schedules`.
     maxiter : int, optional
@@ -113,7 +122,9 @@ class Optimizer:
     def __init__(
         self, params: Tree, method: str | Method = "adam", **options: Unpack[OptimizerOptions]
     ) -> None:
-        self._method, clean = configure(method, options, OptimizerOptions)
+        automatic = _is_auto(options.get("lr"))
+        given = {**options, "lr": None} if automatic else options
+        self._method, clean = configure(method, given, OptimizerOptions)
         self._options = {
             name: value for name, value in clean.items() if name not in ("state", "bounds")
         }
@@ -138,7 +149,7 @@ class Optimizer:
         regulariser = Regulariser(parameters, self._method.decoupled)
         self._direction = self._method._direction(regulariser, clip_norm)
         self._identity = {"owner": "Optimizer", **identify(self._method, clip_norm, leaves, leaves)}
-        self._first_lr = form.spread(self._lr, "lr")
+        self._first_lr: Any = form.spread(self._lr, "lr")
         whole = list(map(self._method._couples, leaves))
         self._in_place = InPlace(
             self._direction,
@@ -148,9 +159,13 @@ class Optimizer:
             options.get("check_finite") is None or bool(options["check_finite"]),
         )
         self._step = self._in_place.step
-        self._factor = self._read_schedule(clean.get("schedule"), clean.get("maxiter"))
+        self._length = clean.get("maxiter")
+        self._factor = self._read_schedule(clean.get("schedule"), self._length)
+        if automatic:
+            self.lr = AUTO
+            self._first_lr = AUTO
         if "state" in clean:
-            self._load(clean["state"])
+            self._load(clean["state"], automatic or self._method.lr is not None)
 
     def step(self, grads: Tree) -> None:
         """Take one step.
@@ -175,11 +190,20 @@ class Optimizer:
 
     @property
     def lr(self) -> float | Mapping[Any, float]:
-        """The learning rate, before any schedule. Assign a number, or a whole dict by key."""
+        """The learning rate, before any schedule. Assign a number, a whole dict by key or "auto".
+
+        An automatic rate shows as that of the next step, and as 0 before the first.
+        """
+        if control := self._in_place.control:
+            return control.distance.rate
         return MappingProxyType(self._lr) if isinstance(self._lr, Mapping) else self._lr
 
     @lr.setter
-    def lr(self, value: float | Mapping[Any, float]) -> None:
+    def lr(self, value: float | Mapping[Any, float] | Literal["auto"]) -> None:
+        if _is_auto(value):
+            control = GradientRate(self._direction, self._length, isinstance(self._method, SGD))
+            self._in_place.set_lr([1.0] * len(self._params), control)
+            return
         lr = checks.by_key("lr", value)
         self._in_place.set_lr(self._form.spread(lr, "lr"))
         self._lr = lr
@@ -187,8 +211,10 @@ class Optimizer:
     @property
     def state(self) -> State:
         """A snapshot of the moments, the step count and the learning rate."""
-        rates = {"first": self._first_lr, "now": self._lr}
-        return State(plain(self._identity), {"update": self._in_place.snapshot(), "lr": rates})
+        parts, automatic = self._in_place.snapshot(), self._automatic_parts()
+        parts["lr"] = {"first": self._first_lr, "now": AUTO if automatic else self._lr}
+        versions = {name: part.version for name, part in automatic.items()}
+        return State(plain(self._identity), parts, versions)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name.startswith("_") or type(self) is not Optimizer or name == "lr"):
@@ -202,19 +228,28 @@ class Optimizer:
         boxes = [leaf.box for leaf in self._direction.parameters.leaves if leaf.box]
         sides = [np.concatenate([a.real for a in side], None) for side in zip(*boxes, strict=True)]
         bounds = Bounds(*sides) if sides else None
-        return self.params, self._method, {**self._options, "bounds": bounds, "state": self.state}
+        options = {**self._options, "bounds": bounds, "state": self.state}
+        return self.params, self._method, options | ({"lr": AUTO} if self._first_lr == AUTO else {})
 
     def __setstate__(self, saved: Any) -> None:
         params, method, options = saved
         Optimizer.__init__(self, params, method, **options)
 
-    def _load(self, state: State) -> None:
+    def _automatic_parts(self) -> dict[str, Versioned]:
+        control = self._in_place.control
+        return {"rate": control, "distance": control.distance} if control else {}
+
+    def _load(self, state: State, has_lr: bool) -> None:
         check_identity(state, self._identity)
         self._direction.load(state.parts["update"])
         first, now = state.parts["lr"]["first"], state.parts["lr"]["now"]
         # The call that began the run repeats its first rate, and does not ask to go back to it.
-        if self._method.lr is None or self._first_lr == first:
+        if not has_lr or self._first_lr == first:
             self._first_lr, self.lr = first, now
+            parts = self._automatic_parts()
+            if all(state.versions.get(name) == part.version for name, part in parts.items()):
+                for name, part in parts.items():
+                    part.load(state.parts[name])
 
     @staticmethod
     def _read_schedule(option: Any, length: int | None) -> Callable[[int], float] | None:

@@ -103,6 +103,14 @@ def test_full_batch_runs_match_one_process(shards, objective, method, lr):
     comm.Free()
 
 
+@pytest.mark.parametrize("shards", SHARDS, ids=str)
+def test_raw_features_are_whitened_alike(shards):
+    raw = np.c_[np.ones(50), 2000 + 10 * X]
+    result = agreed(data=shard(shards, raw, Y), x0=np.zeros(4), epochs=60)
+    assert result.success
+    assert_allclose(10 * result.x[1:], SOLUTION, atol=0.03)
+
+
 @pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_full_batch_runs_converge(shards, objective):

@@ -1,5 +1,7 @@
 """Stochastic runs with no learning rate."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -166,3 +168,61 @@ def test_pure_noise_is_never_called_progress(seed):
     rng = np.random.default_rng(seed)
     res = descend(lambda x: (rng.normal(), rng.normal(size=3)), maxiter=500)
     assert not res.success or "began at a minimum" in res.message
+
+
+@pytest.mark.parametrize("method", ["adam", "sgd", "momentum"])
+def test_a_deep_relu_net_does_as_well_as_at_a_good_rate(method):
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-1, 1, (1024, 2))
+    x0 = [rng.normal(0, (2 / a) ** 0.5, (a, b)) for a, b in itertools.pairwise([2, *[24] * 4, 1])]
+
+    def network(layers, inputs, y):
+        hidden = [inputs]
+        for W in layers[:-1]:
+            hidden.append(np.maximum(hidden[-1] @ W, 0))
+        r = hidden[-1] @ layers[-1] - y
+        back, grads = r / len(y), []
+        for W, h in zip(layers[::-1], hidden[::-1], strict=True):
+            grads.append(h.T @ back)
+            back = back @ W.T * (h > 0)
+        return np.mean(r**2) / 2, grads[::-1]
+
+    angle = np.arctan2(*inputs.T)
+    data = inputs, (np.hypot(*inputs.T) * np.sin(4 * angle))[:, None]
+    options = {"x0": x0, "data": data, "method": method, "batch_size": 32}
+    rates = (0.003, 0.01, 0.03) if method == "adam" else (0.01, 0.03, 0.1)
+    given = sorted(train(network, lr=lr, schedule="linear", **options).fun for lr in rates)
+    assert train(network, **options).fun < given[1]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_gradient_that_is_mostly_noise_still_gets_a_rate(seed):
+    rng = np.random.default_rng(seed)
+    res = train(lambda *args: (squares(*args)[0], squares(*args)[1] + 10 * rng.normal(size=3)))
+    assert gap(res.x) < 0.15
+
+
+@pytest.mark.parametrize("batch_size", [None, 32], ids=["exact", "stochastic"])
+@pytest.mark.parametrize("seed", range(6))
+def test_patience_outlasts_an_error_rate_that_is_slow_to_move(seed, batch_size):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(3, size=150)
+    flowers = np.array([[5, 3.4, 1.5, 0.2, 1], [5.9, 2.8, 4.3, 1.3, 1], [6.6, 3, 5.6, 2, 1]])
+    A = flowers[labels] + rng.normal(size=(150, 5)) * [0.5, 0.3, 0.4, 0.2, 0]
+
+    def errors(w):
+        return np.mean((A[110:] @ w).argmax(axis=1) != labels[110:])
+
+    options = {"data": (A[:110], labels[:110]), "batch_size": batch_size, "rng": seed}
+    res = descend(Linear("softmax"), np.zeros((5, 3)), validation=errors, patience=5, **options)
+    assert res.success, res.message
+    assert errors(res.x) < 0.15
+
+
+def test_the_rate_cools_before_patience_stops_the_run():
+    held = regression(500, noise=1, seed=1)
+    options = {"validation": lambda w: squares(w, *held)[0], "patience": 5, "epochs": 200}
+    res, given = train(**options), train(lr=0.01, **options)
+    assert "Stopped early" in res.message
+    assert res.history.lr[-1] < 0.07 * res.history.lr.max()
+    assert given.history.lr[-1] == 0.01

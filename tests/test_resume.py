@@ -32,7 +32,7 @@ from tests.problems import (
 )
 
 X, Y = regression()
-PIECES = [(X[k::5], Y[k::5]) for k in range(5)]
+PIECES = [(X[k::5].copy(), Y[k::5].copy()) for k in range(5)]
 ROWS = {"fun": squares, "data": (X, Y), "batch_size": 13}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from os import PathLike
-from typing import Annotated, Any, TypedDict, cast, get_type_hints
+from typing import Annotated, Any, Literal, TypedDict, cast, get_type_hints
 
 import numpy as np
 
@@ -24,7 +24,7 @@ SCHEMES = ("2-point", "3-point", "cs")
 class MethodOptions(TypedDict, total=False):
     """Hyper-parameters, for editors. A method takes the fields of its class, listed here or not."""
 
-    lr: ByKey
+    lr: Annotated[float | Mapping[Any, float] | Literal["auto"], checks.by_key]  # "auto": Optimizer
     weight_decay: ByKey
     adam_eps: Annotated[float, checks.positive]
     alpha: Memory

@@ -63,12 +63,12 @@ cdef class LazySGD(Stochastic):
 
     @property
     def x(self):
-        return self.scaled(self.points[0].copy(), self.scale)
+        return self.scaled(self.points[self.side].copy(), self.scale)
 
     @property
     def other(self):
         if self.last_row < 0:
-            return self.points[1]
+            return self.points[1 - self.side]
         cdef Task p = self.model.p
         cdef Py_ssize_t k, first = start(p.sparse, self.last_row)
         before = self.points[0].reshape(-1, p.classes).copy()
@@ -77,13 +77,13 @@ cdef class LazySGD(Stochastic):
             before[column(p.sparse, k)] = self.undo[1 + k - first]
         return self.scaled(before.reshape(-1), self.scale_before)
 
-    def retune(self, double rate, x):
-        super().retune(rate, x)
+    def retune(self, double cap, x):
+        super().retune(cap, x)
         if x is not None:
             self.rebase()
 
     def save(self):
-        lazy = {"unscaled": self.points[0], "scale": self.scale, "squares": self.squares}
+        lazy = {"unscaled": self.points[self.side], "scale": self.scale, "squares": self.squares}
         return {**super().save(), **lazy}
 
     def load(self, saved):
@@ -105,6 +105,8 @@ cdef class LazySGD(Stochastic):
             fold(self, <float*>self.memory[0])
 
     cdef int steps(self, long long until) except -1 nogil:
+        if self.whitening is not None:  # its steps are dense, and leave the scale at 1
+            return Stochastic.steps(self, until)
         while self.nit < until and self.alarm == Alarm.NONE:
             if self.model.wide:
                 step(self, <double*>self.memory[0])
@@ -140,7 +142,7 @@ cdef inline double move_row(
 cdef inline int step(LazySGD run, real* v) except -1 nogil:
     cdef const Task* p = &run.model.p
     cdef Sparse X = p.sparse  # a copy, which the compiler may keep in registers
-    cdef double rate = run.next_rate()
+    cdef double factor = run.next_rate(), rate = factor
     run.model.draw(run.nit)
     cdef const Py_ssize_t* rows = run.model.rows
     cdef Py_ssize_t c, row = rows[0], classes = p.classes
@@ -160,6 +162,9 @@ cdef inline int step(LazySGD run, real* v) except -1 nogil:
         run.refuse(Alarm.NOT_FINITE)
         return 0
 
+    if run.distance is not None:
+        run.distance.begin_step(factor)
+        rate = run.distance.step_rate
     cdef double length = rate * run.lr * run.sgd.step.unit, shrink = 1 - length * p.l2
     if fabs(run.scale * shrink) < LEAST_SCALE:
         fold(run, v)
@@ -177,5 +182,5 @@ cdef inline int step(LazySGD run, real* v) except -1 nogil:
     for c in range(classes if p.intercept else 0):
         undo[c] = bias[c]
         bias[c] -= <real>(length * z[c])
-    run.count(f, rate)
+    run.count(f, factor)
     return 0

@@ -22,8 +22,8 @@ from fastopt._step.direction import Direction
 from fastopt._step.parameters import Parameters
 from fastopt._step.regulariser import Regulariser
 from fastopt._stochastic.judge import StochasticJudge
+from fastopt._stochastic.rate import AutomaticRate
 from fastopt._stochastic.steps import Stochastic
-from fastopt._stochastic.tuner import Tuner
 from fastopt._types import Array
 
 
@@ -108,7 +108,9 @@ def _stochastic(
         records["estimates"] = judge.recent
     if not problem.automatic:
         return Parts(descent, judge, [judge, budget], controllers, records)
-    tuner = Tuner(problem, descent, budget)
-    controllers |= {"tuner": tuner, "window": descent.window}
+    rate = AutomaticRate(problem, descent, budget)
+    judge.falls_short = rate.falls_short
+    controllers |= {"rate": rate, "distance": rate.distance, "window": descent.window}
+    controllers |= {"preconditioner": rate.preconditioner}
     decay = schedules.inverse_time(0.01, power=0.5) if budget.open_ended else schedules.linear()
-    return Parts(descent, judge, [tuner, judge, budget], controllers, records, decay)
+    return Parts(descent, judge, [rate, judge, budget], controllers, records, decay)

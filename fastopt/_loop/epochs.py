@@ -14,6 +14,8 @@ from fastopt._run.problem import Problem
 from fastopt._state.parts import copied
 from fastopt._types import Array
 
+COOLING = 0.01  # the factor on an automatic rate by the time that the patience runs out
+LEARNING = 0.02  # of the training loss's fall
 LONGEST_CURVE = 2048  # entries, as in the history
 
 
@@ -22,6 +24,9 @@ class Epochs:
 
     The start, and an end inside an epoch, are validated too. Either may be the answer, but they
     count towards no patience: a run must take the same steps wherever it was stopped.
+
+    A high rate holds the validation loss up by its noise. So with `patience`, each epoch without a
+    new low cools an automatic rate, and the run stops only when that has not helped.
     """
 
     # These belong to one kind of loss, so they restart if `validation` comes or goes.
@@ -32,11 +37,12 @@ class Epochs:
         self.validation = problem.options.get("validation")
         self.patience = problem.options.get("patience", UNLIMITED)
         self.plateau = problem.schedule if isinstance(problem.schedule, schedules.plateau) else None
+        self.cools = problem.automatic and not problem.schedule and self.patience < UNLIMITED
         self.seen = 0  # the step at the last look
         self.lowest = math.inf  # of the whole epochs
         self.waited = 0  # epochs since the lowest loss
         self.stuck = 0  # the same, or since the last cut if that is later
-        self.cut = 1.0  # the plateau schedule's factor
+        self.cut = 1.0  # the factor from the plateau schedule, or from cooling
         self.best: Array | None = None  # of the start and the whole epochs
         self.best_loss = math.nan  # the training loss at the time
         self.best_step: int | None = None
@@ -116,6 +122,14 @@ class Epochs:
             new.update(opening=loss, best=self.descent.x.copy(), best_step=0)
         return new
 
+    def _is_learning(self) -> bool:
+        """Whether the latest quarter of the run has added much to the training loss's fall."""
+        losses = self.descent.history.arrays()["fun"]
+        count = max(len(losses) // 4, 1)
+        before, last = losses[-2 * count : -count], losses[-count:].mean()
+        fall = self.descent.first_loss - last
+        return bool(before.size and before.mean() - last > LEARNING * fall > 0)
+
     def _look(self) -> dict[str, Any]:
         x, nit = self.descent.x, self.descent.nit
         new: dict[str, Any] = {"seen": nit}
@@ -128,7 +142,12 @@ class Epochs:
             loss = self.descent.epoch_loss + self.descent.regulariser.penalty(x)
         if loss < self.lowest:
             return {**new, "lowest": loss, "waited": 0, "stuck": 0}
+        losses = new.get("curve", self.curve)[:, 1]
+        if self.problem.automatic and len(set(losses)) < len(losses) and self._is_learning():
+            return new  # a measure that repeats itself, such as an error rate, is slow to show that
         new["waited"] = self.waited + 1
+        if self.cools:  # slowly at first: the exponents add up to (waited / patience)²
+            new["cut"] = self.cut * COOLING ** ((2 * self.waited + 1) / self.patience**2)
         if self.plateau and self.stuck + 1 >= self.plateau.patience:
             return {**new, "stuck": 0, "cut": self.cut * self.plateau.factor}
         return {**new, "stuck": self.stuck + 1}

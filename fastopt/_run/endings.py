@@ -52,6 +52,12 @@ class Ending(Enum):
         "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
         "rises. Check the sign of each entry of jac against finite differences.",
     )
+    BADLY_SCALED = (
+        2,
+        "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "
+        "mended here: that takes at most 512 variables, free of bounds, l1 and decoupled decay, "
+        "and enough batches. Centre the features, and divide each by its standard deviation.",
+    )
     UNIMPROVED = (
         2,
         "The validation loss never fell below its value at x0. Check jac and validation; if you "

@@ -46,7 +46,3 @@ cdef class Direction:
     def precondition(self, scale):
         """Step downhill on the projected gradient, in the units of a flat `scale` or None."""
         raise NotImplementedError
-
-    def preview(self, g, out):
-        """Advance the state on a flat gradient, and return the bare direction in `out`."""
-        raise NotImplementedError

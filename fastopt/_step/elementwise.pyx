@@ -103,19 +103,6 @@ cdef class Elementwise(Direction):
         for k in range(self.parameters.own_count):
             self.parameters.own[k].scale = self.parameters.memory(k, [scale])
 
-    def preview(self, g, out):
-        cdef Parameters p = self.parameters
-        cdef Span bare
-        out.fill(0)
-        p.aim(p.whole(out), p.whole(out), p.whole(g))
-        self.is_safe()
-        self.prepare(-1)
-        for k in range(p.count):
-            bare = p.own[k]
-            bare.lr, bare.weight_decay, bare.l1, bare.lower = 1, 0, 0, NULL
-            p.passes.update(&self.step, &bare, 0, bare.size, p.sums)
-        return out
-
     cdef set_unit(self, double unit):
         """Show the rule `unit` times the gradient. An `eps` the user gave keeps its meaning."""
         eps, power = self.rule.scalars.get("eps", 0.0), self.rule.eps_power

@@ -9,6 +9,7 @@ from libc.string cimport memcmp
 from fastopt._kernels.address cimport address, shifted
 from fastopt._kernels.prefetch cimport prefetch_range
 from fastopt._kernels.spans cimport MAX_SLOTS, Span, width
+from fastopt._step.distance cimport Distance
 from fastopt._step.elementwise cimport Elementwise
 from fastopt._step.parameters cimport Parameters
 
@@ -17,6 +18,9 @@ import time
 from copy import deepcopy
 
 import numpy as np
+
+from fastopt._input.arrays import real_view
+from fastopt._vectors import peak
 
 cnp.import_array()
 
@@ -32,6 +36,7 @@ cdef class InPlace:
     A gradient that is laid out like its array is read where it is. Any other goes through
     `conform(k, gradient)`, which returns row indices (None for all rows) and clean values.
     `extents` holds the sorted first and last addresses of the memory that a step writes.
+    `control` is the `GradientRate`, if the rate is automatic.
     """
 
     cdef Elementwise direction
@@ -46,6 +51,10 @@ cdef class InPlace:
     cdef Span* spans
     cdef Py_ssize_t count, capacity
     cdef list held, borrowed
+    cdef readonly object control
+    cdef Distance distance
+    cdef Py_ssize_t due
+    cdef list seen  # by the automatic rate: each array's first span, rows and gradient
 
     def __init__(self, Elementwise direction, list arrays, extents, conform, bint check_finite):
         self.direction, self.parameters = direction, direction.parameters
@@ -73,6 +82,8 @@ cdef class InPlace:
         else:
             self.begin()
         try:
+            if self.distance is not None:
+                self.seen = []
             for k in range(len(self.arrays)):
                 self.add(k, gradients[k])
             p.spans, p.count = self.spans, self.count
@@ -81,17 +92,20 @@ cdef class InPlace:
                     "the gradient is so large that it would overflow; clip it with clip_norm"
                     if p.finite() else "the gradient is not finite; nothing was changed"
                 )
-            self.direction.apply(rate)
+            self.direction.apply(rate if self.distance is None else self.observe(rate))
             for array, rows, copy in self.borrowed:
                 array[rows] = copy
+            if self.distance is not None and self.direction.t >= self.due:
+                self.review()
         finally:
+            self.seen = None
             p.spans, p.count = p.own, p.own_count
             if self.held:
                 self.held, self.borrowed = [], []
             self.stepping = 0
 
     def snapshot(self):
-        """A copy of the direction's state, taken between two steps of any other thread."""
+        """A copy of the state's parts, taken between two steps of any other thread."""
         if self.stepping == <unsigned long>PyThread_get_thread_ident():
             raise RuntimeError("an Optimizer's state cannot be read from inside its own step")
         with self.reader:
@@ -99,14 +113,58 @@ cdef class InPlace:
             try:
                 while self.stepping:
                     time.sleep(1e-4)
-                return deepcopy(self.direction.save())
+                parts = {"update": self.direction, "rate": self.control, "distance": self.distance}
+                return deepcopy({name: part.save() for name, part in parts.items() if part})
             finally:
                 self.reading = False
 
-    def set_lr(self, rates):
-        """Give each array a new learning rate."""
+    def set_lr(self, rates, control=None):
+        """Give each array a new learning rate, which an automatic one multiplies."""
+        self.control, self.distance, self.due = control, control and control.distance, 0
         for k in range(self.parameters.own_count):
             self.parameters.own[k].lr = rates[k]
+
+    cdef double observe(self, double factor) except -1:
+        """Show the automatic rate the step that is about to be taken, and return its rate."""
+        cdef Py_ssize_t k, first
+        if not self.distance.first_rate:
+            slope = max([peak(real_view(g)) for _, _, g in self.seen if g.size], default=0)
+            if not slope:  # it sets no scale
+                return 0
+            self.control.start(self.arrays, slope)
+        self.distance.begin_step(factor)
+        for k, (first, rows, gradient) in enumerate(self.seen):
+            if rows is None:
+                self.distance.observe(k, &self.spans[first], 0)
+            elif len(rows):
+                self.observe_rows(k, rows, gradient)
+        self.distance.end_step()
+        return self.distance.step_rate
+
+    cdef int observe_rows(self, Py_ssize_t k, const Py_ssize_t[::1] rows, gradient) except -1:
+        """Entries are numbered in the order of the table's memory, as for a dense gradient."""
+        table = self.arrays[k]
+        x = np.array(table[np.asarray(rows)], table.dtype.newbyteorder("="), order="C")
+        cdef Span span = self.parameters.own[k]
+        cdef Py_ssize_t i, j, reals = gradient.itemsize // width(&span)
+        cdef Py_ssize_t size = gradient.size // len(rows)
+        cdef Py_ssize_t[::1] starts = np.zeros(1, np.intp)
+        if self.parameters.leaves[k].order == "F":
+            columns = np.arange(size, dtype=np.intp).reshape(table.shape[1:], order="F")
+            starts, size = columns.ravel() * len(table), 1
+        span.x, span.g, span.size = address(x), address(gradient), size * reals
+        for i in range(rows.shape[0]):
+            for j in range(starts.shape[0]):
+                self.distance.observe(k, &span, (rows[i] * size + starts[j]) * reals)
+                span.x += span.size * width(&span)
+                span.g += span.size * width(&span)
+        return 0
+
+    cdef int review(self) except -1:
+        if self.direction.t >= self.control.due:
+            self.control.review(self.direction.t)
+        self.due = self.control.due
+        return 0
 
     cdef int begin(self) except -1:
         if self.stepping:
@@ -127,6 +185,8 @@ cdef class InPlace:
                 gradient = gradient.copy(order)
             self.held.append(gradient)
         span.g = cnp.PyArray_BYTES(<cnp.ndarray>gradient)
+        if self.distance is not None:
+            self.seen.append((self.count, rows, gradient))
         if span.x == NULL or (rows is not None and not cnp.PyArray_IS_C_CONTIGUOUS(array)):
             self.borrow(k, &span, ... if rows is None else rows, gradient)
         elif rows is not None:

@@ -168,22 +168,13 @@ cdef class Orthogonalised(Elementwise):
         with np.errstate(all="ignore"):
             self.quietly = contextvars.copy_context().run
 
-    def preview(self, g, out):
-        cdef Parameters p = self.parameters
-        out.fill(0)
-        p.aim(p.whole(out), p.whole(out), p.whole(g))
-        self.is_safe()
-        self.prepare(-1)
-        self.update(True)
-        return out
-
     cdef void apply(self, double rate) noexcept nogil:
         self.prepare(rate)
         with gil:
-            self.update(False)
+            self.update()
         self.parameters.team.end_turn()
 
-    cdef int update(self, bint bare) except -1:
+    cdef int update(self) except -1:
         cdef Parameters p = self.parameters
         cdef Span span
         cdef Py_ssize_t k
@@ -191,8 +182,6 @@ cdef class Orthogonalised(Elementwise):
         for k in range(p.count):
             span = p.spans[k]
             span.offset = 0
-            if bare:
-                span.lr, span.weight_decay, span.l1, span.lower = 1, 0, 0, NULL
             if span.size and span.slots[1] == NULL:
                 self.update_matrix(next(matrices), span)
             else:

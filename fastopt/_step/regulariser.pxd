@@ -14,6 +14,7 @@ cdef class Regulariser:
     cdef readonly bint penalised, has_l1, decoupled
     cdef Step step
 
+    cdef void write_residual(self, char* x, char* g, char* out, bint project) noexcept nogil
     cdef double penalty_at(self, char* x) noexcept nogil
     cdef bint flat(self, char* x, char* g, double limit) noexcept nogil
     cdef Move along(self, char* x, char* g, char* out, char* g_out, double unit) noexcept nogil

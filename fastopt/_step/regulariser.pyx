@@ -23,9 +23,7 @@ cdef class Regulariser:
         """The penalised gradient; with `project`, 0 where a bound blocks it."""
         cdef Parameters p = self.parameters
         out = np.empty_like(g) if out is None else out
-        p.aim(p.whole(x), p.whole(out), p.whole(g))
-        self.step.project = project
-        p.run(p.passes.residual, &self.step)
+        self.write_residual(p.whole(x), p.whole(g), p.whole(out), project)
         return out
 
     def project(self, x):
@@ -41,6 +39,17 @@ cdef class Regulariser:
         """The l1 weight of each parameter."""
         leaves = self.parameters.leaves
         return np.repeat([a.l1 for a in leaves], [a.place.stop - a.place.start for a in leaves])
+
+    def decay_weights(self):
+        """The curvature that weight decay gives each parameter."""
+        leaves = self.parameters.leaves
+        weights = np.array([a.weight_decay * (not self.decoupled) for a in leaves], float)
+        return weights.repeat([a.place.stop - a.place.start for a in leaves])
+
+    cdef void write_residual(self, char* x, char* g, char* out, bint project) noexcept nogil:
+        self.parameters.aim(x, out, g)
+        self.step.project = project
+        self.parameters.run(self.parameters.passes.residual, &self.step)
 
     cdef double penalty_at(self, char* x) noexcept nogil:
         if not self.penalised:

@@ -1,6 +1,7 @@
 """Ends a stochastic run, and gathers the evidence for its `verdict`."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -25,6 +26,10 @@ CHECKS = 5  # evaluations to keep for each of them
 STILL_STEEP = 0.7  # the share of the fall that the last slope explains, if there is more to come
 ROUNDINGS = 10  # of the loss, that a fall must exceed
 NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
+UNPROVEN = (  # the endings that bad scaling can explain, or fake
+    *(Ending.COMPLETED, Ending.FALLING, Ending.AT_MINIMUM, Ending.PATIENCE),
+    *(Ending.NO_PROGRESS, Ending.STEEP),
+)
 
 
 class StochasticJudge(Judge):
@@ -48,6 +53,7 @@ class StochasticJudge(Judge):
         self.x_then: Array | None = None
         self.answer = self.x0  # the x that the run returns
         self.unchecked = False  # whether a resumed iterator left no batch to check jac on
+        self.falls_short: Callable[[Array, Array], bool] = lambda x, g: False  # by bad scaling
         self._share_out()
 
     def _share_out(self) -> None:
@@ -118,6 +124,8 @@ class StochasticJudge(Judge):
                 ending = objection
         if ending.status != 3 and best is None:
             x, end = self._sparsify(x, end, ending in (Ending.COMPLETED, Ending.FALLING))
+        if ending in UNPROVEN and self.falls_short(x, end.g):
+            ending = Ending.BADLY_SCALED
         if (
             ending.status in (1, 2)
             and objection is not Ending.WRONG_JAC

@@ -1,12 +1,17 @@
 from fastopt._run.descent cimport Alarm, Descent
 from fastopt._run.records cimport Tally
+from fastopt._step.distance cimport Distance
+from fastopt._stochastic.whitening cimport Whitening
 
 
 cdef class Stochastic(Descent):
     cdef readonly Tally window
     cdef readonly object x0
-    cdef public bint forgiving, spoiled
+    cdef public Distance distance
+    cdef public Whitening whitening
+    cdef public bint spoiled
     cdef public object observer
 
-    cdef void count(self, double f, double rate) noexcept nogil
+    cdef int move(self, double factor) except -1 nogil
+    cdef void count(self, double f, double factor) noexcept nogil
     cdef void refuse(self, Alarm alarm) noexcept nogil

@@ -2,12 +2,15 @@ from collections.abc import Callable
 
 from fastopt._run.descent import Descent
 from fastopt._run.records import Tally
+from fastopt._step.distance import Distance
+from fastopt._stochastic.whitening import Whitening
 from fastopt._types import Array
 
 class Stochastic(Descent):
     window: Tally
     x0: Array
-    forgiving: bool
+    distance: Distance | None
+    whitening: Whitening | None
     spoiled: bool
     observer: Callable[[float, Array], None] | None
-    def retune(self, rate: float, x: Array | None) -> None: ...
+    def retune(self, cap: float, x: Array | None) -> None: ...

@@ -11,8 +11,9 @@ from fastopt._step.direction cimport Direction
 cdef class Stochastic(Descent):
     """Each step draws a batch, evaluates on it and moves. `f` is the latest batch's loss.
 
-    If the run is `forgiving`, a step that meets a non-finite value is spent and marked `spoiled`,
-    for the automatic rate to take back. `observer(f, g)`, if set, sees each evaluation.
+    Under an automatic rate, `distance` gives each step's, and `whitening` may change its variables.
+    A step that meets a non-finite value is then spent and marked `spoiled`, to be taken back.
+    `observer(f, g)`, if set, sees each evaluation.
     """
 
     def __init__(self, Objective objective, Direction direction, x, long long per_epoch):
@@ -25,11 +26,15 @@ cdef class Stochastic(Descent):
         super().advance(until, factors)
         self.objective.gradient = None
 
-    def retune(self, double rate, x):
-        """Begin a window at a new rate, and at an earlier point `x` unless that is None."""
+    def retune(self, double cap, x):
+        """Begin a window with a new cap on the rate, at an earlier point `x` if that is given."""
         if x is not None:
             self.points[0][:] = self.points[1][:] = x
-        self.rate, self.spoiled = rate, False
+        if self.distance is not None:
+            self.distance.limit(cap)
+            if x is not None:
+                self.distance.forget()
+        self.spoiled = False
         self.window.reset()
 
     def save(self):
@@ -50,9 +55,9 @@ cdef class Stochastic(Descent):
         self.retune(1, last_finite)
 
     cdef int steps(self, long long until) except -1 nogil:
-        cdef double rate, f
+        cdef double factor, f
         while self.nit < until:
-            rate = self.next_rate()
+            factor = self.next_rate()
             self.objective.draw(self.nit)
             self.objective.evaluate(self.here())
             f = self.objective.f
@@ -64,20 +69,38 @@ cdef class Stochastic(Descent):
             if self.observer is not None:
                 with gil:
                     self.observer(f, self.objective.gradient.reshape(-1))
-            self.direction.propose(self.here(), self.objective.g, self.trial(), rate)
+            self.move(factor)
             self.side = 1 - self.side
-            self.count(f, rate)
+            self.count(f, factor)
+        return 0
+
+    cdef int move(self, double factor) except -1 nogil:
+        cdef char* g = self.objective.g
+        cdef bint wide = self.direction.parameters.own.wide
+        if self.distance is None:
+            return self.direction.propose(self.here(), g, self.trial(), factor)
+        self.distance.begin_step(factor)
+        if self.whitening is None:
+            self.direction.propose(self.here(), g, self.trial(), self.distance.step_rate)
+            self.distance.observe_flat(self.here(), g, wide, False)
+        else:
+            self.whitening.propose(self.here(), g, self.trial(), self.distance.step_rate)
+            self.distance.observe_flat(self.whitening.z, self.whitening.slope, wide, True)
         return 0
 
     cdef void refuse(self, Alarm alarm) noexcept nogil:
-        if self.forgiving and self.nit:
+        if self.distance is not None and self.nit:
             self.alarm, self.spoiled = REVIEW, True
             self.record(self.f, 0)
         else:
             self.alarm = alarm
 
-    cdef void count(self, double f, double rate) noexcept nogil:
+    cdef void count(self, double f, double factor) noexcept nogil:
         if self.nit == 0:
             self.first_loss = f
         self.window.add(f)
-        self.record(f, rate)
+        if self.distance is None:
+            self.record(f, factor)
+        else:
+            self.record(f, self.distance.step_rate)
+            self.distance.end_step()

@@ -1,0 +1,208 @@
+"""The automatic rate of a stochastic run: `RateControl`, with what the loss can add to it.
+
+Probes find the preconditioner, and the first step's length. After that, each window's mean loss is
+compared with the one before. A clear rise that gives back a real part of the progress is a
+blow-up: it is taken back, and the rate is cut. Lesser spikes pass by themselves.
+
+All the tests are ratios, so the units of x and f, and an offset in f, cancel.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt._input.options import DEFAULT_BATCH_SIZE
+from fastopt._objective.feeds import Minibatches
+from fastopt._run.budget import Budget
+from fastopt._run.endings import Ending
+from fastopt._run.problem import Problem
+from fastopt._step.distance import Distance
+from fastopt._step.rate import RateControl, window_end
+from fastopt._stochastic.preconditioner import Preconditioner, shown_entries
+from fastopt._stochastic.probes import Probes, first_length, is_finite
+from fastopt._stochastic.steps import Stochastic
+from fastopt._types import Array
+from fastopt._vectors import peak, watched
+
+PROBES = 8  # at the start; a short run gets half as many
+RISE = 2.0  # in standard errors of the difference between two windows' means
+BLOW_UP = 0.1  # the share of all the progress that a rise must give back
+WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
+CUT = 3.0  # the rate's divisor after a blow-up
+HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
+
+
+class Losses(NamedTuple):
+    """The penalised losses of some batches."""
+
+    mean: float
+    spread: float
+    size: int
+
+
+def rise_in_errors(before: Losses, after: Losses, latest: float, precision: float) -> float:
+    """Welch's statistic, by which one outlying batch is no rise.
+
+    A blow-up inflates its own variance too. But its `latest` loss has not come back, and then only
+    the earlier variance counts.
+    """
+    spread = after.spread if latest - before.mean <= RISE * before.spread else before.spread
+    error = math.hypot(before.spread / math.sqrt(before.size), spread / math.sqrt(after.size))
+    rise = after.mean - before.mean
+    return 0.0 if rise <= 0 else rise / (error + precision * abs(before.mean) or math.nan)
+
+
+class AutomaticRate(RateControl):
+    """`kept` has the `Losses` of the last window that was kept, or None before the probes.
+
+    `start` is the probes' mean loss, and `failures` counts the windows taken back in a row.
+    """
+
+    saved = (*RateControl.saved, "kept", "start", "measured", "failures", "last", "safe")
+    last: Array  # where the current window began
+    safe: Array  # where the last window without a rise began
+
+    def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
+        self.problem, self.descent, self.budget = problem, descent, budget
+        feed = descent.objective.feed
+        self.sampler = sampler = feed.sampler if isinstance(feed, Minibatches) else None
+        self.epoch = sampler.per_epoch if sampler else 0
+        # In the given order, a window's batches are no fair sample, so probes stand in for them.
+        self.ordered = bool(sampler and sampler.sampling == "sequential")
+        # Plain SGD on single rows may be lazy, and never form the gradient that the ceiling needs.
+        single = bool(sampler and sampler.batch_size == 1)
+        self.blind = single and problem.method.rule().name == "sgd"
+        descent.distance = Distance(() if self.blind else problem.leaves, problem.method.decoupled)
+        super().__init__(descent.distance, descent.direction.memory)
+        self.preconditioner = Preconditioner(problem, descent)
+        self.kept: list[Any] | None = None
+        self.start, self.failures = math.nan, 0
+        self.measured = [0, math.nan]  # the step of the probes, and their losses' spread
+        self.last = self.safe = descent.x[:0]
+
+    def review(self) -> Ending | None:
+        descent = self.descent
+        if descent.spoiled and self.failures >= HOPELESS:
+            return Ending.NOT_FINITE
+        if self.kept and (descent.spoiled or descent.nit >= self.due):
+            self._judge_window(Losses(*self.kept))
+        return self._begin() if self.kept is None and self.budget.steps else None
+
+    def falls_short(self, x: Array, g: Array) -> bool:
+        """Whether bad scaling may have left more of the loss than a hundredth of a row's spread."""
+        spread = Losses(*self.kept).spread if self.kept else 0.0
+        rows = self.sampler.batch_size if self.sampler else DEFAULT_BATCH_SIZE
+        return self.preconditioner.falls_short(x, g, spread * math.sqrt(rows) / 100)
+
+    def _commit(self, cap: float, back_to: Array | None, kept: Losses, **state: Any) -> None:
+        """Change everything at once. Python takes Ctrl-C only at a call or in a loop."""
+        due = window_end(self.descent.nit, self.budget.length, self.epoch, self.ordered)
+        self.__dict__ |= {**state, "kept": [*kept], "due": due}
+        self.descent.retune(cap, back_to)
+
+    def _probes(self) -> Probes:
+        return Probes(self.budget, self.sampler)
+
+    def _position(self, x: Array) -> Array:
+        basis = self.preconditioner.basis
+        return basis.coordinates(x) if basis else watched(x)
+
+    def _summary(self, x: Array, losses: list[float]) -> Losses:
+        mean = float(np.mean(losses)) + self.descent.regulariser.penalty(x)
+        return Losses(mean, float(np.std(losses, ddof=1)), len(losses))
+
+    def _begin(self) -> Ending | None:
+        x, probes = self.descent.x.copy(), self._probes()
+        losses, samples, peaks, shown = [], [], [], np.empty(0, np.intp)
+        for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
+            f, g = probes(x, k)
+            if not is_finite(f, g):
+                return Ending.BAD_START
+            losses.append(f)
+            peaks.append(peak(g))
+            shown = shown if k else shown_entries(g)
+            samples.append(g[shown])
+            del g
+        self.preconditioner.measure(probes, x, np.array(samples, float), shown)
+        del samples
+        self._start_rate(probes, x, int(np.argmax(peaks)))
+        window = {"began": self.descent.nit, "position": self._position(x), "move": None}
+        cap = self.distance.rate if self.blind else math.inf
+        first = self._summary(x, losses)
+        afresh = x if self.descent.whitening else None  # lazy steps must write x out
+        measures = {"start": first.mean, "measured": [self.descent.nit, first.spread]}
+        self._commit(cap, afresh, first, last=x, safe=x, **measures, **window)
+        return None
+
+    def _start_rate(self, probes: Probes, x: Array, k: int) -> None:
+        """Search along probe `k`, and show the rule its gradient as 1."""
+        regulariser, basis = self.descent.regulariser, self.preconditioner.basis
+
+        def slope(g: Array) -> Array:
+            """With what l1 and the bounds add at `x`, since that would jump."""
+            g = regulariser.residual(x, g, out=g)
+            return basis.pull(g) if basis else g
+
+        def gradient(step: Array) -> Array:
+            step = basis.push(step) if basis else step
+            there = regulariser.project(np.add(x, step, out=step).astype(x.dtype, copy=False))
+            f, g = probes(there, k)
+            if regulariser.penalised and not regulariser.decoupled:
+                there -= x
+                for leaf in self.problem.leaves:
+                    there[leaf.place] *= leaf.weight_decay
+                g += there
+            return slope(g) if math.isfinite(f) else g * math.nan
+
+        f, g = probes(x, k)
+        g, size = slope(g), peak(basis.coordinates(x) if basis else x)
+        self.descent.direction.normalise(peak(g))
+        self.descent.direction.reset()
+        length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)
+        left = max(self.budget.length - self.descent.nit, WARM_UP / 4)
+        self.distance.start(length * (1 + WARM_UP / left), 1)  # a short run must be bolder
+
+    def _window(self, x: Array) -> tuple[Losses, float]:
+        """The window's losses, and the latest of them."""
+        descent, window = self.descent, self.descent.window
+        penalty = descent.regulariser.penalty
+        if descent.spoiled or not math.isfinite(peak(x)):
+            return Losses(math.nan, math.nan, 1), math.nan
+        if self.ordered:
+            losses = self._summary(x, self._probes().losses(x, PROBES // 2))
+            return losses, math.inf
+        extra = (penalty(x) + penalty(self.last)) / 2
+        losses = Losses(window.mean + extra, math.sqrt(window.variance), window.count)
+        return losses, descent.f + extra
+
+    def _judge_window(self, kept: Losses) -> None:
+        descent, x = self.descent, self.descent.x
+        losses, latest = self._window(x)
+        rise = rise_in_errors(kept, losses, latest, self.problem.layout.precision)
+        if not (rise <= RISE or losses.mean - kept.mean < BLOW_UP * (self.start - kept.mean)):
+            # A second try begins where the loss was low. If it is high there now, the data changed.
+            there = descent.window.first + descent.regulariser.penalty(self.safe) - kept.mean
+            if self.failures and there > (losses.mean - kept.mean) / 2 > RISE * kept.spread:
+                self._go_back(self.distance.first_rate if self.blind else math.inf, losses, 0)
+            else:  # the earlier window may have been lucky, so ask less of each try
+                lenient = kept._replace(spread=2 * kept.spread)
+                self._go_back(self.distance.highest / CUT, lenient, self.failures + 1)
+            return
+        if self._has_outgrown_rate(losses):
+            self.kept = None
+            return
+        cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
+        safe = self.last if rise <= RISE else self.safe
+        self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
+
+    def _has_outgrown_rate(self, losses: Losses) -> bool:
+        """With raw features x0 may be so far off that the cap could not come down in time."""
+        (step, spread), length = self.measured, self.budget.length
+        in_time = max(2 * step, length / 16) <= self.descent.nit <= length / 2
+        return bool(self.preconditioner.basis) and in_time and losses.spread < spread / 10
+
+    def _go_back(self, cap: float, kept: Losses, failures: int) -> None:
+        self.descent.direction.reset()
+        window = {"began": self.descent.nit, "position": self._position(self.safe), "move": None}
+        self._commit(cap, self.safe, kept, last=self.safe, failures=failures, **window)

@@ -1,0 +1,5 @@
+from fastopt._step.direction import Direction
+from fastopt._stochastic.scaling import Basis
+
+class Whitening:
+    def __init__(self, direction: Direction, basis: Basis) -> None: ...
