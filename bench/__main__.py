@@ -3,14 +3,15 @@
 With no section, this is `steps --quick`: the Adam step, in under a minute.
 
 sections, and their parts for --only:
-  steps        sizes, arrays, zeros          one Optimizer.step
+  steps        sizes, arrays, automatic, zeros
+                                             one Optimizer.step
   runs         overhead, large, mlp, blas, memory
                                              whole calls of minimize
   rows         tables                        sparse row updates
   linear       sooner, epoch, softmax, scaling, curves
                                              the compiled linear objective
   mpi          speedup, exchange             two ranks on this machine
-  convergence  defaults, exact, units, nist, minibatch, known
+  convergence  defaults, exact, units, nist, minibatch, known, raw, networks, patience
                                              runs with no learning rate
 """
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+import fastopt
+
 from .peers.rules import RULES
-from .peers.steppers import STEPPERS, UNCHECKED, verify, with_fastopt, with_torch
+from .peers.steppers import STEPPERS, UNCHECKED, verify, with_fastopt, with_numpy, with_torch
 from .report import Report, power
 from .settings import Settings
 from .timing import Timing, interleave
@@ -78,6 +80,25 @@ def arrays(settings: Settings, report: Report) -> None:
             ratio = times["PyTorch"] / times["fastopt"]
             report.target(f"200 arrays of 500, {dtype}: speed over PyTorch fused", ratio, "≥", 3)
     report.table("One Adam step on 200 arrays of 500", rows)
+
+
+def automatic(settings: Settings, report: Report) -> None:
+    """Adam with ``lr="auto"``, on gradients that change, as the estimate of the rate needs."""
+    rows = []
+    for dtype in settings.dtypes or DTYPES:
+        for size in settings.sizes or ADAM_SIZES[:-1]:
+            x, g = _normal(size, dtype), _normal(size + 1, dtype)[1:].copy()
+            opt, signs = fastopt.Optimizer(x.copy(), lr="auto"), itertools.cycle([g, -g])
+            steps = {
+                "automatic": lambda opt=opt, signs=signs: opt.step(next(signs)),
+                "given": with_fastopt("adam", x.copy(), g).step,
+                "NumPy": with_numpy("adam", x.copy(), g).step,
+            }
+            times = interleave(steps, settings.repeats(9))
+            ratio = times["NumPy"] / times["automatic"]
+            rows.append({"dtype": dtype, "size": power(size), **times, "over NumPy": ratio})
+    report.table('One Adam step with lr="auto"', rows)
+    report.target('lr="auto": speed over NumPy', min(row["over NumPy"] for row in rows), "≥", 4)
 
 
 def zeros(settings: Settings, report: Report) -> None:
@@ -174,4 +195,4 @@ def _draw(axes: Any, method: str, dtype: str, times: Times) -> None:
     axes.set(title=f"{method}, {dtype}", xlabel="parameters", ylabel="ns per parameter and step")
 
 
-PARTS = {"sizes": sizes, "arrays": arrays, "zeros": zeros}
+PARTS = {"sizes": sizes, "arrays": arrays, "automatic": automatic, "zeros": zeros}

@@ -119,8 +119,8 @@ def minibatch(settings: Settings, report: Report) -> None:
         most = f"{max(extras):.1%}"
         summary.append({"method": method, **ratios, "geometric mean": mean, "most extra": most})
         if method == "adam":
-            report.target("adam: gap over tuned, geometric mean", mean, "≤", 3)
-        bound = 10 if method == "adam" else 30
+            report.target("adam: gap over tuned, geometric mean", mean, "≤", 1)
+        bound = 1 if method == "adam" else 30
         report.target(f"{method}: gap over tuned (worst: {worst})", ratios[worst], "≤", bound)
         report.target(f"{method}: extra evaluations, % at most", 100 * max(extras), "≤", 15)
     report.table("Adam on minibatches: the remaining gap", adam)
