@@ -3,7 +3,8 @@
 With no section, this is `steps --quick`: the Adam step, in under a minute.
 
 sections, and their parts for --only:
-  steps        sizes, arrays, zeros          one Optimizer.step
+  steps        sizes, arrays, automatic, zeros
+                                             one Optimizer.step
   runs         overhead, large, mlp, blas, memory, lbfgs
                                              whole calls of minimize
   rows         tables                        sparse row updates
@@ -11,7 +12,7 @@ sections, and their parts for --only:
                                              the compiled linear objective
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, hopping,
-               minibatch, known, rows
+               minibatch, known, raw, rows, networks, patience
                                              runs with no learning rate
 """
 

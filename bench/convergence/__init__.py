@@ -3,10 +3,12 @@
 from .all_rows import rows
 from .atoms import hopping
 from .certified import nist
+from .deep import networks, patience
 from .profiles import cutest, invariance
+from .raw import raw
 from .smooth import defaults, exact, units
 from .stochastic import known, minibatch
 
 EXACT = defaults, exact, units, cutest, invariance, nist, hopping
-ON_BATCHES = minibatch, known, rows
+ON_BATCHES = minibatch, known, raw, rows, networks, patience
 PARTS = {part.__name__: part for part in (*EXACT, *ON_BATCHES)}
