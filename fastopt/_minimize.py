@@ -167,7 +167,9 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             fun, x0, method, clean, bounds, callback, ranks, checkpoint
         )
         args, scheme = args if isinstance(args, tuple) else (args,), clean.get("diff_scheme")
-        objective = bind(fun, jac, args, scheme, problem.layout, feed, problem.box, start.x)
+        objective = bind(
+            fun, jac, args, scheme, problem.layout, feed, problem.box, start.x, problem.automatic
+        )
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
         with np.errstate(all="ignore"):
             return run(problem, ranks.join(objective), start, checkpoint)

@@ -18,6 +18,7 @@ WAYS = pytest.mark.parametrize(
     [{}, {"method": "lbfgs"}, {"polish": False, "maxiter": 3000}, {"lr": 0.1, "maxiter": 3000}],
     ids=["adam", "lbfgs", "unpolished", "lr"],
 )
+AUTOMATIC = pytest.mark.parametrize("way", [{}, {"method": "lbfgs"}, {"polish": False}], ids=str)
 COUNTS = pytest.mark.parametrize("n", [2, 21, 300])
 
 
@@ -154,6 +155,19 @@ def test_noise_in_a_few_calls_never_gives_the_wrong_point(seed, way):
 
 
 @FINISHED
+def test_a_warm_started_inner_solve_is_not_taken_for_noise(method):
+    def fun(x):
+        while abs(np.cos(u[0]) / 2 + x[0] - u[0]) > 1e-9:
+            u[0] = np.cos(u[0]) / 2 + x[0]
+        return (u[0] - 2) ** 2 + (x[1] - x[0]) ** 2 + 1
+
+    u = [0.0]
+    res = fastopt.minimize(fun, [0, 0], method=method)
+    assert res.nfev < 2000
+    assert res.fun == pytest.approx(1, abs=1e-6)
+
+
+@FINISHED
 def test_noise_that_begins_late_makes_the_run_stochastic(method):
     rng = np.random.default_rng(0)
     fun = Spy(lambda x: bowl(x + 0.1 * rng.normal(size=3) * (len(fun.calls) > 6)))
@@ -163,7 +177,7 @@ def test_noise_that_begins_late_makes_the_run_stochastic(method):
     assert_allclose(res.x, TARGET, atol=0.05)
 
 
-@FINISHED
+@AUTOMATIC
 @pytest.mark.parametrize(
     ("fun", "x0", "answer"),
     [
@@ -171,16 +185,16 @@ def test_noise_that_begins_late_makes_the_run_stochastic(method):
         (lambda x: np.sum((x / [3e-12, 1e5] - 1) ** 2), [1e-12, 2e5], [3e-12, 1e5]),
     ],
 )
-def test_differences_follow_each_variables_units(fun, x0, answer, method):
-    res = fastopt.minimize(fun, x0, method=method)
+def test_differences_follow_each_variables_units(fun, x0, answer, way):
+    res = fastopt.minimize(fun, x0, **way)
     assert res.success, res.message
     assert_allclose(res.x, answer, rtol=1e-3)
 
 
-@FINISHED
+@AUTOMATIC
 @pytest.mark.parametrize("jac", [True, None])
 @pytest.mark.parametrize("tol", [None, 1e-2])
-def test_a_fun_in_float32_converges_to_its_accuracy(jac, tol, method):
+def test_a_fun_in_float32_converges_to_its_accuracy(jac, tol, way):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(300, 5)).astype("f"), rng.normal(size=300).astype("f")
 
@@ -188,7 +202,7 @@ def test_a_fun_in_float32_converges_to_its_accuracy(jac, tol, method):
         r = X @ w.astype("f") - y
         return (np.mean(r * r), 2 * r @ X / 300)[slice(2) if jac else 0]
 
-    res = descend(fun, np.ones(5), jac=jac, tol=tol, method=method)
+    res = descend(fun, np.ones(5), jac=jac, tol=tol, **way)
     assert res.success, res.message
     assert_allclose(res.x, np.linalg.lstsq(X, y)[0], atol=1e-2 if tol else 1e-3)
 
@@ -199,10 +213,14 @@ def log_determinant(p):
     return np.trace(A) - 2 * np.log(np.linalg.cholesky(A).diagonal()).sum()
 
 
-@pytest.mark.parametrize("way", [{}, {"method": "lbfgs"}, {"polish": False}], ids=str)
+@AUTOMATIC
 @pytest.mark.parametrize(
     ("fun", "x0", "answer"),
-    [(lambda x: x[0] - math.log(x[0]), [10], [1]), (log_determinant, [9, 5, 4], [1, 0, 1])],
+    [
+        (lambda x: x[0] - math.log(x[0]), [10], [1]),
+        (lambda x: -math.log(1 - x[0]) - 3 * math.log(x[0]), [1 - 1e-10], [0.75]),
+        (log_determinant, [9, 5, 4], [1, 0, 1]),
+    ],
 )
 def test_an_error_at_a_trial_point_shortens_the_step(fun, x0, answer, way):
     errors = []
@@ -295,7 +313,7 @@ def test_smoothed_total_variation_with_bounds():
     assert res.nfev < 3000
 
 
-@pytest.mark.parametrize("way", [{}, {"method": "lbfgs"}, {"polish": False}], ids=str)
+@AUTOMATIC
 @pytest.mark.parametrize("factor", [0, -1])
 @pytest.mark.parametrize("n", [3, 400])
 def test_the_wrong_entry_of_jac_is_named(n, factor, way):

@@ -180,6 +180,20 @@ def test_maxtime_holds_inside_a_test_of_convergence(monkeypatch):
     assert len(fun.calls) < 25
 
 
+@pytest.mark.parametrize("options", [{"x0": np.ones(40)}, {"data": np.zeros(40), "batch_size": 1}])
+def test_and_inside_an_evaluation_of_many_calls(options, monkeypatch):
+    fun = Spy(lambda x, *batch: x @ x)
+    monkeypatch.setattr("time.monotonic", lambda: len(fun.calls))
+    assert descend(fun, jac=None, method="lbfgs", maxtime=250, **options).status == 1
+    assert len(fun.calls) <= 251
+
+
+def test_a_budget_that_leaves_no_room_for_hess_inv_says_so():
+    res = descend(tol=1e-3, maxfev=descend(tol=1e-3, hess_inv=False).nfev)
+    assert res.success
+    assert "no room to measure hess_inv" in res.message
+
+
 def test_the_method_takes_over_if_the_finish_fails():
     def rough(x):
         return bowl(x)[0] + 0.5 * np.sin(1e9 * x).sum(), bowl(x)[1]

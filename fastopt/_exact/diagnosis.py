@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt._exact.steps import ROUNDINGS, Exact
+from fastopt._objective import noise
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._types import Array
@@ -37,7 +38,8 @@ class Diagnosis:
             way = np.where(abs(way) > np.minimum(below, above), roomier, way).clip(-below, above)
         self.way, self.dtype = way, descent.x.dtype
         self.precision = problem.layout.precision
-        self.rounding = ROUNDINGS * self.precision * abs(descent.f)
+        self.level = noise.level(descent.f + descent.penalty, descent.first_loss)
+        self.rounding = self._rounding(descent.f)
 
     def jump(self) -> float:
         """The size of a discontinuity near x that is more than rounding, or 0 if none is found.
@@ -67,7 +69,7 @@ class Diagnosis:
         for reach in REACHES[:-1]:
             centre = (self.x + 2 * reach * self.way).astype(self.dtype)  # off any kink or bound
             f, g = self.budget.probe(centre)
-            allowed = 2 * jump + ROUNDINGS * self.precision * abs(f)
+            allowed = 2 * jump + self._rounding(f)
             look = centre, f, g, reach, allowed
             low, high = 0, self.x.size
             while high - low > 1:  # bisection, into the half that disagrees more
@@ -94,6 +96,10 @@ class Diagnosis:
         margin = abs(forward - backward) + 0.01 * max(abs(mean), abs(promised)) + allowed
         excess = abs(promised - mean) - margin
         return excess if math.isfinite(excess) else -math.inf, mean / reach
+
+    def _rounding(self, f: float) -> float:
+        precision = noise.precision_of(f, self.precision)
+        return ROUNDINGS * (precision * abs(f) + self.precision * self.level)
 
     def _value(self, x: Array) -> float:
         return self.budget.probe_value(x.astype(self.dtype))

@@ -63,6 +63,8 @@ class ExactJudge(Judge):
 
     def review(self) -> Ending | None:
         descent = self.descent
+        if self.budget.maxtime < math.inf:
+            self.objective.tick = self.budget.tick
         if not math.isfinite(descent.f if descent.nit else descent.f + peak(descent.g)):
             return Ending.BAD_START
         if descent.alarm in ALARMS:
@@ -167,7 +169,7 @@ class ExactJudge(Judge):
         if self.objective.is_partial:
             return self._on_all_rows(outcome if best is None else outcome._replace(x=best))
         if best is not None:
-            self.objective.limit = UNLIMITED  # the budget kept room for it
+            self.objective.limit, self.objective.tick = UNLIMITED, None  # the budget kept room
             f, g = self.objective(best)
             outcome = outcome._replace(x=best, f=f, g=g)
         unfinished = ending.status in (1, 2) or ending is Ending.PATIENCE
@@ -212,7 +214,10 @@ class ExactJudge(Judge):
     def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:
         if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):
             return outcome
-        inverse = self.examiner.inverse_hessian(self.passed or self.examiner.certify())
+        try:
+            inverse = self.examiner.inverse_hessian(self.passed or self.examiner.certify())
+        except BudgetSpent:
+            return outcome._replace(notes=("The budget left no room to measure hess_inv.",))
         if inverse is None:
             return outcome._replace(notes=("The Hessian is singular, so there is no hess_inv.",))
         return outcome._replace(hess_inv=inverse)

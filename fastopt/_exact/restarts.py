@@ -1,11 +1,15 @@
 """Restarts of the method, in an exact run with no `lr`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from fastopt._exact import jacobi
 from fastopt._exact.steps import Backtracking
 from fastopt._input.checks import UNLIMITED
+from fastopt._objective.differences import Scales
+from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._types import Array
@@ -19,20 +23,22 @@ class Restarts(Saved):
     """Each restart comes after as many steps as all before it.
 
     It clears the rule, and scales its gradient to a largest entry of 1. So every rule's direction
-    is about 1 long, and the rate is the length of a step. Ahead of the finish, the steps are also
-    preconditioned by each variable's size, so that they wreck none that is small.
+    is about 1 long, and the rate is the length of a step. It also renews the preconditioner: the
+    variables' sizes ahead of the finish, and otherwise Jacobi's, where n gradients are affordable.
     """
 
     version = 1
-    saved = ("scale",)
+    saved = ("size", "scale")
 
-    def __init__(self, problem: Problem, descent: Backtracking) -> None:
-        self.problem, self.descent = problem, descent
-        self.scale: Array | None = None
+    def __init__(self, problem: Problem, descent: Backtracking, budget: Budget) -> None:
+        self.problem, self.descent, self.budget = problem, descent, budget
+        self.size: Array | None = None  # as measured
+        self.scale: Array | None = None  # relative to the largest
 
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)
         self.descent.direction.precondition(self.scale)
+        self._follow(self.size)
 
     @property
     def due(self) -> int:
@@ -43,16 +49,35 @@ class Restarts(Saved):
         descent, direction, x = self.descent, self.descent.direction, self.descent.x
         if descent.nit < descent.restart_at or descent.pending or descent.polishing:
             return
-        unit, scale = extent(x, self.problem.reach), None
+        unit = extent(x, self.problem.reach)
+        size, scale = self._units(unit)
         slope = descent.regulariser.residual(x, descent.g, out=descent.other)
-        if self.problem.pairs:
-            scale = (own_sizes(x, self.problem.reach) / unit).clip(np.sqrt(np.finfo(x.dtype).tiny))
+        if scale is not None:
+            unit = float(scale.max())
+            scale = (scale / unit).clip(np.sqrt(np.finfo(x.dtype).tiny)).astype(x.dtype)
             slope *= scale
         direction.normalise(peak(slope))
         direction.reset()
         direction.precondition(scale)
+        self._follow(size)
         step = max(descent.last_step, 100 * self.problem.layout.precision)
         descent.rate = unit * (step if descent.last_step else FIRST_STEP)
-        end = descent.nit + max(descent.nit, SHORTEST)
+        descent.unit, descent.doubling = unit, True
         # All the above can be repeated after an interruption.
-        self.scale, descent.unit, descent.doubling, descent.restart_at = scale, unit, True, end
+        self.size, self.scale, descent.restart_at = size, scale, descent.nit + self._length()
+
+    def _length(self) -> int:
+        return max(self.descent.nit, SHORTEST)
+
+    def _units(self, top: float) -> tuple[Array | None, Array | None]:
+        x = self.descent.x
+        if self.problem.pairs:
+            return None, own_sizes(x, self.problem.reach)
+        if x.size > self._length() // 2:
+            return None, None
+        size = own_sizes(x, self.problem.reach) if self.size is None else self.size
+        return jacobi.measure(self.descent, self.budget, size, top)
+
+    def _follow(self, size: Array | None) -> None:
+        scales = None if size is None else Scales(size, math.inf, self.problem.layout.precision)
+        self.descent.objective.follow(scales)

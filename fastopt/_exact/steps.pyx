@@ -1,5 +1,6 @@
 """The method's own steps in an exact run: at a given rate, or at one that backtracking finds."""
 
+from libc.float cimport FLT_EPSILON
 from libc.math cimport NAN, fabs, fmax, isfinite
 
 from fastopt._objective.objective cimport Objective
@@ -152,7 +153,8 @@ cdef class Backtracking(Exact):
         cdef double penalty = self.regulariser.penalty_at(self.trial()), old = self.f + self.penalty
         cdef double change = self.objective.f + penalty - old
         cdef Move move = self.trial_move()
-        if fabs(change) <= ROUNDINGS * self.precision * fabs(old):
+        cdef bint single = <float>self.f == self.f and <float>self.objective.f == self.objective.f
+        if fabs(change) <= ROUNDINGS * (FLT_EPSILON if single else self.precision) * fabs(old):
             change = (move.slope_before + move.slope_after) / 2  # the trapezoid rule
         # No change is fine for a step too short to show, but not for one across the valley.
         cdef bint good = change < 0 or (change == 0 and move.slope_after <= 0)

@@ -92,14 +92,16 @@ def _direction(problem: Problem, method: Method) -> Direction:
 
 def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Array]:
     """Evaluate at x0, and again to learn whether `fun` is noisy, wherever that could matter."""
-    if problem.pairs and objective.differenced:
+    if problem.automatic and not problem.drifts and objective.differenced:
         objective.follow(Scales.guess(x, problem.reach, problem.layout.precision))
     f, g = objective(x)
     # The line search finds noise by itself, but differences must know of it at once.
     searches = problem.method.quasi_newton and not objective.differenced
     ignores = not problem.automatic and problem.options.get("gtol") == 0
     if not (objective.deterministic or searches or ignores):
-        noise.listen(objective, x, f, g, times=1)
+        # Differences have moved an inner solver's warm start, so a faint change means nothing.
+        least = noise.audible(f, f, problem.layout.precision) * objective.differenced
+        noise.listen(objective, x, f, g, 1, least)
     return f, g
 
 
@@ -112,7 +114,7 @@ def _exact(problem: Problem, descent: Exact, budget: Budget) -> Parts:
     else:
         controllers["steps"] = Attributes(descent)
     if isinstance(descent, Backtracking) and not problem.method.quasi_newton:
-        controllers["restarts"] = restarts = Restarts(problem, descent)
+        controllers["restarts"] = restarts = Restarts(problem, descent, budget)
         watchers.append(restarts)
     return Parts(descent, judge, watchers, controllers, {})
 

@@ -37,8 +37,9 @@ def bind(
     feed: Feed,
     box: Box | None,
     x0: Array,
+    forgiving: bool,
 ) -> Objective:
-    """This rank's objective. The `scheme`, `box` and `x0` are for finite differences."""
+    """This rank's objective. Only finite differences use `scheme` and the last three."""
     if isinstance(fun, Compiled):
         if callable(jac):
             kind = type(fun).__name__
@@ -49,4 +50,4 @@ def bind(
     if jac is True or callable(jac):
         return Function(layout, feed, fun, jac, args)
     scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))
-    return Differences(Function(layout, feed, fun, None, args), scheme, box, x0)
+    return Differences(Function(layout, feed, fun, None, args), scheme, box, x0, forgiving)

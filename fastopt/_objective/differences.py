@@ -9,6 +9,7 @@ import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
 from fastopt._input.layout import Box
+from fastopt._objective.noise import precision_of
 from fastopt._objective.objective import BudgetSpent, Function, Objective
 from fastopt._types import Array
 from fastopt._vectors import first_sizes, own_sizes, peak
@@ -35,11 +36,14 @@ class Differences(Objective):
     `scales` to follow, it is a share of those, and is cut if it proves too long.
     """
 
-    def __init__(self, function: Function, scheme: str | None, box: Box | None, x0: Array) -> None:
+    def __init__(
+        self, function: Function, scheme: str | None, box: Box | None, x0: Array, forgiving: bool
+    ) -> None:
         super().__init__(function.layout, function.feed)
         if scheme == "cs" and self.layout.is_complex:
             raise ValueError("the complex step ('cs') needs real parameters; use '3-point'")
         self.function, self.box, self.differenced = function, box, True
+        self.forgiving = forgiving
         self.complex_step = scheme == "cs"
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)
@@ -91,12 +95,11 @@ class Differences(Objective):
         self.central = central and not self.complex_step
         self.cost = 1 + self.layout.size * (2 if self.central else 1)
 
-    def _step(self, i: int, here: float) -> float:
+    def _step(self, i: int, here: float, precision: float) -> float:
         """The usual step for coordinate `i`, whose value is `here`."""
         if self.scales:
-            noise = self.scales.precision
-            share = math.cbrt(noise) if self.central else math.sqrt(noise)
-            return max(share * float(self.scales.scale[i]), 4 * noise * abs(here))
+            share = math.cbrt(precision) if self.central else math.sqrt(precision)
+            return max(share * float(self.scales.scale[i]), 4 * precision * abs(here))
         share = 0.1 * math.cbrt(self.noise) if self.central else math.sqrt(self.noise)
         return share * max(float(self.size[i]), abs(here))
 
@@ -116,6 +119,8 @@ class Differences(Objective):
     def _call(self, x: Array) -> Any:
         if self.nfev >= self.limit:
             raise BudgetSpent
+        if self.tick:
+            self.tick()
         self.nfev += 1
         return self.function.call(x)
 
@@ -125,25 +130,39 @@ class Differences(Objective):
         x[i] += shift
         if self.box:
             x[i] = min(max(x[i], self.box.lower[i]), self.box.upper[i])
-        shift, f = float(x[i]) - float(here), as_loss(self._call(x))
-        x[i] = here
-        return shift, f
+        try:
+            return float(x[i]) - float(here), as_loss(self._call(x))
+        finally:
+            x[i] = here
+
+    def _across(self, x: Array, i: int, shift: float) -> tuple[float, float] | None:
+        """The same; but in an exact run with no `lr`, None where `fun` is not defined."""
+        try:
+            probe = self._at(x, i, shift)
+        except (ValueError, ArithmeticError):
+            if not (self.scales and self.forgiving):
+                raise
+            self.errors += 1
+            return None
+        return probe if math.isfinite(probe[1]) or not self.scales else None
 
     def _difference(self, x: Array, f: float, i: int) -> float:
         here = float(x[i])
-        precision = self.scales.precision if self.scales else self.layout.precision
+        precision = precision_of(f, self.scales.precision) if self.scales else self.layout.precision
         widest = BENT * max(abs(f), self.scales.level) if self.scales else math.inf
         below = here - float(self.box.lower[i]) if self.box else math.inf
         above = float(self.box.upper[i]) - here if self.box else math.inf
-        first = h = self._step(i, here)
+        first = h = self._step(i, here, precision)
         for _ in range(8 if self.scales else 4):
             way = min(h, above) if above >= min(below, h) else -min(h, below)
-            a, fa = self._at(x, i, way) if way else (0.0, f)
-            if not a:  # the bounds hold this coordinate
-                return 0.0
+            probe = self._across(x, i, way) if way else (0.0, f)
+            a, fa = probe or self._at(x, i, -way)
+            if not a:  # the bounds hold this coordinate, or leave only a side where fun fails
+                return 0.0 if probe else math.nan
             slope, change, bend = (fa - f) / a, abs(fa - f), 0.0
             if self.central:  # the parabola through a third point, on the other side if possible
-                b, fb = self._at(x, i, -a if min(below, above) >= h else a / 2)
+                other = probe and min(below, above) >= h and self._across(x, i, -a)
+                b, fb = other or self._at(x, i, a / 2)
                 if b not in (0, a):
                     bend = abs((slope - (fb - f) / b) * a)
                     slope = (a * (fb - f) / b - b * slope) / (a - b)

@@ -4,7 +4,7 @@ cimport numpy as cnp
 cdef class Objective:
     cdef public long long nfev, njev, limit, cost, bulk, errors
     cdef public int stage, settled
-    cdef public object refuge
+    cdef public object refuge, tick
     cdef readonly object layout, feed
     cdef readonly bint compiled
     cdef public bint noisy, deterministic, differenced, delegates

@@ -19,6 +19,7 @@ class Objective:
     stage: int
     settled: int
     refuge: Array | None
+    tick: Callable[[], None] | None
     layout: Layout
     feed: Feed
     compiled: bool

@@ -29,6 +29,7 @@ cdef class Objective:
     It is `noisy` if `fun` has proved so by itself, and `deterministic` if it cannot be.
     Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
     `errors` and gives NaN, unless it `delegates` that to another objective.
+    An evaluation of many calls minds the clock by calling `tick`, if there is one.
     A subclass in Python, such as finite differences, defines `compute(x, batch)`.
     """
 

@@ -66,8 +66,11 @@ class Sample(Wrapper):
     def _mean(self, x: Array, g: Array | None) -> float:
         """The loss. Given `g`, the gradient is added to it."""
         inner, terms = self.inner, []
+        inner.tick = self.tick
         inner.refuge, inner.limit = self.refuge, inner.nfev + self.limit - self.nfev
         for rows, share in self._pieces():
+            if self.tick:
+                self.tick()
             calls, gradients, errors = inner.nfev, inner.njev, inner.errors
             try:
                 f, slope = (inner.value(x, rows), None) if g is None else inner(x, rows)

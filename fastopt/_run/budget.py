@@ -134,7 +134,7 @@ class Budget:
 
     def probe(self, x: Array, batch: Any = None) -> tuple[float, Array]:
         """An evaluation between steps. Many may come in a row, so it minds the clock."""
-        self._tick()
+        self.tick()
         return self.call(x, batch)
 
     def call(self, x: Array, batch: Any) -> tuple[float, Array]:
@@ -145,7 +145,7 @@ class Budget:
         return answer
 
     def probe_value(self, x: Array, batch: Any = None) -> float:
-        self._tick()
+        self.tick()
         before = self.objective.nfev
         value = self.objective.value(x, batch)
         self.aside += self.objective.nfev - before
@@ -176,7 +176,8 @@ class Budget:
             self.elapsed += self.ranks.average(self.lap())[0]
         return self.elapsed
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
+        """Raise if the time is up."""
         if self._read_clock() >= self.deadline:
             raise BudgetSpent
 
