@@ -38,8 +38,7 @@ def history(
     """Draw each run's loss, with its validation curve, above a panel for its rate.
 
     A validation curve is dashed, with a dot at its lowest. A diamond marks where a quasi-Newton
-    finish took over. An axis is logarithmic if no value is
-    negative and they span a factor of ten.
+    finish took over. An axis is logarithmic if no value is negative and they span a factor of ten.
 
     Parameters
     ----------

@@ -42,6 +42,16 @@ def test_history_draws_each_run_under_its_method():
         assert_array_equal(line.get_data(), [res.history.step, res.history.fun])
 
 
+def test_a_diamond_marks_where_the_finish_took_over():
+    res, alone = run(), run(polish=False)
+    own = res.nit - res.npolish
+    assert 0 < own < res.nit
+    (diamond,) = history(res, alone).collections
+    assert_allclose(diamond.get_offsets(), [[own, res.history.fun[own - 1]]])
+    marks = [tuple(mark.get_offsets()[0]) for mark in paths(bowl, res).collections]
+    assert tuple(res.allvecs[own]) in marks
+
+
 @pytest.mark.parametrize(
     ("runs", "names"),
     [
