@@ -5,7 +5,11 @@ from fastopt._exact.storage cimport Stored
 
 cdef struct Ledger:
     double stride    # in the variables' spans; 0 while x itself is evaluated again
-    double mismatch  # at the stride before
+    double mismatch  # at the stride before, with its sign
+    double inner     # the longest stride that left f as it was,
+    double outer     # the shortest that changed it,
+    double step      # and by how much
+    int halvings
 
 
 cdef class Audit(Stored):
@@ -14,3 +18,5 @@ cdef class Audit(Stored):
 
     cdef Request begin(self, double* way, bint repeat) noexcept nogil
     cdef Request resume(self, double* way) noexcept nogil
+    cdef bint is_blind(self, double slope, double change) noexcept nogil
+    cdef Request find_edge(self, double* way, double change) noexcept nogil

@@ -8,6 +8,8 @@ from fastopt._kernels.jobs cimport tilt
 
 cdef double REPEATABLE = 1e-6  # how far f may differ at one x, as a float32 sum in any order does
 cdef double FIRST = 1e-6, LAST = 1e-2, LENGTHENING = 30  # of the strides
+cdef int HALVINGS = 16  # of the stretch in which f starts to change
+cdef double HIDDEN = 1e-9  # the fall, as a share of the level, that an inexact gradient may hide
 
 
 cdef class Audit(Stored):
@@ -26,7 +28,7 @@ cdef class Audit(Stored):
         cdef Py_ssize_t i
         for i in range(self.here.n):
             way[i] = 0 if self.here.v.held[i] else self.here.span(i) * scatter(i, 3)
-        self.state[0] = Ledger(0 if repeat else FIRST, 0)
+        self.state[0] = Ledger(0 if repeat else FIRST, 0, 0, 0, 0, 0)
         return EVALUATE if self.here.place(way, self.state.stride) or repeat else CONVERGED
 
     cdef Request resume(self, double* way) noexcept nogil:
@@ -44,13 +46,44 @@ cdef class Audit(Stored):
             step = self.here.v.point[i] - self.here.v.x[i]
             first += step * self.here.v.slope[i]
             last += step * (self.here.v.g_point[i] + tilt(&self.here.v, i))
-        cdef double mismatch = fabs(change - (first + last) / 2)
-        if mismatch <= fabs(last - first) / 2 + 2 * self.here.noise():
+        if s.inner or s.outer or self.is_blind(first, change):
+            return self.find_edge(way, change)
+        cdef double mismatch = change - (first + last) / 2, bend = fabs(last - first) / 2
+        cdef double expected = s.mismatch * LENGTHENING
+        # The bend soon outgrows a wrong slope's effect, but that stays in proportion to the stride.
+        cdef bint steady = fabs(mismatch - expected) < fabs(expected) / 10
+        steady &= mismatch * mismatch > 4 * bend * HIDDEN * self.here.level()
+        if fabs(mismatch) <= (0 if steady else bend) + 2 * self.here.noise():
             return CONVERGED
-        if s.mismatch and mismatch > max(s.mismatch * LENGTHENING / 3, self.here.suspicion()):
+        if expected and fabs(mismatch) > max(fabs(expected) / 3, self.here.suspicion()):
             return STALLED
         if s.stride > LAST:
             return CONVERGED
         s.stride, s.mismatch = s.stride * LENGTHENING, mismatch
+        self.here.place(way, s.stride)
+        return EVALUATE
+
+    cdef bint is_blind(self, double slope, double change) noexcept nogil:
+        """Whether x may be on a tread of a rounded f. A loss that has come down to 0 may stay."""
+        if not self.here.is_differenced() or self.here.value() == 0 < self.here.at.f0:
+            return False
+        return self.state.stride == FIRST and not (slope and change)
+
+    cdef Request find_edge(self, double* way, double change) noexcept nogil:
+        """Differences found no slope. Close in on where f starts to change: by a step, or not?"""
+        cdef Ledger* s = self.state
+        cdef double slight = max(self.here.suspicion(), HIDDEN * self.here.level())
+        if fabs(change) <= max(slight, 10 * self.here.precision() * fabs(self.here.value())):
+            if change:
+                return CONVERGED
+            s.inner = s.stride
+        elif change == s.step:
+            return STALLED
+        else:
+            s.outer, s.step = s.stride, change
+        s.halvings += s.outer > 0
+        if s.halvings > HALVINGS or s.inner > LAST:
+            return CONVERGED
+        s.stride = (s.inner + s.outer) / 2 if s.outer else s.stride * LENGTHENING
         self.here.place(way, s.stride)
         return EVALUATE

@@ -90,6 +90,9 @@ cdef class Iterate(Stored):
     cdef inline bint is_idle(self, Py_ssize_t i) noexcept nogil:
         return self.is_dead(i) or self.v.held[i]
 
+    cdef inline bint is_differenced(self) noexcept nogil:
+        return self.at.gradient_error > self.at.precision
+
     cdef inline double fallen(self) noexcept nogil:
         return max(self.at.f0 - self.value(), 0)
 
