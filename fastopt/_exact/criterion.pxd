@@ -6,6 +6,7 @@ from fastopt._exact.lookout cimport Lookout
 from fastopt._exact.measurement cimport Goal, Newton
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
+from fastopt._exact.survey cimport Survey
 
 
 cdef enum Phase:
@@ -14,6 +15,7 @@ cdef enum Phase:
     MEASURING
     OVERSHOOTING
     LOOKING
+    SURVEYING
     AUDITING
 
 
@@ -47,6 +49,7 @@ cdef class Criterion(Stored):
     cdef Model model
     cdef readonly Newton newton
     cdef readonly Lookout lookout
+    cdef readonly Survey survey
     cdef readonly Audit audit
     cdef readonly Hull hull  # or None
     cdef Evidence* state
@@ -73,4 +76,8 @@ cdef class Criterion(Stored):
     cdef Request judge_overshoot(self) noexcept nogil
     cdef Request look_around(self, bint stationary) noexcept nogil
     cdef Request conclude(self, Request seen) noexcept nogil
+    cdef Request look_afar(self) noexcept nogil
+    cdef Request judge_survey(self, Request seen) noexcept nogil
+    cdef bint falls_outwards(self) noexcept nogil
+    cdef double band(self) noexcept nogil
     cdef Request undecided(self) noexcept nogil

@@ -36,6 +36,7 @@ cdef class Criterion(Stored):
     def __init__(self, Model model, bint silent):
         self.here, self.model, self.silent = model.here, model, silent
         self.lookout, self.audit = Lookout(self.here), Audit(self.here)
+        self.survey = Survey(self.here)
         if isinstance(model, DenseBFGS):
             self.newton, self.hull = DenseNewton(model), Hull(self.here)
         else:
@@ -174,6 +175,8 @@ cdef class Criterion(Stored):
             return self.judge_overshoot()
         if s.phase == AUDITING:
             return self.audit.resume(self.model.spare())
+        if s.phase == SURVEYING:
+            return self.judge_survey(self.survey.resume(self.model.spare()))
         if s.phase == LOOKING:
             return self.conclude(self.lookout.resume(self.model.spare()))
         bend = (self.here.at.slope_point - s.slope) / s.length
@@ -237,7 +240,7 @@ cdef class Criterion(Stored):
         cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
         cdef bint faint = self.here.influence[k] == FAINT and not brief
         if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
-            return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
+            return RUNAWAY if self.falls_outwards() else PLATEAU
         if faint and (s.crawled or s.stalled) and self.here.is_leaving(k):
             return RUNAWAY
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
@@ -247,11 +250,26 @@ cdef class Criterion(Stored):
                 return self.look_around(True)
             return self.undecided()
         if faint and (s.stalled or fabs(left) >= STEEP):
-            return PLATEAU
+            if left <= -STEEP and fabs(s.now.f) > SLIGHT * self.here.level():  # a wall, not a tail
+                return PLATEAU
+            return RUNAWAY if self.falls_outwards() else PLATEAU
         return self.look_around(False)
 
+    cdef bint falls_outwards(self) noexcept nogil:
+        """Whether f falls as the faint variables all grow in proportion."""
+        cdef double slope = 0
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            if self.here.influence[i] == FAINT:
+                slope += self.here.v.slope[i] * self.here.v.x[i]
+        return slope < 0
+
+    cdef double band(self) noexcept nogil:
+        """The change in f that tells nothing of the shape around x."""
+        return self.here.blur() + self.grain() + 10 * self.state.now.fall
+
     cdef Request look_around(self, bint stationary) noexcept nogil:
-        cdef double band = self.here.blur() + self.grain() + 10 * self.state.now.fall
+        cdef double band = self.band()
         cdef double first = 1e-6  # measured negative curvature needs only confirming
         if not self.newton.found.negative:
             band, first = band + self.tolerance(), 1e-3
@@ -260,14 +278,28 @@ cdef class Criterion(Stored):
 
     cdef Request conclude(self, Request seen) noexcept nogil:
         if self.state.stationary and seen == CONVERGED:
-            self.state.phase = AUDITING  # random noise would have caused trouble on the way
-            return self.audit.begin(self.model.spare(), self.state.stuck or self.state.caution > 1)
+            return self.look_afar()
         if self.state.stationary:
             return seen
         # Away from a stationary point, a lower value is no saddle unless the curvature says so.
         if seen == SADDLE and self.state.passive and not self.newton.found.negative:
             return STALLED
         return self.undecided() if seen == CONVERGED else seen
+
+    cdef Request look_afar(self) noexcept nogil:
+        """This costs nothing unless the Hessian is as good as singular."""
+        cdef double* way = self.model.spare()
+        cdef double leak = self.newton.find_flat(way), band = self.band() + self.tolerance()
+        if not 0 < leak < INFINITY:
+            return self.judge_survey(CONVERGED)
+        self.state.phase = SURVEYING
+        return self.judge_survey(self.survey.begin(way, leak, band, self.newton.is_long()))
+
+    cdef Request judge_survey(self, Request seen) noexcept nogil:
+        if seen != CONVERGED:
+            return PLATEAU if seen == SADDLE and self.state.passive else seen
+        self.state.phase = AUDITING  # random noise would have caused trouble on the way
+        return self.audit.begin(self.model.spare(), self.state.stuck or self.state.caution > 1)
 
     cdef Request undecided(self) noexcept nogil:
         cdef Evidence* s = self.state

@@ -14,6 +14,7 @@ cdef struct Findings:
     bint complete  # false if `fun` failed all around x
     bint negative  # whether negative curvature was met
     bint shaky     # whether the Hessian's inverse would change as Newton's step is taken
+    bint flat      # whether the search direction ended with no curvature
     double grain   # how much f changes, at a minimum, as x moves by its rounding
 
     Goal goal
@@ -33,6 +34,8 @@ cdef class Newton(Stored):
     cdef bint resume(self) noexcept nogil
     cdef void note(self, Py_ssize_t i, double curvature, bint blank) noexcept nogil
     cdef double persistence(self) noexcept nogil
+    cdef double find_flat(self, double* way) noexcept nogil
+    cdef bint is_long(self) noexcept nogil
 
 
 cdef class DenseNewton(Newton):

@@ -4,7 +4,7 @@ What is measured also mends the model, so that a test that fails has still done 
 """
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastopt._exact.iterate cimport DEAD, FAINT, LIVE, Aim, scatter
 from fastopt._exact.linalg cimport add_multiple, diagonalise, equilibrate, inner
@@ -14,6 +14,9 @@ cdef double LEAST_EIGENVALUE = 1e-15  # of an equilibrated Hessian
 cdef double WEAK = 1e3  # an eigenvalue within this factor of its error is measured again,
 cdef int MOST_WEAK = 8  # unless there are more of them
 cdef double SOLVED = 1e-2  # the squared residual left, relative to one variable's share of it
+cdef double SEARCHED = 1e-4  # the same, of a random one, whose entries may cancel in any direction
+cdef double LONG = 100  # times a negligible step
+cdef double SLIVER = 1e-9  # of a flat direction that x has no part in
 cdef int MOST_SEARCHED = 200  # products, for negative curvature
 cdef int SKETCHES = 2  # random products that gauge the Hessian's rows
 
@@ -57,6 +60,17 @@ cdef class Newton(Stored):
                 shared += weight * slope * (weight * later)
                 total += weight * slope * (weight * slope)
         return shared / total
+
+    cdef double find_flat(self, double* way) noexcept nogil:
+        """Write the part of x in which no curvature was found.
+
+        Returns the curvature along it that the measurement may have missed, or 0 if there is none.
+        """
+        return 0
+
+    cdef bint is_long(self) noexcept nogil:
+        """Whether the step is far from negligible in length, as it is down an asymptote."""
+        return self.here.aim(self.here.v.direction).reach > LONG * self.found.goal.reach
 
 
 cdef class DenseNewton(Newton):
@@ -201,6 +215,25 @@ cdef class DenseNewton(Newton):
                 for i in range(n):
                     weakest[i] = self.vectors[k * n + i] * self.scales[i]
 
+    cdef double find_flat(self, double* way) noexcept nogil:
+        cdef Py_ssize_t i, k, n = self.here.n
+        cdef double flat = max(self.flatness(), self.here.probe_share())
+        cdef double entry, square, share, total = 0
+        if not self.hessian.state.complete:
+            return 0
+        memset(way, 0, n * sizeof(double))
+        for k in range(n):
+            if self.values[k * n + k] < flat:
+                square = share = 0
+                for i in range(n):
+                    entry = self.vectors[k * n + i] / self.scales[i]
+                    square += entry * entry
+                    share += entry * self.here.v.x[i] / self.scales[i]
+                share = share / square or SLIVER
+                add_multiple(way, share, self.vectors + k * n, n)
+                total += share * share * square
+        return flat * total
+
     cdef void adopt(self, double* inverse) noexcept nogil:
         """Where curvature and slope are both lost in rounding, as along a symmetry, stay put."""
         cdef Py_ssize_t i, k, n = self.here.n
@@ -257,7 +290,7 @@ cdef class KrylovNewton(Newton):
 
     cdef bint begin(self, Goal goal) noexcept nogil:
         self.found.goal, self.found.products = goal, -SKETCHES
-        self.found.complete = self.found.negative = self.found.searching = False
+        self.found.complete = self.found.negative = self.found.searching = self.found.flat = False
         memset(self.model.spare() + self.here.v.stride, 0, self.here.n * sizeof(double))
         return self.sketch()
 
@@ -343,6 +376,7 @@ cdef class KrylovNewton(Newton):
         cdef double flat = sqrt(self.here.accuracy()) * found.square if found.searching else 0
         if not curvature > flat:
             found.negative = curvature < -flat
+            found.flat = fabs(curvature) <= sqrt(self.here.accuracy()) * found.square
             if not found.searching:  # the fall has no end this way: take the model's length
                 add_multiple(self.here.v.direction, 1, way, n)
             return self.finish(True)
@@ -369,9 +403,10 @@ cdef class KrylovNewton(Newton):
         if not found.products:
             found.first_residual = last = found.residual
         cdef Py_ssize_t most = found.goal.products
+        cdef double solved = SOLVED
         if found.searching:
-            most = min(most, MOST_SEARCHED)
-        if found.products < most and found.residual > found.first_residual * SOLVED / n:
+            most, solved = min(most, MOST_SEARCHED), SEARCHED
+        if found.products < most and found.residual > found.first_residual * solved / n:
             last = found.residual / last
             found.square = found.residual + last * last * found.square
             for i in range(n):
@@ -409,9 +444,29 @@ cdef class KrylovNewton(Newton):
         cdef Py_ssize_t i
         if not self.found.searching:
             self.complete_step()
+        if self.found.flat:  # the residual is no longer needed
+            memcpy(weakest + self.here.v.stride, weakest, self.here.n * sizeof(double))
         if not aimed:
             for i in range(self.here.n):
                 weakest[i] = self.here.v.diagonal[i] / self.here.v.size[i] * scatter(i, 0)
                 weakest[i] *= not self.here.is_idle(i)
         self.found.complete = True
         return False
+
+    cdef double find_flat(self, double* way) noexcept nogil:
+        """A flat line that the model has learned hides from the search, but makes the step long."""
+        cdef double* line = self.model.spare() + self.here.v.stride
+        cdef double square = 0, share = 0, curvature = self.here.probe_share() * self.found.square
+        cdef Py_ssize_t i
+        if self.is_long():
+            line = self.here.v.direction
+            curvature = 2 * fabs(inner(line, self.here.v.slope, self.here.n))
+        elif not self.found.flat:
+            return 0
+        for i in range(self.here.n):
+            square += line[i] / self.here.v.diagonal[i] * line[i]
+            share += line[i] / self.here.v.diagonal[i] * self.here.v.x[i]
+        share = share / square or SLIVER
+        for i in range(self.here.n):
+            way[i] = share * line[i]
+        return max(curvature, self.here.probe_share() * square) * share * share

@@ -242,7 +242,8 @@ cdef class Solver(Stored):
         parts = {
             "run": self, "iterate": self.here, "model": self.model, "search": self.search,
             "criterion": criterion, "newton": criterion.newton, "lookout": criterion.lookout,
-            "audit": criterion.audit, "hull": criterion.hull, "hessian": self.hessian,
+            "survey": criterion.survey, "audit": criterion.audit, "hull": criterion.hull,
+            "hessian": self.hessian,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
