@@ -15,3 +15,5 @@ cdef void equilibrate(double* a, double* scales, double* work, Py_ssize_t n) noe
 cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil
 cdef bint factorise(double* a, Py_ssize_t n, double least) noexcept nogil
 cdef void substitute(const double* factor, double* b, Py_ssize_t n) noexcept nogil
+cdef void substitute_forward(const double* factor, double* b, Py_ssize_t n) noexcept nogil
+cdef void substitute_back(const double* factor, double* b, Py_ssize_t n) noexcept nogil

@@ -81,9 +81,20 @@ cdef bint factorise(double* a, Py_ssize_t n, double least) noexcept nogil:
 
 cdef void substitute(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
     """Solve, in place, with the matrix whose Cholesky factor is given."""
+    substitute_forward(factor, b, n)
+    substitute_back(factor, b, n)
+
+
+cdef void substitute_forward(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
+    """Solve with the factor itself."""
     cdef Py_ssize_t i
     for i in range(n):
         b[i] = (b[i] - inner(factor + i * n, b, i)) / factor[i * n + i]
+
+
+cdef void substitute_back(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
+    """Solve with its transpose."""
+    cdef Py_ssize_t i
     for i in range(n - 1, -1, -1):
         b[i] /= factor[i * n + i]
         add_multiple(b, -b[i], factor + i * n, i)

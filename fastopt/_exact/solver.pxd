@@ -13,6 +13,7 @@ cdef enum Stage:
     SHARPENING
     CLOSING     # Newton's last step, after the criterion has passed
     INVERTING   # measuring the Hessian on request
+    CONFIRMING  # and checking it
 
 
 cdef struct Run:
@@ -20,6 +21,7 @@ cdef struct Run:
     Request verdict  # what `request` returns to after the Hessian has been measured
     Stage stage
     bint rough
+    bint asked       # whether the caller wants the Hessian
     bint modelled    # whether the step being searched along is the model's
     double lowest    # value so far
     double first     # value at the start
@@ -43,6 +45,7 @@ cdef class Solver(Stored):
     cdef void proceed(self) noexcept nogil
     cdef Request begin_hessian(self, Request verdict) noexcept nogil
     cdef bint resume_hessian(self) noexcept nogil
+    cdef Request confirm_hessian(self) noexcept nogil
     cdef Request plan(self) noexcept nogil
     cdef Request set_out(self, Aim aim) noexcept nogil
     cdef Request follow(self, Outcome outcome) noexcept nogil

@@ -3,7 +3,7 @@
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, isfinite
 
-from fastopt._exact.criterion cimport Estimate
+from fastopt._exact.criterion cimport Estimate, Evidence
 from fastopt._exact.curvature cimport DENSE, DenseBFGS, LimitedBFGS
 from fastopt._exact.iterate cimport address
 from fastopt._exact.line_search cimport FOUND, TRY
@@ -61,7 +61,7 @@ cdef class Solver(Stored):
         for i in range(self.here.n):
             largest = max(largest, self.here.v.size[i])
         self.run.horizon = largest * (1e25 if self.here.v.narrow else HORIZON)
-        self.run.distance, self.run.stage = 0, SEARCHING
+        self.run.distance, self.run.stage, self.run.asked = 0, SEARCHING, False
         self.run.lowest = self.run.first = self.here.value()
         self.run.request = self.test(True) if passive else self.plan()
 
@@ -83,7 +83,9 @@ cdef class Solver(Stored):
             value -= min(self.here.value() + self.here.noise(), run.first)
             run.request = self.move(0) if value <= 0 else CONVERGED
         elif run.stage == INVERTING:
-            run.request = EVALUATE if self.resume_hessian() else run.verdict
+            run.request = EVALUATE if self.resume_hessian() else self.confirm_hessian()
+        elif run.stage == CONFIRMING:
+            run.request = EVALUATE if self.hessian.resume_confirming() else run.verdict
         elif isfinite(value):
             self.here.at.f0 += self.here.at.f_point - self.here.at.f
             run.first += self.here.at.f_point - self.here.at.f
@@ -112,6 +114,15 @@ cdef class Solver(Stored):
 
     cdef bint resume_hessian(self) noexcept nogil:
         return self.criterion.newton.resume() if self.here.n <= DENSE else self.hessian.resume()
+
+    cdef Request confirm_hessian(self) noexcept nogil:
+        """Only a run that came smoothly to its end vouches for the Hessian that it measured."""
+        cdef Evidence* s = self.criterion.state
+        cdef bint suspect = self.run.stage == INVERTING or s.kinked or s.stalled
+        if not (self.run.asked and self.hessian.confirm(suspect or self.here.is_differenced())):
+            return self.run.verdict
+        self.run.stage = CONFIRMING
+        return EVALUATE
 
     cdef Request plan(self) noexcept nogil:
         """From a new x, search along the model's step, unless it is time for a test."""
@@ -222,18 +233,21 @@ cdef class Solver(Stored):
         if self.hessian is None:
             self.hessian = Hessian(self.here)
         cdef bint measured = self.run.request == CONVERGED and self.hessian.state.complete
-        if not measured or self.criterion.newton.found.shaky and self.run.stage != INVERTING:
+        self.run.asked, self.run.verdict = True, self.run.request
+        if not measured or self.criterion.newton.found.shaky and self.run.stage < INVERTING:
             self.run.request = self.begin_hessian(self.run.request)
+        else:
+            self.run.request = self.confirm_hessian()
 
     @property
     def hess_inv(self):
         """The inverse of the measured Hessian, or None if there is none or it is singular."""
-        cdef bint at_x = self.run.request == CONVERGED or self.run.stage == INVERTING
+        cdef bint at_x = self.run.request == CONVERGED or self.run.stage >= INVERTING
         if self.hessian is None or not at_x:
             return None
         cdef Py_ssize_t n = self.here.n
-        cdef double[::1] inverse = np.empty(n * n), work = np.empty(n * n)
-        if not self.hessian.invert(&inverse[0], &work[0]):
+        cdef double[::1] inverse = np.empty(n * n)
+        if not self.hessian.invert(&inverse[0]):
             return None
         return np.asarray(inverse).reshape(n, n)
 
