@@ -219,7 +219,8 @@ class ExactJudge(Judge):
         except BudgetSpent:
             return outcome._replace(notes=("The budget left no room to measure hess_inv.",))
         if inverse is None:
-            return outcome._replace(notes=("The Hessian is singular, so there is no hess_inv.",))
+            note = "The Hessian is singular or cannot be measured, so there is no hess_inv."
+            return outcome._replace(notes=(note,))
         return outcome._replace(hess_inv=inverse)
 
     def so_far(self) -> Outcome:
