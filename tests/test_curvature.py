@@ -27,12 +27,37 @@ def matrix(model, n):
     return -np.array([model.step(row) for row in np.eye(n)])
 
 
-def test_the_first_step_is_about_a_tenth_of_the_variables_sizes():
+def sizes(x, g):
+    """The variables' sizes, from a first step that is half of them where it is longest."""
+    diagonal = DenseBFGS(Iterate(len(x))).begin(np.array(x, float), 1, np.array(g, float))
+    return np.sqrt(diagonal) * 2 * max(np.sqrt(diagonal) * np.abs(g))
+
+
+def test_the_first_step_is_half_of_the_variables_sizes():
     x, g = np.array([3e6, -2e-6]), np.array([1e-6, 1e6])
     model = DenseBFGS(Iterate(2))
     model.begin(x, 1, g)
-    shares = -model.step(g) / abs(x)
-    assert ((shares > 0.03) & (shares < 0.35)).all()
+    assert_allclose(-model.step(g) / abs(x), [1 / 2, 1 / 3])
+
+
+def test_sizes_follow_each_variables_unit():
+    x, g = np.array([1, -2, 0.5, 3, 0]), np.array([2, 1, -0.1, 1, 3])
+    one, other = np.array([1e-3, 1e3, 1, 30, 0.1]), np.array([1e2, 1e-4, 1e5, 1, 1e-2])
+    assert_allclose(sizes(x * one, g / one) / one, sizes(x * other, g / other) / other, rtol=0.1)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["from 0", "from random numbers"])
+def test_variables_that_look_alike_share_a_size(spread):
+    x, g = np.random.default_rng(0).normal(size=(2, 100))
+    assert_allclose(sizes(spread * x, g), np.maximum(spread * abs(x), abs(x).mean() ** spread))
+
+
+def test_a_variable_that_is_small_by_accident_is_lent_a_size():
+    assert sizes([1e-9, *np.ones(9)], np.ones(10))[0] > 1e-2
+
+
+def test_one_variable_in_small_units_keeps_a_small_size_among_many():
+    assert sizes([1e-6, *np.ones(199)], [1e6, *np.ones(199)])[0] < 2e-5
 
 
 def test_the_dense_model_is_bfgs_on_a_quadratic():
@@ -45,13 +70,13 @@ def test_the_dense_model_is_bfgs_on_a_quadratic():
     assert_allclose(matrix(model, 7), H, rtol=1e-8, atol=1e-12)
 
 
-def test_a_model_that_is_far_too_stiff_is_softened_twofold():
-    x = np.array([1.0, 2, 3])
+def test_a_model_that_is_far_too_stiff_is_softened_fourfold():
+    x, g = np.array([1.0, 2, 3]), np.array([101.0, 102, 103])
     model = DenseBFGS(Iterate(3))
-    H = np.diag(model.begin(x, x @ x / 2, x))
-    s = model.step(x)
-    model.move(x + s, (x + s) @ (x + s) / 2, x + s, step=1)
-    assert_allclose(matrix(model, 3), bfgs(2 * H, s, s))
+    H = np.diag(model.begin(x, g @ g / 2, g))
+    s = model.step(g)
+    model.move(x + s, (g + s) @ (g + s) / 2, g + s, step=1)
+    assert_allclose(matrix(model, 3), bfgs(4 * H, s, s))
 
 
 def test_values_correct_the_curvature_as_in_yuans_update():

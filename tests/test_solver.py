@@ -192,7 +192,7 @@ def test_a_bound_that_float32_cannot_hold_is_rounded_inwards():
     assert 0.1 - 1e-8 < run.x[0] <= 0.1
 
 
-@pytest.mark.parametrize("n", [1, 3, 12])
+@pytest.mark.parametrize("n", [1, 3, 12, 60])
 def test_a_sum_of_absolute_errors(n):
     A, b = regression(n)
     run = solve(absolute_errors(A, b), np.zeros(n))

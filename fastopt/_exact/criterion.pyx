@@ -238,7 +238,7 @@ cdef class Criterion(Stored):
         cdef bint faint = self.here.influence[k] == FAINT and not brief
         if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
             return RUNAWAY if self.here.v.direction[k] * self.here.v.x[k] > 0 else PLATEAU
-        if faint and (s.crawled or s.stalled) and self.here.is_leaving(k):
+        if faint and (s.crawled or s.stalled or left <= -STEEP) and self.here.is_leaving(k):
             return RUNAWAY
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)

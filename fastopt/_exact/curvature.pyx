@@ -10,10 +10,12 @@ from fastopt._kernels.jobs cimport PEAKS, pair
 
 import numpy as np
 
-cdef double FIRST_STEP = 0.1  # of the variables' sizes
-cdef double SOFTENING = 2  # the most that one update scales the dense inverse up by
+cdef double FIRST_STEP = 0.5  # of the variables' sizes: a whole one would land a variable on 0
+cdef double WARY = 0.1  # the same, once the run has progress to lose, or with limited memory
+cdef double SOFTENING = 4  # the most that one update scales the dense inverse up by
 cdef double TREND = 10  # the most that values of f may correct a measured curvature by
 cdef double ABSURD = 1e4  # a step, in the variables' sizes, that only a plateau just left explains
+cdef double WALL = 1e-3  # the share of the level that a step down a steep wall gains, at least
 cdef double OUTDATED = 0.1  # how far the curvature may decay before the model's memory misleads
 
 
@@ -27,7 +29,8 @@ cdef class Model(Stored):
         cdef Py_ssize_t i
         for i in range(self.here.n):
             steepest = max(steepest, fabs(self.here.v.slope[i]) * size[i])
-        cdef double share = FIRST_STEP / (steepest or self.here.height() or 1)
+        cdef double share = WARY if self.here.fallen() or self.here.n > DENSE else FIRST_STEP
+        share /= steepest or self.here.height() or 1
         for i in range(self.here.n):
             self.here.v.diagonal[i] = min(max(share * size[i] * size[i], DBL_MIN), DBL_MAX)
         self.state[0] = Memory(0, 0, 1, True, False)
@@ -38,7 +41,7 @@ cdef class Model(Stored):
         After a steep wall, a dense model stays far too stiff in most directions. It then makes up
         for that with long steps in the others, which fling apart a cluster of atoms.
         """
-        cdef double longest = FIRST_STEP if self.state.decay < OUTDATED else ABSURD
+        cdef double longest = WARY if self.state.decay < OUTDATED else ABSURD
         return aim.stretch > longest and not self.state.fresh
 
     cdef double* spare(self) noexcept nogil:
@@ -120,7 +123,8 @@ cdef class DenseBFGS(Model):
         if secant.sy > 1e3 * self.here.noise():
             trend = 2 * (secant.fall + secant.descent + secant.sy) / secant.sy
             trend = min(max(trend, 1 / TREND), TREND)
-        self.state.decay *= trend
+        if secant.fall > WALL * self.here.level():  # among kinks, the trend is only noise
+            self.state.decay *= trend
         cdef double along = (1 / trend + factor * softness) / secant.sy / 2
         for i in range(n):
             u[i] = along * s[i] - factor * u[i]

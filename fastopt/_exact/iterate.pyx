@@ -2,7 +2,7 @@
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
-from libc.math cimport INFINITY, fabs, frexp, isfinite, ldexp, sqrt
+from libc.math cimport INFINITY, fabs, floor, frexp, isfinite, ldexp, sqrt
 from libc.string cimport memcpy
 
 from fastopt._exact.storage cimport padded
@@ -17,8 +17,43 @@ cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, 
 
 cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
 cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
-cdef double ALIKE = 3  # magnitudes that differ by less say nothing of the units
 cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
+
+# Standard deviations, in octaves, that suggest common units. Normal random numbers have 1.6.
+cdef double MAGNITUDES_ALIKE = 7.0 / 3, SLOPES_ALIKE = 4
+cdef double LENT = 0.3  # the share of a typical variable's effect on f that each is sized to have
+cdef double CHANCE = 16  # the largest factor by which chance may set one variable apart
+cdef double UNKNOWN = 1e3  # the largest size that slopes alone may suggest
+
+
+cdef struct Spread:
+    double count, total, squares
+
+
+cdef inline double tally(Spread* spread, double value) noexcept nogil:
+    spread.count += 1
+    spread.total += value
+    spread.squares += value * value
+    return value
+
+
+cdef inline double centre(Spread spread) noexcept nogil:
+    return spread.total / spread.count if spread.count else 0
+
+
+cdef inline double variance(Spread spread) noexcept nogil:
+    return (spread.squares - spread.total * centre(spread)) / max(spread.count - 1, 1)
+
+
+cdef inline double octaves(double value) noexcept nogil:
+    """log₂, linear between powers of two (Mitchell, 1962). Unlike libm's, its bits never vary."""
+    cdef int exponent
+    cdef double fraction = frexp(value, &exponent)
+    return exponent + 2 * fraction - 2
+
+
+cdef inline double from_octaves(double value) noexcept nogil:
+    return ldexp(1 + value - floor(value), <int>floor(value))
 
 
 cdef const double* address(const double[::1] vector, Py_ssize_t n) except? NULL:
@@ -96,31 +131,42 @@ cdef class Iterate(Stored):
     cdef void guess_sizes(self, const double* x0) noexcept nogil:
         """A variable's size is its magnitude, unless that is small by accident.
 
-        One in small units has a steep slope to match. One that merely lies near 0 has not, and
-        is given the size at which it would change f as much as a typical variable does.
+        One in small units has a steep slope to match. One that merely lies near 0 has not, and is
+        lent a share of the size at which it would change f as much as a typical variable does.
+        That much is the same in any units. But magnitudes that differ no more than random numbers
+        do say nothing of the units, and a common size then serves far better.
         """
         cdef double* size = self.v.size
-        cdef double mean = 0, exponents = 0, effect = INFINITY, slope
-        cdef Py_ssize_t i, nonzero = 0, sloping = 0
-        cdef int exponent
+        cdef Spread magnitudes = Spread(0, 0, 0), slopes = magnitudes, effects = magnitudes
+        cdef double mean = 0, magnitude = 0, slope, lent
+        cdef Py_ssize_t i
         for i in range(self.n):
             size[i] = max(fabs(self.v.x[i]), fabs(x0[i]))
-            mean += size[i]
-            nonzero += size[i] > 0
-        mean = mean / nonzero if nonzero else 1
-        for i in range(self.n):
+            if size[i]:
+                magnitude = tally(&magnitudes, octaves(size[i]))
+                mean += size[i]
             if self.v.slope[i]:
-                frexp((size[i] or mean) * self.v.slope[i], &exponent)
-                exponents += exponent
-                sloping += 1
-        if sloping:  # the geometric mean, to a power of two
-            effect = ldexp(0.5, <int>(exponents / sloping + 4096) - 4096)
+                slope = tally(&slopes, octaves(fabs(self.v.slope[i])))
+                if size[i]:
+                    tally(&effects, magnitude + slope)
+        cdef bint alike = variance(magnitudes) < MAGNITUDES_ALIKE ** 2
+        if not magnitudes.count:  # slopes are the weaker evidence: near a wall they differ widely
+            alike = variance(slopes) < SLOPES_ALIKE ** 2
+        cdef double typical = from_octaves(centre(magnitudes))
+        cdef double effect = from_octaves(
+            centre(effects) if effects.count else centre(magnitudes) + centre(slopes)
+        )
+        cdef double steep = min(sqrt(self.n), CHANCE)  # the more slopes, the steeper the steepest
+        mean = mean / magnitudes.count if mean else 1 if alike else UNKNOWN
         for i in range(self.n):
             slope = fabs(self.v.slope[i])
-            if slope * mean > effect and ALIKE * size[i] < mean:
-                size[i] = max(ALIKE * size[i], effect / slope)
+            if alike:
+                lent = min(mean, steep * effect / slope) if slope else mean
+            elif slope:
+                lent = min(max(mean, CHANCE * size[i]), LENT * effect / slope)
             else:
-                size[i] = max(size[i], mean)
+                lent = typical
+            size[i] = max(size[i], lent) or typical
 
     cdef void notice_precision(self, double f) noexcept nogil:
         """Values that need most of a float32's digits, and never more, were computed in one."""
@@ -181,8 +227,16 @@ cdef class Iterate(Stored):
         return k
 
     cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil:
-        """Whether x[i] is as far out as it has ever been, and f still falls outwards."""
-        return fabs(self.v.x[i]) >= self.v.size[i] and self.v.slope[i] * self.v.x[i] < 0
+        """Whether x[i] is as far out as it has ever been, and f still falls outwards.
+
+        The faint variables count together: across a valley, each one's slope may have any sign.
+        """
+        cdef double outwards = 0
+        cdef Py_ssize_t k
+        for k in range(self.n):
+            if self.influence[k] == FAINT:
+                outwards += self.v.slope[k] * self.v.x[k]
+        return fabs(self.v.x[i]) >= self.v.size[i] and outwards < 0
 
     cdef double level(self) noexcept nogil:
         """What a change in f is compared with: the fall so far, which ignores an offset in f.
