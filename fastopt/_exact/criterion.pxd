@@ -78,6 +78,5 @@ cdef class Criterion(Stored):
     cdef Request conclude(self, Request seen) noexcept nogil
     cdef Request look_afar(self) noexcept nogil
     cdef Request judge_survey(self, Request seen) noexcept nogil
-    cdef bint falls_outwards(self) noexcept nogil
     cdef double band(self) noexcept nogil
     cdef Request undecided(self) noexcept nogil

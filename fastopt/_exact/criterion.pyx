@@ -240,8 +240,8 @@ cdef class Criterion(Stored):
         cdef Py_ssize_t k = self.here.farthest(self.here.v.direction)
         cdef bint faint = self.here.influence[k] == FAINT and not brief
         if faint and -1 / OVERSHOOT <= left <= (1 if s.crawled else 0.5):
-            return RUNAWAY if self.falls_outwards() else PLATEAU
-        if faint and (s.crawled or s.stalled) and self.here.is_leaving(k):
+            return RUNAWAY if self.here.falls_outwards() else PLATEAU
+        if faint and (s.crawled or s.stalled or left <= -STEEP) and self.here.is_leaving(k):
             return RUNAWAY
         if s.crawled and self.here.value_at_point() > s.now.f + self.here.noise():
             return self.look_around(True)
@@ -252,17 +252,8 @@ cdef class Criterion(Stored):
         if faint and (s.stalled or fabs(left) >= STEEP):
             if left <= -STEEP and fabs(s.now.f) > SLIGHT * self.here.level():  # a wall, not a tail
                 return PLATEAU
-            return RUNAWAY if self.falls_outwards() else PLATEAU
+            return RUNAWAY if self.here.falls_outwards() else PLATEAU
         return self.look_around(False)
-
-    cdef bint falls_outwards(self) noexcept nogil:
-        """Whether f falls as the faint variables all grow in proportion."""
-        cdef double slope = 0
-        cdef Py_ssize_t i
-        for i in range(self.here.n):
-            if self.here.influence[i] == FAINT:
-                slope += self.here.v.slope[i] * self.here.v.x[i]
-        return slope < 0
 
     cdef double band(self) noexcept nogil:
         """The change in f that tells nothing of the shape around x."""
