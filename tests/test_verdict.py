@@ -198,6 +198,20 @@ def test_so_is_one_in_a_fun_that_draws_its_own_batches(signs):
     assert res.status == 2 * (signs.min() < 0)
 
 
+@RATES
+@pytest.mark.parametrize("source", ["data", "list", "function", "iterator"])
+def test_an_entry_that_is_always_zero_is_named(source, lr):
+    res = train(altered(np.array([1, 0, 1]).__mul__), source, lr=lr)
+    assert res.status == 2
+    assert "jac" in res.message
+
+
+def test_unless_its_bounds_hold_it_or_fun_ignores_it():
+    bounds = [(None, None), (0, 0), (None, None)]
+    assert train(altered(np.array([1, 0, 1]).__mul__), "data", bounds=bounds).success
+    assert descend(squares, np.zeros(4), data=(np.c_[X, 0 * Y], Y), rng=0).success
+
+
 def test_a_resumed_iterator_does_not_clear_it():
     fun = altered(np.array([-1, 1, 1]).__mul__)
     assert not train(fun, "iterator", state=train(fun, "iterator").state).success

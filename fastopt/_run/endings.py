@@ -72,7 +72,8 @@ class Ending(Enum):
     WRONG_JAC = (
         2,
         "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
-        "rises. Check the sign of each entry of jac against finite differences.",
+        "rises or is level. Check each entry of jac against finite differences. To hold a "
+        "variable still, give it equal bounds.",
     )
     BADLY_SCALED = (
         2,

@@ -1,4 +1,5 @@
 """Looks for proof that `jac` is wrong: a move on which it promises a rise, while `fun` falls.
+Nor may `fun` fall along entries where `jac` is always 0.
 
 A gradient that is noisy, scaled or a surrogate may differ from `fun`'s at will. There is no such
 move once it has reached the minimum, or while it still leads there.
@@ -35,8 +36,10 @@ class GradientCheck:
     ) -> None:
         self.evaluate, self.batches, self.x, self.box = evaluate, batches, x, box
         g, self.loss, some = np.zeros_like(x), 0.0, batches[: -(-len(batches) // 2)]
+        self.losses = []
         for batch in some:
             f, gradient = evaluate(x, batch)
+            self.losses.append(f)
             self.loss += f / len(some)
             self.repeated = batch, f
             g += np.divide(gradient, len(some), out=gradient)
@@ -68,6 +71,24 @@ class GradientCheck:
         falls = here[0] - self._along(move, self.batches, move)[0]
         clear = falls.mean() > CLEAR * noise * math.sqrt(2 / count)
         return bool(clear) and is_positive(here[1]) and is_positive(falls - TRIFLE * change)
+
+    def finds_omission(self, travel: float, change: float, affordable: int) -> bool:
+        """Whether `fun` falls along entries of `jac` that are 0, and stay so.
+
+        An unused feature or a dead unit changes nothing, which one call shows.
+        """
+        (batch, level), batches = self.repeated, self.batches[: len(self.losses)]
+        if self.slope.all() or affordable < 2 + len(batches):
+            return False
+        direction = np.random.default_rng(0).normal(size=self.slope.size) * (self.slope == 0)
+        move = STRIDE * travel * np.sign(direction)
+        loss, slope = self._along(move, [batch], direction)[:, 0]
+        if slope or not abs(loss - level) > TRIFLE * change:
+            return False
+        if self.evaluate(self.x, batch)[0] != level:  # fun draws noise of its own
+            return False
+        losses, slopes = self._along(move if loss < level else -move, batches, direction)
+        return not slopes.any() and is_positive(self.losses - losses - TRIFLE * change)
 
     def is_bowl(self, size: float) -> bool:
         """Whether `fun` rises in each of some random directions, where its gradient is 0."""

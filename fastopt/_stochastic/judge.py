@@ -197,7 +197,10 @@ class StochasticJudge(Judge):
             if not travel:
                 return None, not check.slope.any() and check.is_bowl(peak(x) or 1.0)
             change = abs(self.descent.first_loss - check.loss)
-            wrong = check.finds_fault(travel, change, objective.limit - objective.nfev)
+            wrong = any(
+                finds(travel, change, objective.limit - objective.nfev)
+                for finds in (check.finds_fault, check.finds_omission)
+            )
         except BudgetSpent:
             return self.budget.spent, False
         return Ending.WRONG_JAC if wrong else None, False
