@@ -163,6 +163,51 @@ def test_scaling_that_cannot_be_mended_is_named(options):
     assert "badly scaled" in res.message
 
 
+WIDE = np.random.default_rng(2).normal(size=(ROWS, MOST + 40))
+WIDE_Y = WIDE @ np.random.default_rng(3).normal(0, 0.05, MOST + 40) + NOISE
+UNMENDED = {
+    "units": {"X": with_ones(WIDE * np.geomspace(1, 200, MOST + 40)), "y": WIDE_Y + 1},
+    "a shared offset": {"X": with_ones(WIDE + 30), "y": WIDE_Y},
+    "loose bounds": {"X": with_ones(WIDE + 30), "y": WIDE_Y, "bounds": (-100, 100)},
+    "decoupled decay": {"method": "adamw", "weight_decay": 1e-4, "y": Y - 6000},
+    "float32": {"X": with_ones(1.7e9 + 1e4 * Z[:, 0]).astype(np.float32)}
+    | {"y": (Z[:, 0] + NOISE).astype(np.float32), "x0": np.zeros(2, np.float32)},
+}
+
+
+@pytest.mark.parametrize("name", UNMENDED)
+def test_milder_scaling_is_named_if_it_held_the_loss_up(name):
+    res = fit(**UNMENDED[name])
+    assert res.status == 2
+    assert "badly scaled" in res.message
+
+
+@pytest.mark.parametrize("epochs", [1, 60])
+def test_but_not_if_it_did_no_harm_or_the_run_was_only_short(epochs):
+    X, fun = WIDE * np.geomspace(1, 10, MOST + 40), Spy(squares)
+    res = fit(X, WIDE_Y, fun, epochs=epochs)
+    assert res.success, res.message
+    assert_array_equal(fun.points[-1], res.x)
+
+
+def test_a_nonlinear_fit_on_raw_inputs_is_no_false_success():
+    def power_law(p, t, y):
+        curve = t ** p[1]
+        r = p[0] * curve - y
+        return r @ r / len(r), 2 * np.array([r @ curve, p[0] * r @ (curve * np.log(t))]) / len(r)
+
+    t = 2000 + 400 * Z[:, 0]
+    res = descend(power_law, np.ones(2), data=(t, 900 * t**0.5 + 1000 * NOISE), rng=0)
+    assert res.fun < 1.1e4 or "badly scaled" in res.message
+
+
+def test_nor_is_a_run_that_ends_above_the_loss_at_zero():
+    X = with_ones(50 + 10 * Z[:, 0])
+    counts = np.random.default_rng(0).poisson(np.exp(0.02 * X[:, 1]))
+    res = fit(X, counts, Linear("poisson"), x0=np.ones(2))
+    assert res.fun < 0.1 or "badly scaled" in res.message
+
+
 @pytest.mark.parametrize("columns", [20, 300, 2 * MOST])
 def test_a_well_scaled_problem_pays_only_for_the_first_rate(columns):
     X = np.random.default_rng(0).normal(size=(ROWS, columns))
@@ -170,6 +215,19 @@ def test_a_well_scaled_problem_pays_only_for_the_first_rate(columns):
     assert res.success
     assert not is_whitened(res)
     assert res.nfev < given.nfev + 25
+
+
+def test_a_large_network_is_not_evaluated_near_zero():
+    def network(p, X, y):
+        assert abs(p["in"]).max() > 1e-6
+        hidden = np.tanh(X @ p["in"])
+        r = ((hidden @ p["out"])[:, 0] - y) / len(y)
+        back = np.outer(r, p["out"]) * (1 - hidden**2)
+        return r @ r * len(y) / 2, {"in": X.T @ back, "out": (r @ hidden)[:, None]}
+
+    weights = 0.1 * np.random.default_rng(0).normal(size=(21, 50))
+    x0 = {"in": weights[1:], "out": weights[:1].T}
+    assert fit(Z + 1, np.tanh(Z[:, 0]), network, x0=x0, epochs=10).success
 
 
 def test_a_networks_uneven_layers_are_left_alone():

@@ -53,7 +53,7 @@ class StochasticJudge(Judge):
         self.x_then: Array | None = None
         self.answer = self.x0  # the x that the run returns
         self.unchecked = False  # whether a resumed iterator left no batch to check jac on
-        self.falls_short: Callable[[Array, Array], bool] = lambda x, g: False  # by bad scaling
+        self.falls_short: Callable[[Array, float, Array], bool] = lambda *_: False  # by scaling
         self._share_out()
 
     def _share_out(self) -> None:
@@ -124,7 +124,7 @@ class StochasticJudge(Judge):
                 ending = objection
         if ending.status != 3 and best is None:
             x, end = self._sparsify(x, end, ending in (Ending.COMPLETED, Ending.FALLING))
-        if ending in UNPROVEN and self.falls_short(x, end.g):
+        if ending in UNPROVEN and self._is_badly_scaled(x, end):
             ending = Ending.BADLY_SCALED
         if (
             ending.status in (1, 2)
@@ -204,6 +204,16 @@ class StochasticJudge(Judge):
         except BudgetSpent:
             return self.budget.spent, False
         return Ending.WRONG_JAC if wrong else None, False
+
+    def _is_badly_scaled(self, x: Array, end: Estimate) -> bool:
+        calls = self.objective.nfev
+        try:
+            return self.falls_short(x, end.f, end.g)
+        except BudgetSpent:
+            return False
+        finally:
+            if self.objective.nfev > calls:
+                self.passes.latest = None
 
     def _close(self, x: Array) -> Survey:
         """The estimate at `x`: from a pass if there can be one, and else from the last steps."""

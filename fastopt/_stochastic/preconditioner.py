@@ -36,17 +36,23 @@ class Preconditioner(Saved):
 
     `matrix`, `inverse` and `scale` are the `Basis`. If it leaves some variables correlated,
     `hessian` is what remains. `unscaled` marks a problem that needed a basis and could have none.
+
+    Any doubt is kept for `Shortfall` to settle. `at_zero` has the losses of the probes near 0.
+    Scaling is suspected if the last gradients' `own_spread` is above `suspect`: 0 for a
+    linear model, whose scales last, and infinite for a large network.
     """
 
-    version = 1
-    saved = ("matrix", "inverse", "scale", "hessian", "unscaled")
+    version = 2
+    saved = ("matrix", "inverse", "scale", "hessian", "unscaled", "suspect", "at_zero")
 
     def __init__(self, problem: Problem, descent: Stochastic) -> None:
         self.problem, self.descent, self.regulariser = problem, descent, descent.regulariser
         self.matrix = self.inverse = self.scale = self.hessian = np.empty(0)
         self.unscaled: bool = False
+        self.suspect, self.at_zero = math.inf, np.empty(0)
         # Below this share of a gradient's size, its variation is rounding or a difference's error.
         self.rounding = problem.layout.precision ** (0.7 if descent.objective.cost == 1 else 0.4)
+        self.lost = self.rounding**-0.5  # a z is so much fainter only if it was taken for rounding
 
     @property
     def basis(self) -> Basis | None:
@@ -66,29 +72,37 @@ class Preconditioner(Saved):
             return
         decays = problem.method.decoupled and any(leaf.weight_decay for leaf in problem.leaves)
         possible = x.size <= MOST and not decays  # decoupled decay has its meaning in x alone
-        if possible:
-            uneven = self._is_uneven(probes, samples)
-        else:
-            uneven = scaling.broad_spread(samples, probes.rows, self.rounding) > HOPELESS
-        if not uneven:
+        measures = probes.rows, self.rounding
+        hopeless = not possible and scaling.broad_spread(samples, *measures) > HOPELESS
+        doubtful = not possible and scaling.spread(samples, *measures, 0.1) > UNEVEN
+        if not (hopeless or doubtful or self._is_uneven(probes, samples)):
             return
+        if x.size > MOST and not hopeless and sum(len(a.shape) > 1 for a in problem.leaves) > 1:
+            return  # plainly a network, whose running statistics are safer away from 0
+        self.suspect = UNEVEN if x.size <= MOST else math.inf
         # At 0 a linear model's residuals are its targets. At x, a few rows' may drown the rest.
         origin = self.regulariser.project(TINY * x)
         if peak(x):
-            there = np.array([probes(origin, k)[1][shown] for k in range(len(samples))], float)
+            losses, there = np.empty(len(samples)), np.empty_like(samples)
+            for k in range(len(samples)):
+                losses[k], there[k] = _sampled(probes(origin, k), shown)
+                self.at_zero = losses[: k + 1].copy()
+                if not k and scaling.vanishes(samples, there[0]):
+                    return
             if not scaling.is_linear(samples, there):
                 return
             samples = there
         if possible:
             samples = _extended(probes, origin, samples, CONFIRMING)
             if not self._is_uneven(probes, samples):
+                self.suspect = math.inf
                 return
             # One row can make a direction stiff, if it is an outlier or has a rare feature.
             count = max(3 * x.size, CONFIRMING + probes.cover(CONFIRMING, 3 * MOST))
             if probes.affords(2 * (count + x.size)):
                 self._whiten(probes, origin, _extended(probes, origin, samples, count))
                 return
-        self.unscaled = True
+        self.unscaled, self.suspect = possible or hopeless, 0
 
     def falls_short(self, x: Array, g: Array, tolerance: float) -> bool:
         """Whether scaling may have left the loss at `x` more than `tolerance` above the least."""
@@ -125,12 +139,14 @@ class Preconditioner(Saved):
         there = self.regulariser.project(there.astype(x.dtype))
         if not scaling.is_linear(samples, _extended(probes, there, samples[:0], CONFIRMING // 2)):
             return  # as with the logarithm of a spread, where such a step would be wild
+        sizes = np.ptp(basis.pull(samples), axis=0)[scaling.dense(samples)]
+        suspect = 0 if (self.lost * sizes < sizes.max(initial=0)).any() else math.inf
         basis = basis._replace(scale=basis.scale / np.sqrt(stiffness))
         hessian = np.empty(0)
         if (~free).sum() > 1 and curvature > 0:
             ridge = np.where(stiffness > 4, stiffness, 1)  # less may be the luck of a batch
             hessian = curvature * scaling.correlations(basis.pull(samples), probes.rows, ridge)
-        vars(self).update(basis._asdict(), hessian=hessian)
+        vars(self).update(basis._asdict(), hessian=hessian, suspect=suspect)
         self._install()
 
     def _curvatures(
@@ -170,6 +186,10 @@ class Preconditioner(Saved):
             return 1.0, -1.0
         ends = [(side - x)[step != 0] / step[step != 0] for side in self.problem.box]
         return np.maximum(*ends).min(initial=1), np.minimum(*ends).max(initial=-1)
+
+
+def _sampled(answer: tuple[float, Array], shown: Array) -> tuple[float, Array]:
+    return answer[0], answer[1][shown]
 
 
 def _extended(probes: Probes, x: Array, samples: Array, count: int) -> Array:

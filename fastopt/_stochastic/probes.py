@@ -20,6 +20,7 @@ class Probes:
     """Probe `k` is always the same rows: one batch, or the mean of a few small ones."""
 
     def __init__(self, budget: Budget, sampler: Sampler | None) -> None:
+        self.spare: Callable[[int], Any] = budget.objective.feed.spare
         self.budget, batch_size = budget, sampler.batch_size if sampler else DEFAULT_BATCH_SIZE
         self.pooled = max(min(ROWS // batch_size, budget.length // 200), 1)
         self.rows = self.pooled * batch_size
@@ -39,6 +40,12 @@ class Probes:
         """Whether `maxfev` and `maxtime` leave room for so many."""
         return self.budget.affords(count * self.pooled * self.budget.objective.cost)
 
+    def close(self, most: int) -> int:
+        """Turn to batches that no later step will miss. Say how many probes they make."""
+        batches = self.budget.objective.feed.at_hand(most * self.pooled)
+        self.spare = batches.__getitem__
+        return len(batches) // self.pooled
+
     def cover(self, first: int, most: int) -> int:
         """Let the probes from `first` on take every row in turn. Say how many of them to make."""
         if not self.sampler:
@@ -54,7 +61,7 @@ class Probes:
     def _batch(self, j: int) -> Any:
         turn = j - self.first
         if not (self.sampler and self.order.size and 0 <= turn < self.sampler.per_epoch):
-            return self.budget.objective.feed.spare(j)
+            return self.spare(j)
         ends = np.array([turn, turn + 1]) * self.sampler.batch_size
         return self.order.take(
             np.arange(*ends * self.order.size // self.sampler.total), mode="wrap"

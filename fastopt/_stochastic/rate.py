@@ -21,6 +21,7 @@ from fastopt._step.distance import Distance
 from fastopt._step.rate import RateControl, window_end
 from fastopt._stochastic.preconditioner import Preconditioner, shown_entries
 from fastopt._stochastic.probes import Probes, first_length, is_finite
+from fastopt._stochastic.shortfall import Shortfall
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
 from fastopt._vectors import peak, watched
@@ -31,6 +32,7 @@ BLOW_UP = 0.1  # the share of all the progress that a rise must give back
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
+LATE = 0.7  # of the run
 
 
 class Losses(NamedTuple):
@@ -59,9 +61,20 @@ class AutomaticRate(RateControl):
     `start` is the probes' mean loss, and `failures` counts the windows taken back in a row.
     """
 
-    saved = (*RateControl.saved, "kept", "start", "measured", "failures", "last", "safe")
+    version = 2
+    saved = (
+        *RateControl.saved,
+        "kept",
+        "start",
+        "measured",
+        "failures",
+        "last",
+        "safe",
+        "waypoint",
+    )
     last: Array  # where the current window began
     safe: Array  # where the last window without a rise began
+    waypoint: Array  # a sample of x from `LATE` in the run, if scaling is in doubt
 
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
         self.problem, self.descent, self.budget = problem, descent, budget
@@ -80,6 +93,7 @@ class AutomaticRate(RateControl):
         self.start, self.failures = math.nan, 0
         self.measured = [0, math.nan]  # the step of the probes, and their losses' spread
         self.last = self.safe = descent.x[:0]
+        self.waypoint = np.empty(0)
 
     def review(self) -> Ending | None:
         descent = self.descent
@@ -89,11 +103,15 @@ class AutomaticRate(RateControl):
             self._judge_window(Losses(*self.kept))
         return self._begin() if self.kept is None and self.budget.steps else None
 
-    def falls_short(self, x: Array, g: Array) -> bool:
-        """Whether bad scaling may have left more of the loss than a hundredth of a row's spread."""
+    def falls_short(self, x: Array, f: float, g: Array) -> bool:
+        """Whether bad scaling has left much of the loss, or may have. It may call `fun`."""
         spread = Losses(*self.kept).spread if self.kept else 0.0
         rows = self.sampler.batch_size if self.sampler else DEFAULT_BATCH_SIZE
-        return self.preconditioner.falls_short(x, g, spread * math.sqrt(rows) / 100)
+        if self.preconditioner.falls_short(x, g, spread * math.sqrt(rows) / 100):
+            return True
+        return Shortfall(self.preconditioner, self._probes(), x, self.waypoint).is_shown(
+            f, g, self.start - f
+        )
 
     def _commit(self, cap: float, back_to: Array | None, kept: Losses, **state: Any) -> None:
         """Change everything at once. Python takes Ctrl-C only at a call or in a loop."""
@@ -194,6 +212,8 @@ class AutomaticRate(RateControl):
             return
         cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
         safe = self.last if rise <= RISE else self.safe
+        if self.preconditioner.suspect == 0 and descent.nit <= LATE * self.budget.length:
+            window["waypoint"] = watched(x)
         self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
 
     def _has_outgrown_rate(self, losses: Losses) -> bool:

@@ -70,7 +70,13 @@ def is_linear(gradients: Array, elsewhere: Array) -> bool:
     return bool(((least > VANISHED) & (ratios.max(axis=1, initial=0) < DRIFT * least)).any())
 
 
-def moment_rows(gradients: Array, rows: int) -> Array:
+def vanishes(gradients: Array, elsewhere: Array) -> bool:
+    """Whether most entries are gone from one gradient elsewhere. That shows most networks."""
+    seen = dense(gradients)
+    return not np.median(abs(elsewhere[seen]) / abs(gradients[:, seen]).max(axis=0)) > VANISHED
+
+
+def moment_rows(gradients: Array, rows: float) -> Array:
     """A matrix whose Gram matrix goes as the second moment of one row's gradient."""
     gradients = distinct(gradients) / (peak(gradients) or 1)
     mean = gradients.mean(axis=0)
@@ -111,19 +117,70 @@ def _scales(gradients: Array, rows: int, rounding: float) -> tuple[dict[int, Arr
     return orthogonalise(moments, np.ones(moments.shape[1], bool), len(moments) // 4, rounding)
 
 
-def spread(gradients: Array, rows: int, rounding: float) -> float:
+def _largest(taken: dict[int, Array], sizes: Array) -> float:
+    """The scale of the dominant direction, which may be shared by many entries."""
+    shared = [sizes[j] * math.sqrt(1 + dot(shares, shares)) for j, shares in taken.items()]
+    return float(max([sizes.max(), *shared]))
+
+
+def spread(gradients: Array, rows: int, rounding: float, quantile: float = 0) -> float:
     """How far apart the scales lie: roughly the root of the condition number."""
     if not dense(gradients).any():
         return 1.0
     taken, sizes = _scales(gradients, rows, rounding)
-    largest = [sizes[j] * math.sqrt(1 + dot(shares, shares)) for j, shares in taken.items()]
-    return float(max([sizes.max(), *largest]) / sizes.min())
+    return float(_largest(taken, sizes) / np.quantile(sizes, quantile))
 
 
 def broad_spread(gradients: Array, rows: int, rounding: float) -> float:
     """The largest scale over the first decile, which a few faint pixels do not sway."""
     sizes = _scales(gradients, rows, rounding)[1]
     return float(sizes.max() / np.quantile(sizes, 0.1))
+
+
+def own_spread(gradients: Array) -> float:
+    """The same for the entries as they are, which their correlations do not sway."""
+    sizes = np.sort(np.ptp(gradients[:, dense(gradients)], axis=0))
+    return float(sizes[-1] / sizes[sizes.size // 10]) if sizes.size else 1.0
+
+
+def faint_moves(
+    gradients: Array, rounding: float, slope: Array, faint: float, tried: Array
+) -> Array:
+    """Rows that lead down the `slope`, where the scale is `faint` times less than the largest.
+
+    They are Newton's steps for the entries as they are, and with the dominant directions taken
+    out; and any of the rows of `tried`.
+    """
+    seen, moves = dense(gradients), np.zeros((2, slope.size))
+    if not seen.any():
+        return moves
+    moments = moment_rows(gradients[:, seen], math.inf)
+    for move, pivots in zip(moves, (0, len(moments) // 2), strict=True):
+        left = slope[seen]
+        taken, sizes = orthogonalise(moments, np.ones(left.size, bool), pivots, rounding)
+        least = _largest(taken, sizes) / faint
+        for j, shares in taken.items():
+            left -= left[j] * shares
+        left *= (sizes < least) / -(sizes**2)
+        for j, shares in reversed(taken.items()):
+            left[j] -= dot(shares, left)
+        move[seen] = left
+    scales = lengths(np.einsum("ki,mi->km", moments, tried[:, seen]))
+    return np.vstack([moves, tried[scales < least * lengths(tried.T)]])
+
+
+def quiet_move(gradients: Array, slope: Array) -> Array:
+    """A way down the `slope`, at right angles to all that varies among these few gradients.
+
+    That removes a direction that many entries share more cleanly than any few of them can.
+    """
+    seen, move = dense(gradients), np.zeros_like(slope)
+    if seen.sum() > 2 * len(gradients):
+        moments = moment_rows(gradients[:, seen], math.inf)
+        sizes = lengths(moments)
+        loud, downhill = (moments / sizes).T, -slope[seen] / sizes
+        move[seen] = (downhill - loud @ np.linalg.lstsq(loud, downhill, rcond=1e-12)[0]) / sizes
+    return move
 
 
 def whiten(gradients: Array, rows: int, free: Array, rounding: float) -> Basis:
