@@ -45,7 +45,8 @@ class Examiner:
         bend = dot(step, g) + 2 * (self.bridge.decay.penalty(step) if self.bridge.decay else 0)
         slope = dot(step, regulariser.residual(x, descent.g, out=g))
         allowed = FAR * abs(descent.first_loss - f) + ROUNDINGS * objective.accuracy * abs(f)
-        return bend > 0 and slope * slope / (2 * bend) > allowed
+        bend = abs(bend) + objective.accuracy * abs(slope)  # the gradient's rounding may hide some
+        return slope * slope > 2 * bend * allowed
 
     def certify(self) -> Solver:
         """A solver whose `ask` gives the verdict on x. STALLED means that it is no minimum yet."""
