@@ -292,3 +292,15 @@ def test_and_one_that_meets_ctrl_c_at_any_moment():
         with ctrl_c_at(moment), pytest.raises(KeyboardInterrupt) as caught:
             fit(**options)
         assert_same_run(fit(state=caught.value.result.state, **options), whole, counts=False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_greatest_fall_within_bounds_is_scipys(seed):
+    rng = np.random.default_rng(seed)
+    A, slope = rng.normal(size=(9, 6)), rng.normal(size=6)
+    low, high = -rng.random(6) / 5, np.where(rng.random(6) < 0.5, np.inf, 0.1)
+    least = optimize.minimize(
+        lambda z: slope @ z + np.sum((A @ z) ** 2) / 2, np.zeros(6), bounds=np.c_[low, high]
+    )
+    fall = scaling.greatest_fall(A.T @ A, slope, low, high)
+    assert fall == pytest.approx(-least.fun, rel=1e-5)

@@ -33,6 +33,7 @@ from tests.problems import (
     [
         (Progress(5, 1, 1, 4), Ending.COMPLETED),
         (Progress(5, 1, 1, 4, unbent=True), Ending.STEEP),
+        (Progress(5, 1, 1, 4, stationary=True, unbent=True), Ending.COMPLETED),
         (Progress(0.5, 1, 1, 4), Ending.NO_PROGRESS),
         (Progress(-2, 1, 1, 4, stationary=True), Ending.AT_MINIMUM),
         (Progress(-3.5, 1, 1, 4, stationary=True), Ending.NO_PROGRESS),

@@ -111,11 +111,10 @@ class Preconditioner(Saved):
             return self.unscaled
         slope = basis.pull(self.regulariser.residual(x, g))
         free = (x != 0) | (self.regulariser.l1_weights() == 0)
-        if box:  # noise keeps a variable slightly off the bound that holds it
-            alone = x - basis.scale * slope / self.hessian.diagonal()
-            free &= (box.lower < alone) & (alone < box.upper)
-        newton = np.linalg.solve(self.hessian[np.ix_(free, free)], slope[free])
-        return bool(dot(newton, slope[free]) / 2 > tolerance)
+        low, high = ((side - x) / basis.scale for side in box or (-math.inf, math.inf))
+        free &= low < high
+        hessian = self.hessian[np.ix_(free, free)]
+        return scaling.greatest_fall(hessian, slope[free], low[free], high[free]) > tolerance
 
     def _install(self) -> None:
         if basis := self.basis:

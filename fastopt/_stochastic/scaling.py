@@ -12,14 +12,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from fastopt._types import Array
 from fastopt._vectors import dot, peak
 
-DRIFT = (
-    300  # the most that a linear model's outliers and saturation change its gradient's proportions
-)
+DRIFT = 300  # the most that outliers and saturation change a linear model's gradient's proportions
 VANISHED = 1e-15
+SINGULAR = 1e-12  # the least curvature, as a share of the largest
 
 
 class Basis(NamedTuple):
@@ -202,5 +202,17 @@ def correlations(gradients: Array, rows: int, stiffness: Array) -> Array:
     moments = moment_rows(gradients, rows)
     moments /= np.where(lengths(moments), lengths(moments), 1) * np.sqrt(stiffness)
     hessian: Array = np.einsum("ki,kj->ij", moments, moments)
-    np.fill_diagonal(hessian, 1 + 1e-12)  # it may be singular
+    np.fill_diagonal(hessian, 1)
     return hessian
+
+
+def greatest_fall(hessian: Array, slope: Array, low: Array, high: Array) -> float:
+    """That of a quadratic, over the steps from `low` to `high`."""
+    if not (slope.any() and math.isfinite(peak(slope) + peak(hessian.ravel()))):
+        return 0.0
+    curvatures, axes = np.linalg.eigh(hessian.astype(float))
+    roots = np.sqrt(curvatures.clip(SINGULAR * curvatures[-1]) / curvatures[-1])
+    target = -slope @ axes / roots / curvatures[-1]
+    length = np.linalg.norm(target)  # the solver's tolerances are absolute
+    left = lsq_linear((axes * roots).T, target / length, (low / length, high / length), "bvls").cost
+    return float(curvatures[-1] * length**2 * (0.5 - left))

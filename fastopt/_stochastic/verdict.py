@@ -50,7 +50,7 @@ def verdict(ending: Ending, progress: Progress, completed: bool, falling: bool) 
         return ending
     if progress.fall <= progress.margin:
         return Ending.AT_MINIMUM if progress.at_minimum else Ending.NO_PROGRESS
-    if progress.unbent:
+    if progress.unbent and not progress.stationary:  # bounds or a penalty may balance it
         return Ending.STEEP
     return Ending.FALLING if falling else Ending.COMPLETED
 
