@@ -63,6 +63,8 @@ cdef class Iterate(Stored):
     cdef bint falls_outwards(self) noexcept nogil
     cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil
     cdef double level(self) noexcept nogil
+    cdef double tail(self) noexcept nogil
+    cdef bint is_tail(self, double rise, double inwards) noexcept nogil
     cdef double precision(self) noexcept nogil
     cdef double noise(self) noexcept nogil
     cdef double suspicion(self) noexcept nogil

@@ -17,6 +17,7 @@ cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, 
 
 cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
 cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
+cdef double TAIL = 1e-7  # of the level
 cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
 # Standard deviations, in octaves, that suggest common units. Normal random numbers have 1.6.
@@ -250,6 +251,17 @@ cdef class Iterate(Stored):
         """
         cdef double f = fabs(self.value())
         return min(max(self.fallen(), 1e-4 * f), max(f, 1))
+
+    cdef double tail(self) noexcept nogil:
+        """The height below which a loss may be on the tail of an asymptote."""
+        return TAIL * self.level()
+
+    cdef bint is_tail(self, double rise, double inwards) noexcept nogil:
+        """Whether a `rise`, met this share of the way to 0, is too faint or late for a hinge.
+
+        A hinge comes down to exactly 0 and stays there. A loss that only underflows has a tail.
+        """
+        return rise <= self.tail() or inwards > 0.75
 
     cdef double precision(self) noexcept nogil:
         if self.at.single_values >= SINGLE_VALUES:

@@ -12,7 +12,6 @@ cdef double[14] OUTWARDS = [  # in the variables' sizes
 ]
 cdef int RUNGS = 14, NARROW_RUNGS = 10  # of those, and the ones that a float32 has room for
 cdef double CROSSING = 1e-3  # of a valley's width
-cdef double TAIL = 1e-7  # of the level
 
 
 cdef class Lookout(Stored):
@@ -55,10 +54,8 @@ cdef class Lookout(Stored):
         elif isfinite(change):
             if changed and (change < 0 or not f == 0 < self.here.at.f0):
                 return PLATEAU if change < 0 else self.next_fence(way)
-            # A loss may come down to exactly 0 and stay there, as a hinge does. One that only
-            # underflows has a long, faint tail.
             if self.state.walk == INWARD and change:
-                if change <= TAIL * self.here.level() or self.length() > 0.75:
+                if self.here.is_tail(change, self.length()):
                     self.state.faint = True
                 if changed and self.state.faint:
                     return RUNAWAY

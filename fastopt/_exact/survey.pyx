@@ -8,7 +8,6 @@ from fastopt._exact.request cimport CONVERGED, EVALUATE, PLATEAU, RUNAWAY, SADDL
 cdef double[6] TOWARDS_ZERO = [0.25, 0.5, 0.75, 0.9, 0.99, 0.9999]  # shares of the way
 cdef double[3] OUTWARDS = [1, 3, 30]  # in the variables' sizes
 cdef double SUDDEN = 1e5  # no low power of the distance grows so much from one stride to the next
-cdef double TAIL = 1e-7  # of the level
 
 
 cdef class Survey(Stored):
@@ -42,13 +41,12 @@ cdef class Survey(Stored):
         if not isfinite(change):
             return self.go_on(way, True)
         cdef bint risen = change > band + at.leak * t * t
-        cdef bint vanished = fabs(f) < TAIL * self.here.level() and not at.tail
+        cdef bint vanished = fabs(f) < self.here.tail() and not at.tail
         if at.leg == AWAY:
             at.near, at.bend = at.near if at.rung else fabs(change), fabs(change) / (t * t)
         if at.leg == BACK:
             if at.open and change > band + 4 * self.excuse(t):
-                # A loss may come down to 0 and stay there, as a hinge does, with no faint tail.
-                hinged = vanished and change > TAIL * self.here.level() and t >= -0.75
+                hinged = vanished and not self.here.is_tail(change, -t)
                 return CONVERGED if hinged else RUNAWAY
             return CONVERGED if risen and not at.open else self.go_on(way, False)
         if risen:
