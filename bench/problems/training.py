@@ -142,13 +142,3 @@ def variational(size: int = 10, samples: int = 8, seed: int = 0) -> MonteCarlo:
         return float(offset @ precision @ offset + np.sum(np.expm1(log_ratio) - log_ratio)) / 2
 
     return MonteCarlo(fun, np.zeros(2 * size), lambda r: r.standard_normal((samples, size)), gap)
-
-
-def training_set(folder: Path) -> dict[str, Training]:
-    """Return the minibatch problems by name; `folder` is laid out as `datasets` describes."""
-    return {
-        **{name: logistic(folder, name) for name in LOGISTIC_MINIMA},
-        "california": california(folder),
-        "poisson": poisson(),
-        "mlp": mlp(*datasets.digits()),
-    }

@@ -15,6 +15,7 @@ from fastopt._run.judge import ALARMS, Judge
 from fastopt._run.problem import Problem
 from fastopt._stochastic.estimates import Estimate, Opening, Passes, Recent, Survey
 from fastopt._stochastic.gradient_check import GradientCheck
+from fastopt._stochastic.probes import is_finite
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.verdict import Progress, is_falling, verdict
 from fastopt._types import Array
@@ -285,6 +286,4 @@ class StochasticJudge(Judge):
 
 
 def _is_broken(estimate: Estimate) -> bool:
-    return estimate.batches > 0 and not (
-        math.isfinite(estimate.f) and math.isfinite(peak(estimate.g))
-    )
+    return estimate.batches > 0 and not is_finite(estimate.f, estimate.g)
