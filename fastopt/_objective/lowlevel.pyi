@@ -1,0 +1,6 @@
+from scipy import LowLevelCallable
+
+SIGNATURE: str
+
+class LowLevel:
+    def __init__(self, fun: LowLevelCallable) -> None: ...
