@@ -24,6 +24,7 @@ from fastopt._methods import (
     RMSprop,
 )
 from fastopt._minimize import minimize
+from fastopt._minimize_many import minimize_many
 from fastopt._optimizer import Optimizer
 from fastopt._state import State
 
@@ -49,6 +50,7 @@ __all__ = [
     "load",
     "minibatches",
     "minimize",
+    "minimize_many",
     "objectives",
     "plot",
     "schedules",

@@ -55,6 +55,7 @@ cdef class Criterion(Stored):
     cdef Evidence* state
     cdef bint silent
 
+    cdef void forget(self) noexcept nogil
     cdef void reset(self, bint passive) noexcept nogil
     cdef void doubt(self) noexcept nogil
     cdef double tolerance(self) noexcept nogil

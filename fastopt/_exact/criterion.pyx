@@ -43,6 +43,15 @@ cdef class Criterion(Stored):
             self.newton = KrylovNewton(model)
         self.state = <Evidence*>self.reserve(sizeof(Evidence), 0)
 
+    cdef void forget(self) noexcept nogil:
+        self.wipe()
+        self.newton.wipe()
+        self.lookout.wipe()
+        self.survey.wipe()
+        self.audit.wipe()
+        if self.hull is not None:
+            self.hull.wipe()
+
     cdef void reset(self, bint passive) noexcept nogil:
         memset(self.state, 0, sizeof(Evidence))
         self.state.passive, self.state.caution = passive, 1

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastopt._exact.steps import ROUNDINGS, Exact
 from fastopt._objective import noise
+from fastopt._objective.stencil import precision_of
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._types import Array
@@ -98,7 +99,7 @@ class Diagnosis:
         return excess if math.isfinite(excess) else -math.inf, mean / reach
 
     def _rounding(self, f: float) -> float:
-        precision = noise.precision_of(f, self.precision)
+        precision = precision_of(f, self.precision)
         return ROUNDINGS * (precision * abs(f) + self.precision * self.level)
 
     def _value(self, x: Array) -> float:

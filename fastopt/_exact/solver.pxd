@@ -37,12 +37,16 @@ cdef class Solver(Stored):
     cdef Hessian hessian
     cdef Run* run
 
+    cdef void forget(self) noexcept nogil
     cdef void begin(
         self, const double* x, double f, const double* g, double f0, const double* x0, bint passive
     ) noexcept nogil
     cdef Request request(self) noexcept nogil
     cdef void receive(self, double f, const double* g) noexcept nogil
     cdef void proceed(self) noexcept nogil
+    cdef bint has_gained(self, double value) noexcept nogil
+    cdef void ask_hessian(self, Request verdict) noexcept nogil
+    cdef bint invert(self, double* inverse) noexcept nogil
     cdef Request begin_hessian(self, Request verdict) noexcept nogil
     cdef bint resume_hessian(self) noexcept nogil
     cdef Request confirm_hessian(self) noexcept nogil

@@ -45,6 +45,18 @@ cdef class Solver(Stored):
         self.run = <Run*>self.reserve(sizeof(Run), 0)
         self.run.request = STALLED
 
+    cdef void forget(self) noexcept nogil:
+        """Be as new, so that the next problem's answer owes nothing to the last."""
+        cdef double precision = self.here.at.precision
+        self.wipe()
+        self.here.wipe()
+        self.model.wipe()
+        self.search.wipe()
+        self.criterion.forget()
+        if self.hessian is not None:
+            self.hessian.wipe()
+        self.here.at.precision = self.here.at.gradient_error = precision
+
     cdef void begin(
         self, const double* x, double f, const double* g, double f0, const double* x0, bint passive
     ) noexcept nogil:
@@ -104,6 +116,24 @@ cdef class Solver(Stored):
             self.run.request = self.begin_hessian(CONVERGED)
         else:
             self.run.request = CONVERGED
+
+    cdef bint has_gained(self, double value) noexcept nogil:
+        """Whether a stalled run is clearly below the `value` of its last stall, and may restart."""
+        return self.here.value() < value - self.here.noise()
+
+    cdef void ask_hessian(self, Request verdict) noexcept nogil:
+        """Ask for what `invert` still needs, and then give the verdict. `hessian` must exist."""
+        cdef bint measured = verdict == CONVERGED and self.hessian.state.complete
+        self.run.asked, self.run.verdict = True, verdict
+        if not measured or self.criterion.newton.found.shaky and self.run.stage < INVERTING:
+            self.run.request = self.begin_hessian(verdict)
+        else:
+            self.run.request = self.confirm_hessian()
+
+    cdef bint invert(self, double* inverse) noexcept nogil:
+        """Write the inverse of the Hessian that was measured at x, if there is one."""
+        cdef bint at_x = self.run.request == CONVERGED or self.run.stage >= INVERTING
+        return self.hessian is not None and at_x and self.hessian.invert(inverse)
 
     cdef Request begin_hessian(self, Request verdict) noexcept nogil:
         """Measure the Hessian at x, for its inverse, and then give the verdict."""
@@ -232,24 +262,15 @@ cdef class Solver(Stored):
             raise RuntimeError("the solver has no verdict yet")
         if self.hessian is None:
             self.hessian = Hessian(self.here)
-        cdef bint measured = self.run.request == CONVERGED and self.hessian.state.complete
-        self.run.asked, self.run.verdict = True, self.run.request
-        if not measured or self.criterion.newton.found.shaky and self.run.stage < INVERTING:
-            self.run.request = self.begin_hessian(self.run.request)
-        else:
-            self.run.request = self.confirm_hessian()
+        self.ask_hessian(self.run.request)
 
     @property
     def hess_inv(self):
         """The inverse of the measured Hessian, or None if there is none or it is singular."""
-        cdef bint at_x = self.run.request == CONVERGED or self.run.stage >= INVERTING
-        if self.hessian is None or not at_x:
+        if self.hessian is None:
             return None
-        cdef Py_ssize_t n = self.here.n
-        cdef double[::1] inverse = np.empty(n * n)
-        if not self.hessian.invert(&inverse[0]):
-            return None
-        return np.asarray(inverse).reshape(n, n)
+        cdef double[:, ::1] inverse = np.empty((self.here.n, self.here.n))
+        return np.asarray(inverse) if self.invert(&inverse[0, 0]) else None
 
     def _parts(self):
         criterion = self.criterion

@@ -1,9 +1,11 @@
 cdef class Stored:
     cdef readonly object storage
+    cdef double* head
     cdef double* unused
 
     cdef void* reserve(self, size_t state, Py_ssize_t doubles) except NULL
     cdef double* take(self, Py_ssize_t doubles) noexcept
+    cdef void wipe(self) noexcept nogil
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t doubles) noexcept nogil:

@@ -1,6 +1,7 @@
 """Where the solver's parts keep their state."""
 
 cimport numpy as cnp
+from libc.string cimport memset
 
 cnp.import_array()
 
@@ -19,9 +20,13 @@ cdef class Stored:
         cdef double* start = <double*>cnp.PyArray_DATA(block)
         cdef Py_ssize_t skipped = (64 - <size_t>start % 64) % 64 // sizeof(double)
         self.storage = block[skipped:skipped + head + doubles]
-        self.unused = start + skipped + head
-        return start + skipped
+        self.head, self.unused = start + skipped, start + skipped + head
+        return self.head
 
     cdef double* take(self, Py_ssize_t doubles) noexcept:
         self.unused += doubles
         return self.unused - doubles
+
+    cdef void wipe(self) noexcept nogil:
+        """Return the storage to its first state."""
+        memset(self.head, 0, (self.unused - self.head) * sizeof(double))

@@ -11,7 +11,8 @@ from fastopt._input.layout import Box, Leaf
 from fastopt._types import Array
 
 
-def _sides(bounds: Any, name: str) -> list[Array]:
+def read_sides(bounds: Any, name: str) -> list[Array]:
+    """The lower and the upper limits, each in the shape in which it was given."""
     if hasattr(bounds, "lb"):
         sides = [np.asarray(bounds.lb), np.asarray(bounds.ub)]
     else:
@@ -35,11 +36,16 @@ def _limits(side: Array, free: float, name: str) -> Array:
     return side
 
 
+def has_room(box: Box) -> Array:
+    room: Array = (box.lower <= box.upper) & (box.lower < np.inf) & (box.upper > -np.inf)
+    return room
+
+
 def _read(bounds: Any, leaves: list[Leaf], name: str) -> Box:
     """One limit for each entry of the leaves, in flattened order."""
     size = sum(math.prod(leaf.shape) for leaf in leaves)
     flat = []
-    for side in _sides((None, None) if bounds is None else bounds, name):
+    for side in read_sides((None, None) if bounds is None else bounds, name):
         try:
             whole = side.size in (1, size) or len(leaves) > 1
             shaped = side.reshape(-1) if whole else np.broadcast_to(side, leaves[0].shape).ravel()
@@ -47,24 +53,26 @@ def _read(bounds: Any, leaves: list[Leaf], name: str) -> Box:
         except ValueError:
             raise ValueError(f"{name} has {side.size} entries for {size} parameters") from None
     box = Box(*flat)
-    wrong = np.flatnonzero(
-        ~(box.lower <= box.upper) | (box.lower == np.inf) | (box.upper == -np.inf)
-    )
+    wrong = np.flatnonzero(~has_room(box))
     if wrong.size:
         k = wrong[0]
         raise ValueError(f"{name} leave no room at entry {k}: ({box.lower[k]}, {box.upper[k]})")
     return box
 
 
-def _inward(box: Box, leaf: Leaf) -> Box:
-    """The box in the leaf's precision, rounded so that it does not grow."""
+def rounded(box: Box, dtype: np.dtype[Any]) -> Box:
+    """The box in this precision, rounded so that it does not grow."""
     with np.errstate(over="ignore"):
-        lower, upper = (side.astype(np.finfo(leaf.dtype).dtype) for side in box)
+        lower, upper = (side.astype(np.finfo(dtype).dtype) for side in box)
         inner = np.nextafter(lower, np.inf, out=lower.copy(), where=lower < box.lower)
         outer = np.nextafter(upper, -np.inf, out=upper.copy(), where=upper > box.upper)
     room = inner <= outer  # an interval that holds no such number keeps the nearest
+    return Box(np.where(room, inner, lower), np.where(room, outer, lower))
+
+
+def _inward(box: Box, leaf: Leaf) -> Box:
     repeats = 2 if leaf.dtype.kind == "c" else 1  # real and imaginary parts are bounded alike
-    return Box(*(np.where(room, side, lower).repeat(repeats) for side in (inner, outer)))
+    return Box(*(side.repeat(repeats) for side in rounded(box, leaf.dtype)))
 
 
 def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:

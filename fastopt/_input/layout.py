@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
     order: Literal["C", "F"] = "C"  # of its memory
 
 
-def _working_type(array: Array) -> np.dtype[Any]:
+def working_type(array: Array) -> np.dtype[Any]:
     if array.dtype.kind == "c":
         return np.dtype(np.complex64 if array.itemsize == 8 else np.complex128)
     narrow = array.dtype.kind == "f" and array.itemsize <= 4
@@ -42,7 +42,7 @@ def describe(form: Form, arrays: list[Array]) -> list[Leaf]:
     """The leaves for these arrays. A complex entry takes two places."""
     leaves, start = [], 0
     for path, array in zip(form.paths(), arrays, strict=True):
-        dtype = _working_type(array)
+        dtype = working_type(array)
         stop = start + array.size * (2 if dtype.kind == "c" else 1)
         leaves.append(Leaf(path, array.shape, dtype, slice(start, stop)))
         start = stop

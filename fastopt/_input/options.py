@@ -89,6 +89,25 @@ class Options(StepOptions, total=False):
     comm: Any
 
 
+class ManyOptions(TypedDict, total=False):
+    """The options of `minimize_many`."""
+
+    method: Any
+    memory: int
+    l1: float
+    diff_scheme: str
+    batch_size: int
+    maxiter: int
+    maxfev: int
+    maxtime: float
+    tol: float
+    gtol: float
+    hess_inv: bool
+    threads: int
+    disp: bool
+    options: Mapping[str, Any]
+
+
 def _annotated(hints: Mapping[str, Any]) -> dict[str, checks.Check]:
     return {
         name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")
@@ -124,6 +143,18 @@ def field_checks(kind: type) -> dict[str, checks.Check]:
     hints = get_type_hints(kind, include_extras=True)
     named = {name: CHECKS[name] for name in MethodOptions.__annotations__ if name in hints}
     return named | _annotated(hints)
+
+
+def merged(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) -> dict[str, Any]:
+    """All the options that were given. None means left out."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name, value in options.items():
+        if value is not None and given.setdefault(name, value) is not value:
+            raise TypeError(f"{name} is given both as a keyword and in options")
+    tol = given.pop("tol", tol)
+    if tol is not None:
+        given.setdefault("gtol", checks.nonnegative("tol", tol))
+    return given
 
 
 def checked(given: Mapping[str, Any], table: Any, method: str, fields: list[str]) -> Options:

@@ -4,7 +4,11 @@ from fastopt._kernels.spans cimport Pass, Span, Step
 
 cdef enum:
     GRAIN = 8192  # the fewest elements worth a thread
+    FEWEST_ITEMS = 16  # the same, of `divide`
     PIECES = 64   # the most that a pass is cut into
+
+# Does items [start, stop) of some work, which owe nothing to any others.
+ctypedef void (*Chore)(void* work, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
 
 
 cdef class Team:
@@ -21,3 +25,5 @@ cdef class Team:
     ) noexcept nogil
     cdef int threads_for(self, Py_ssize_t total, bint light) noexcept nogil
     cdef void end_turn(self) noexcept nogil
+    cdef void divide(self, Chore chore, void* work, Py_ssize_t count) noexcept nogil
+    cdef void deal(self, Chore chore, void* work, Py_ssize_t count) noexcept nogil

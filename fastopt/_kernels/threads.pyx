@@ -166,3 +166,25 @@ cdef class Team:
             self.governor.observe(self.busy, now - self.turn_began)
         self.turn_began = now
         self.busy = 0
+
+    cdef void divide(self, Chore chore, void* work, Py_ssize_t count) noexcept nogil:
+        """Do brief items, as one turn. A thread gets the same ones each time, from its cache."""
+        cdef int k, threads = self.threads_for(count * (GRAIN // FEWEST_ITEMS), False)
+        cdef double began = omp_get_wtime()
+        if threads > 1:
+            for k in prange(threads, num_threads=threads, schedule="static"):
+                chore(work, k * count // threads, (k + 1) * count // threads)
+        else:
+            chore(work, 0, count)
+        self.busy += omp_get_wtime() - began
+        self.end_turn()
+
+    cdef void deal(self, Chore chore, void* work, Py_ssize_t count) noexcept nogil:
+        """Do long items of unknown length. Nothing else runs meanwhile, so threads always pay."""
+        cdef Py_ssize_t k
+        cdef int threads = min(available(), self.cap, count)
+        if threads > 1:
+            for k in prange(count, num_threads=threads, schedule="dynamic"):
+                chore(work, k, k + 1)
+        else:
+            chore(work, 0, count)

@@ -3,25 +3,16 @@
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from fastopt._objective.objective import Objective
 from fastopt._types import Array
 from fastopt._vectors import peak
 
 PATIENCE = 20  # calls in which noise may show, where a run has stalled without a cause
-ROUND_BITS = 14  # a value with no more than these is a round number, in any precision
 FAINT = 1e-6  # the share of f's changes up to which the line search copes with noise by itself
 
 
 def _rounding(precision: float) -> float:
     return min(1e4 * precision, 0.1 * math.sqrt(precision))
-
-
-def precision_of(f: float, precision: float) -> float:
-    """The rounding of a value. If it fills a float32 exactly, it was computed as one."""
-    fills = float(np.float32(f)) == f and not math.ldexp(math.frexp(f)[0], ROUND_BITS).is_integer()
-    return max(precision, float(np.finfo(np.float32).eps) * fills)
 
 
 def agrees(first: float | Array, second: float | Array, precision: float) -> bool:

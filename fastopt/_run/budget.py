@@ -27,6 +27,11 @@ STRETCH = 0.05  # seconds between looks at the clock, the progress bar and Ctrl-
 LONGEST_STRETCH = 1 << 14  # steps
 
 
+def check_maxfev(maxfev: int, cost: int) -> None:
+    if maxfev < cost:
+        raise ValueError(f"maxfev={maxfev} is too small: one gradient takes {cost} calls")
+
+
 class Budget:
     """All limits count from the start of the whole run, across resumes."""
 
@@ -58,10 +63,7 @@ class Budget:
         decays = isinstance(problem.schedule, Schedule) and problem.schedule.needs_length
         if self.open_ended and decays and "epochs" in options:
             raise ValueError("batches has no length for the schedule to decay over; give maxiter")
-        if self.maxfev < objective.cost:
-            raise ValueError(
-                f"maxfev={self.maxfev} is too small: one gradient takes {objective.cost} calls"
-            )
+        check_maxfev(self.maxfev, objective.cost)
         # The best validated x of an exact run needs one evaluation at the end.
         reserve = objective.cost * ("validation" in options and not feed.varies)
         objective.limit = max(self.maxfev - reserve, objective.cost)

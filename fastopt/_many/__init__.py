@@ -1,0 +1,1 @@
+"""Many independent problems, each with a solver of its own."""

@@ -1,0 +1,49 @@
+"""The `OptimizeResult` of many problems."""
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastopt._many.answers import Answers, End
+from fastopt._run.endings import Ending
+
+# Other endings say what they do in `minimize`.
+MESSAGES = {
+    Ending.MAXITER: "Reached maxiter before convergence.",
+    Ending.MAXFEV: "Reached maxfev before convergence.",
+    Ending.MAXTIME: "Reached maxtime before convergence.",
+    Ending.STALLED: "Progress has stalled, and the convergence test is not met. A wrong jac, noise, "
+    "or the edge of fun's domain may be the cause. Run minimize on that problem to learn more.",
+    Ending.BAD_START: "The start, its bounds, or the value or gradient there is not finite.",
+    Ending.INTERRUPTED: "An exception interrupted the run.",
+}
+
+
+def build_result(answers: Answers, unfinished: Ending, errors: int) -> OptimizeResult:
+    """`unfinished` is the ending of the problems that have none of their own."""
+    ends = np.asarray(answers.end)
+    status, causes = np.empty(answers.k, int), []
+    for end in End:
+        ending = unfinished if end is End.UNFINISHED else Ending[end.name]
+        these = ends == end
+        status[these] = ending.status
+        if ending.status and (count := np.count_nonzero(these)):
+            text = MESSAGES.get(ending, ending.message)
+            causes.append(f"{count:,} did not, first problem {these.argmax()}: {text}")
+    success = status == 0
+    lines = [f"{np.count_nonzero(success):,} of {answers.k:,} problems converged.", *causes]
+    if errors:
+        lines.append(f"fun raised at {errors:,} points, which counted as not finite.")
+    result = OptimizeResult(
+        message="\n".join(lines),
+        success=success,
+        status=status,
+        fun=np.asarray(answers.fun),
+        x=answers.x,
+        nit=np.asarray(answers.nit),
+        jac=answers.jac,
+        nfev=np.asarray(answers.nfev),
+        njev=np.asarray(answers.njev),
+    )
+    if answers.hess_inv is not None:
+        result["hess_inv"] = answers.hess_inv
+    return result

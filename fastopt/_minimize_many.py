@@ -1,0 +1,96 @@
+"""`minimize_many`: many independent problems in one call."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import LowLevelCallable
+from scipy.optimize import OptimizeResult
+
+from fastopt._input import checks
+from fastopt._input.options import ManyOptions, merged
+from fastopt._many.loop import run
+from fastopt._many.reading import read_settings, read_starts, read_table
+from fastopt._many.vectorised import Vectorised
+from fastopt._objective.lowlevel import LowLevel
+
+
+def minimize_many(
+    fun: Callable[..., Any] | LowLevelCallable,
+    x0: ArrayLike,
+    args: Any = (),
+    jac: Callable[..., Any] | bool | str | None = None,
+    bounds: Any = None,
+    data: Any = None,
+    **options: Unpack[ManyOptions],
+) -> OptimizeResult:
+    """Minimise many independent problems, each as ``minimize(..., method="lbfgs")`` would.
+
+    Parameters
+    ----------
+    fun : callable or scipy.LowLevelCallable
+        ``fun(x, *rows, *args)`` gets `m` of the unfinished problems: `x` has shape ``(m, n)``,
+        and `rows` has their rows of `data`. It returns `m` values. A compiled `fun` gets one
+        problem a call, from several threads at once, so it must be thread-safe.
+    x0 : array_like, shape (k, n)
+        A start for each problem. float32 is kept. It is never changed.
+    args : tuple, optional
+        More arguments for `fun` and `jac`, which all the problems share.
+    jac : callable, True, or {None, "2-point", "3-point", "cs"}
+        The ``(m, n)`` gradients; True if `fun` returns ``(values, gradients)``; otherwise finite
+        differences.
+    bounds : (low, high) pairs, or scipy.optimize.Bounds
+        Shared, as in `minimize`. For each problem, they are a `Bounds` of ``(k, n)`` arrays, a
+        ``(k, n, 2)`` array, or `n` pairs in which a limit may be an array of `k`.
+    data : array, or tuple of arrays
+        Each has a row for each problem. A memmap is read a block at a time.
+
+    Other Parameters
+    ----------------
+    maxiter, maxfev : int
+        Each problem's budget of steps and of evaluations. With no budget, 20,000 steps.
+    maxtime : float
+        The whole call's budget of seconds.
+    gtol, tol, l1, memory, diff_scheme
+        As in `minimize`.
+    hess_inv : bool, default False
+        Measure the inverse Hessian of each problem that converges.
+    batch_size : int, default 1024
+        The most problems that `fun` gets at once.
+    threads : int
+        A cap on the threads. It does not change the result.
+    disp : bool
+        Show a progress bar and a summary.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `x`, `fun`, `jac`, `success`, `status`, `nit`, `nfev`, `njev` and any `hess_inv` have a row
+        for each problem, and `message` sums up. An exception during the run, Ctrl-C included,
+        carries the same as ``error.result``, with status 99 for the unfinished problems.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> def loss(x, cubes):
+    ...     return (x[:, 0] ** 3 - cubes) ** 2
+    >>> res = fastopt.minimize_many(loss, np.ones((3, 1)), data=[8, 27, 64])
+    >>> res.success, res.x[:, 0].round(3)
+    (array([ True,  True,  True]), array([2., 3., 4.]))
+    """
+    keywords: dict[str, Any] = dict(options)
+    given = merged(keywords.pop("options", None) or {}, keywords, None)
+    x, args = read_starts(x0), args if isinstance(args, tuple) else (args,)
+    table, compiled = read_table(data, len(x)), isinstance(fun, LowLevelCallable)
+    settings = read_settings(x, True if compiled else jac, bounds, given)
+    with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
+        if compiled:
+            result = run(LowLevel(fun), table and table.columns[0], x, settings)
+        else:
+            gradient = jac if settings.scheme is None else settings.scheme == "cs" and "cs"
+            vectorised = Vectorised(checks.function("fun", fun), gradient, args, table, x.dtype)
+            result = run(vectorised, None, x, settings)
+    if settings.disp:
+        print(result.message)
+    return result

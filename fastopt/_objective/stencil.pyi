@@ -1,0 +1,17 @@
+from collections.abc import Callable
+
+from fastopt._input.layout import Box
+from fastopt._types import Array
+
+def precision_of(f: float, precision: float) -> float: ...
+def differentiate(
+    value_at: Callable[[int, float, bool], float],
+    x: Array,
+    f: float,
+    box: Box | None,
+    scale: Array,
+    central: bool,
+    precision: float,
+    level: float | None,
+    noise: float,
+) -> Array: ...

@@ -1,0 +1,134 @@
+"""Finite differences as a state machine, which asks for values of f and writes the gradient.
+
+`begin` and `resume` return whether a value is wanted. Every probe is inside the bounds. A step that
+f does not notice is lengthened, and a guided one that has stepped over the shape of f is cut.
+"""
+
+from libc.float cimport FLT_EPSILON
+from libc.math cimport INFINITY, NAN, cbrt, fabs, frexp, isfinite, ldexp, pow, sqrt
+
+import numpy as np
+
+cdef double BENT = 1e-3  # a second difference above this share of f's level is too large
+cdef int ROUND_BITS = 14  # a value with no more than these is a round number, in any precision
+
+
+cpdef double precision_of(double f, double precision) noexcept nogil:
+    """The rounding of a value. If it fills a float32 exactly, it was computed as one."""
+    cdef int exponent
+    cdef double leading = ldexp(frexp(f, &exponent), ROUND_BITS)
+    cdef bint fills = <float>f == f and not (isfinite(f) and leading == <int>leading)
+    return max(precision, FLT_EPSILON * fills)
+
+
+cdef bint begin(Stencil* s, double f) noexcept nogil:
+    """Start from the value at x. If that is not finite, neither is the gradient."""
+    cdef double largest = 1
+    cdef Py_ssize_t i
+    for i in range(s.n):
+        largest, s.g[i] = max(largest, fabs(s.x[i])), NAN
+    s.f, s.rounding = f, precision_of(f, s.precision) if s.guided else s.precision
+    s.i, s.longest = 0, pow(s.rounding, 1.0 / 3) * largest
+    return isfinite(f) and next_variable(s)
+
+
+cdef bint resume(Stencil* s, double value) noexcept nogil:
+    cdef double shift = s.at - s.x[s.i], bend = 0, other
+    if s.guided and not isfinite(value) and s.probe in (FIRST, ACROSS):
+        return ask(s, OPPOSITE, -s.way) if s.probe == FIRST else ask(s, HALFWAY, s.a / 2)
+    if s.probe <= OPPOSITE:
+        if not shift:  # the bounds hold this variable, or leave only a side where fun fails
+            return settle(s, 0 if s.probe == FIRST else NAN)
+        s.a, s.slope, s.change = shift, (value - s.f) / shift, fabs(value - s.f)
+        if s.central and s.probe == FIRST and min(below(s), above(s)) >= s.h:
+            return ask(s, ACROSS, -shift)
+        return ask(s, HALFWAY, shift / 2) if s.central else judge(s, 0)
+    if shift and shift != s.a:
+        bend = fabs((s.slope - (value - s.f) / shift) * s.a)
+        other = s.a * (value - s.f) / shift
+        s.slope = (other - shift * s.slope) / (s.a - shift)
+    s.change = max(s.change, fabs(value - s.f))
+    return judge(s, bend)
+
+
+cdef inline double below(Stencil* s) noexcept nogil:
+    return s.x[s.i] - s.lower[s.i] if s.lower else INFINITY
+
+
+cdef inline double above(Stencil* s) noexcept nogil:
+    return s.upper[s.i] - s.x[s.i] if s.lower else INFINITY
+
+
+cdef double usual_step(Stencil* s) noexcept nogil:
+    cdef double share, here = fabs(s.x[s.i])
+    if s.guided:
+        share = cbrt(s.rounding) if s.central else sqrt(s.rounding)
+        return max(share * s.scale[s.i], 4 * s.rounding * here)
+    share = 0.1 * cbrt(s.noise) if s.central else sqrt(s.noise)
+    return share * max(s.scale[s.i], here)
+
+
+cdef bint next_variable(Stencil* s) noexcept nogil:
+    while s.i < s.n:
+        s.tries = 0
+        s.first = s.h = usual_step(s)
+        if try_step(s):
+            return True
+        s.g[s.i] = 0
+        s.i += 1
+    return False
+
+
+cdef bint try_step(Stencil* s) noexcept nogil:
+    """Probe on the side that has room, if either has."""
+    s.way = min(s.h, above(s)) if above(s) >= min(below(s), s.h) else -min(s.h, below(s))
+    s.tries += 1
+    return s.way != 0 and ask(s, FIRST, s.way)
+
+
+cdef bint ask(Stencil* s, Probe probe, double shift) noexcept nogil:
+    s.probe = probe
+    s.at = <float>(<float>s.x[s.i] + <float>shift) if s.narrow else s.x[s.i] + shift
+    if s.lower:
+        s.at = min(max(s.at, s.lower[s.i]), s.upper[s.i])
+    return True
+
+
+cdef bint judge(Stencil* s, double bend) noexcept nogil:
+    """Keep the slope, or try another step."""
+    cdef bint bent = s.guided and bend > BENT * max(fabs(s.f), s.level)
+    cdef bint noticed = s.change > 100 * s.rounding * fabs(s.f) or not isfinite(s.slope)
+    if bent and 400 * s.rounding * fabs(s.x[s.i]) < s.h <= s.first:
+        s.h /= 100
+    elif not noticed and s.first <= s.h < s.longest:  # x[i] may be near zero rather than small
+        s.h = min((100 if s.guided else 1e4) * s.h, s.longest)
+    else:
+        return settle(s, s.slope)
+    if s.tries == (8 if s.guided else 4):
+        return settle(s, s.slope)
+    return try_step(s) or settle(s, 0)
+
+
+cdef bint settle(Stencil* s, double slope) noexcept nogil:
+    s.g[s.i] = <float>slope if s.narrow else slope
+    s.i += 1
+    return next_variable(s)
+
+
+def differentiate(
+    value_at, x, double f, box, scale, bint central, double precision, level, double noise
+):
+    """The gradient at `x`, from `value_at(i, coordinate, may_fail)`. A `level` makes it guided."""
+    cdef const double[::1] here = np.array(x, float), units = np.asarray(scale, float), lower, upper
+    cdef double[::1] g = np.empty(x.size)
+    cdef Stencil s
+    s.n, s.x, s.scale, s.g, s.lower = x.size, &here[0], &units[0], &g[0], NULL
+    if box:
+        lower, upper = np.asarray(box.lower, float), np.asarray(box.upper, float)
+        s.lower, s.upper = &lower[0], &upper[0]
+    s.central, s.narrow, s.guided = central, x.dtype != float, level is not None
+    s.precision, s.level, s.noise = precision, level or 0, noise
+    cdef bint wanted = begin(&s, f)
+    while wanted:
+        wanted = resume(&s, value_at(s.i, s.at, s.guided and s.probe in (FIRST, ACROSS)))
+    return np.asarray(g, x.dtype)
