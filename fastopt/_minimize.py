@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
+from scipy import LowLevelCallable
 from scipy.optimize import OptimizeResult
 
 from fastopt._checkpoint.checkpoint import Checkpoint
@@ -13,13 +14,13 @@ from fastopt._input.options import Options
 from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
-from fastopt._objective.binding import bind
+from fastopt._objective.binding import bind, running
 from fastopt._objective.ranks import Ranks, Solo
 from fastopt._types import Tree
 
 
 def minimize(
-    fun: Callable[..., Any],
+    fun: Callable[..., Any] | LowLevelCallable,
     x0: Tree,
     args: Any = (),
     method: str | Method | None = "adam",
@@ -37,8 +38,10 @@ def minimize(
 
     Parameters
     ----------
-    fun : callable
+    fun : callable or scipy.LowLevelCallable
         ``fun(x, *batch, *args)`` returns a number: with batches, the batch's mean loss.
+        A compiled one is ``double (intptr_t n, double *x, double *grad, double *row, void
+        *user_data)``. It writes the gradient too, and is called for each row, on one thread.
     x0 : number, array_like, or dict, list or tuple of arrays
         The start, which is never changed. `fun`, `jac`, `callback` and the result see its form.
         float32, float64 and complex are kept; integers become float64.
@@ -171,7 +174,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             fun, jac, args, scheme, problem.layout, feed, problem.box, start.x, problem.automatic
         )
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), running(objective):
             return run(problem, ranks.join(objective), start, checkpoint)
     except BaseException as error:
         ranks.fail(error)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastopt._input.layout import Layout
 from fastopt._input.table import Table
-from fastopt._linear.model import KINDS
+from fastopt._objective.strided import KINDS
 from fastopt._types import Array
 
 BLOCK = 1 << 14  # labels checked at a time, so that no temporary grows with the rows

@@ -1,8 +1,8 @@
 from fastopt._kernels.scalars cimport real
 from fastopt._linear.losses cimport Loss, row_loss
-from fastopt._linear.storage cimport Sparse, Strided, item
-from fastopt._objective.objective cimport Objective
-from fastopt._objective.sampler cimport Sampler
+from fastopt._linear.storage cimport Sparse
+from fastopt._objective.rowwise cimport Rowwise
+from fastopt._objective.strided cimport Strided, item
 
 
 cdef struct Task:
@@ -18,14 +18,11 @@ cdef struct Task:
     Strided weights    # `data` is NULL without them
 
 
-cdef class Model(Objective):
+cdef class Model(Rowwise):
     cdef Task p
     cdef readonly bint is_sparse
-    cdef bint wide
-    cdef Sampler sampler
     cdef list held
-    cdef Py_ssize_t total, block, count
-    cdef const Py_ssize_t* rows
+    cdef Py_ssize_t block
     cdef char* margins
     cdef char* gathered
 

@@ -6,8 +6,9 @@ from scipy.linalg.cython_blas cimport dgemm, dgemv, sgemm, sgemv
 
 from fastopt._kernels.passes cimport dot
 from fastopt._kernels.address cimport address
-from fastopt._linear cimport losses, storage
-from fastopt._linear.storage cimport add_outer, copy_row, fetch_row, look_ahead, row_times
+from fastopt._linear cimport losses
+from fastopt._linear.storage cimport add_outer, fetch_row, look_ahead, row_times
+from fastopt._objective.strided cimport copy_row, strided
 
 import numpy as np
 
@@ -21,29 +22,12 @@ LOSSES = {
     "poisson": losses.POISSON,
     "squared_hinge": losses.SQUARED_HINGE,
 }
-KINDS = {
-    np.dtype("f8"): storage.FLOAT64,
-    np.dtype("f4"): storage.FLOAT32,
-    np.dtype("i8"): storage.INT64,
-    np.dtype("i4"): storage.INT32,
-    np.dtype("i2"): storage.INT16,
-    np.dtype("i1"): storage.INT8,
-    np.dtype("u2"): storage.UINT16,
-    np.dtype("u1"): storage.UINT8,
-    np.dtype("?"): storage.UINT8,
-}
 
 cdef enum:
     BLOCK_BYTES = 1 << 18    # dense rows are gathered into a block that stays in the cache
     SPARSE_BLOCK = 1 << 10
     BLOCKS_PER_SIGNAL = 64
     PASS_ROWS = 1 << 13      # in one evaluation of a pass over the data
-    PASS_PARTS = 20          # the fewest such evaluations, to estimate the noise from
-
-
-cdef Strided strided(cnp.ndarray array):
-    cdef cnp.npy_intp* steps = array.strides
-    return Strided(cnp.PyArray_BYTES(array), KINDS[array.dtype], steps[0], steps[array.ndim - 1])
 
 
 cdef void multiply(
@@ -124,13 +108,12 @@ cdef int add_up(Model m, real* w, real* g) except -1 nogil:
     return 0
 
 
-cdef class Model(Objective):
-    """A `Linear` objective, bound to checked arrays. It counts one call of `fun` a batch."""
+cdef class Model(Rowwise):
+    """A `Linear` objective, bound to checked arrays."""
 
     def __init__(self, spec, X, y, weights, layout, feed):
-        super().__init__(layout, feed)
-        self.compiled = self.deterministic = True
-        self.wide = layout.dtype == np.float64
+        super().__init__(layout, feed, PASS_ROWS)
+        self.deterministic = True
         self.is_sparse = not isinstance(X, np.ndarray)
         self.total, self.p.features = X.shape
         self.p.classes = layout.size // (self.p.features + spec.intercept)
@@ -153,36 +136,12 @@ cdef class Model(Objective):
         gathered = np.empty(self.block * self.p.features * (not self.is_sparse), layout.dtype)
         self.margins, self.gathered = address(margins), address(gathered)
         self.held = [X, y, weights, margins, gathered]
-        self.sampler = getattr(feed, "sampler", None)
-        if self.sampler is not None:
-            rows = min(PASS_ROWS, self.sampler.total // PASS_PARTS)
-            self.bulk = max(rows // self.sampler.batch_size, 1)
-
-    cdef int draw(self, long long step) except -1 nogil:
-        if self.sampler is None:
-            self.rows, self.count = NULL, self.total
-        else:
-            self.rows = self.sampler.batch(step, &self.count)
-        return 0
-
-    cdef int select(self, batch) except -1:
-        self.batch = batch
-        self.rows = <Py_ssize_t*>address(batch)
-        self.count = self.total if batch is None else len(batch)
-        return 0
 
     cdef int evaluate(self, const char* x) except -1 nogil:
-        self.afford()
-        if self.gradient is None or self.g != <char*>cnp.PyArray_DATA(self.gradient):
-            with gil:
-                self.room()
+        self.prepare()
         if self.wide:
             add_up(self, <double*>x, <double*>self.g)
         else:
             add_up(self, <float*>x, <float*>self.g)
-        cdef long long calls = 1
-        if self.sampler is not None and self.count > self.sampler.batch_size:
-            calls = (self.count - 1) // self.sampler.batch_size + 1
-        self.nfev += calls
-        self.njev += calls
+        self.tally()
         return 0

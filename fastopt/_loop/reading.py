@@ -48,7 +48,7 @@ class Start(NamedTuple):
 
 
 def read_problem(
-    fun: Callable[..., Any],
+    fun: Any,
     x0: Tree,
     method: Method,
     options: Options,
@@ -59,7 +59,7 @@ def read_problem(
 ) -> tuple[Problem, feeds.Feed, Start]:
     """The problem, its batches and its start. Only rank 0 has a `checkpoint`."""
     _check_combination(options)
-    checks.function("fun", fun)
+    binding.check(fun)
     callback = callback and checks.function("callback", callback)
     schedule = schedules._read(options["schedule"]) if "schedule" in options else None
     if method.lr is None and isinstance(method.weight_decay, checks.Default):

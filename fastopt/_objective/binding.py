@@ -1,13 +1,18 @@
 """Makes an `Objective` of what the user gave as `fun` and `jac`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+from scipy import LowLevelCallable
 
 from fastopt._input import checks
 from fastopt._input.layout import Box, Layout, Leaf
 from fastopt._input.options import SCHEMES
 from fastopt._objective.differences import Differences
 from fastopt._objective.feeds import Feed
+from fastopt._objective.lowlevel import LowLevel, refuse_bare
+from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
 from fastopt._types import Array
 
@@ -22,6 +27,18 @@ class Compiled:
     def _refine(self, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
         """The leaves, cut where some of the parameters need options of their own."""
         return leaves
+
+
+def check(fun: Any) -> None:
+    """Refuse what can be no objective."""
+    if not isinstance(fun, LowLevelCallable):
+        refuse_bare(fun)
+        checks.function("fun", fun)
+
+
+def running(objective: Objective) -> AbstractContextManager[None]:
+    """The context in which to call what `bind` gave."""
+    return objective.trap if isinstance(objective, Native) else nullcontext()
 
 
 def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
@@ -40,6 +57,12 @@ def bind(
     forgiving: bool,
 ) -> Objective:
     """This rank's objective. Only finite differences use `scheme` and the last three."""
+    if isinstance(fun, LowLevelCallable):
+        if scheme or jac not in (None, True, False):
+            raise TypeError("a compiled fun writes its own gradient; leave jac and diff_scheme out")
+        if args:
+            raise TypeError("a compiled fun takes no args; give LowLevelCallable user_data instead")
+        return Native(LowLevel(fun), layout, feed)
     if isinstance(fun, Compiled):
         if callable(jac):
             kind = type(fun).__name__

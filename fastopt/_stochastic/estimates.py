@@ -51,7 +51,7 @@ class Passes:
     beginning is spread evenly over them. So a pass that is cut short is still a fair sample.
     """
 
-    def __init__(self, descent: Stochastic, budget: Budget) -> None:
+    def __init__(self, descent: Stochastic, budget: Budget, bulk: int) -> None:
         self.descent, self.objective, self.budget = descent, descent.objective, budget
         self.feed = feed = self.objective.feed
         self.sampler = feed.sampler if isinstance(feed, Minibatches) else None
@@ -59,7 +59,7 @@ class Passes:
         self.indexed = isinstance(self.listed, Sequence) or not (
             isinstance(feed, Batches) or self.objective.noisy
         )
-        self.bulk = max(min(self.objective.bulk, budget.maxfev // FINEST), 1)
+        self.bulk = max(min(bulk, budget.maxfev // FINEST), 1)
         self.size, self.count, self.few = 1, feed.per_epoch, FEW
         if self.sampler:
             self.size = self.sampler.batch_size * self.bulk

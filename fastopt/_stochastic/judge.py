@@ -45,7 +45,8 @@ class StochasticJudge(Judge):
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
         super().__init__(problem, descent)
         self.descent, self.budget, self.x0 = descent, budget, descent.x0
-        self.passes = Passes(descent, budget)
+        self.passes = Passes(descent, budget, self.objective.bulk)
+        self.singles = Passes(descent, budget, 1)  # for what is budgeted at a call to a batch
         self.opening = Opening(self.passes)
         streamed = self.objective.noisy or isinstance(self.objective.feed, Batches)
         self.recent = Recent(descent) if streamed else None
@@ -65,8 +66,8 @@ class StochasticJudge(Judge):
         closing = whole if whole <= 2 * CLOSING * affordable else int(CLOSING * affordable)
         streams = not passes.indexed and passes.listed is None
         self.closing = objective.cost * (1 if streams else max(closing, 1))
-        self.has_jac = not (objective.differenced or objective.compiled)
-        checked = min(passes.few, int(CHECKING * affordable))
+        self.has_jac = not (objective.differenced or objective.deterministic)  # else it is our own
+        checked = min(self.singles.few, int(CHECKING * affordable))
         self.checked = checked if self.has_jac and checked > 1 else 0
         self.budget.reserve(self.closing + CHECKS * self.checked, CLOSING)
 
@@ -189,7 +190,7 @@ class StochasticJudge(Judge):
             return None, False
         if not self.checked:
             return Ending.MAXFEV, False
-        batches = self.passes.some(self.checked)
+        batches = self.singles.some(self.checked)
         self.unchecked, self.passes.latest = not batches, None
         if not batches:
             return None, False
@@ -226,7 +227,7 @@ class StochasticJudge(Judge):
     def _leave_at(self, x: Array) -> None:
         objective = self.objective
         if self.passes.latest is not x and objective.nfev + objective.cost <= objective.limit:
-            for batch in self.passes.some(1):
+            for batch in self.singles.some(1):
                 loss = objective.value(x, batch)
                 self.witness = None if self.passes.possible else loss
             self.passes.latest = x

@@ -1,0 +1,5 @@
+cdef class Trap:
+    cdef bint armed, sprung, live
+    cdef object error, thread, previous
+
+    cdef object take(self)
