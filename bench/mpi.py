@@ -49,11 +49,15 @@ def exchange(settings: Settings, report: Report) -> None:
     """What `comm` adds to a step, with an objective that costs next to nothing."""
     sizes = settings.choose(settings.sizes, [10**k for k in (1, 3, 4, 5, 6)], [10, 10**5])
     rows = []
-    for size, samples in zip(
-        sizes, _launch(2, "exchange", settings.repeats(5), *sizes), strict=True
-    ):
-        samples["added by comm"] = np.subtract(samples["with comm"], samples["alone"]).tolist()
-        rows.append({"parameters": power(size)} | {k: Timing.of(v) for k, v in samples.items()})
+    for kind, batches in ("exact", 1), ("minibatch", 2):
+        answers = _launch(2, "exchange", settings.repeats(9), batches, *sizes)
+        for size, samples in zip(sizes, answers, strict=True):
+            samples["added by comm"] = np.subtract(samples["with comm"], samples["alone"]).tolist()
+            times = {name: Timing.of(seconds) for name, seconds in samples.items()}
+            rows.append({"run": kind, "parameters": power(size), **times})
+            if size == 10**6:
+                ratio = times["added by comm"] / times["bare Allreduce"]
+                report.target(f"{kind}, 1e6: added time over the Allreduce's", ratio, "≤", 3)
     report.table("Time per step on two ranks of one machine, float64", rows)
 
 

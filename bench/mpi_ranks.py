@@ -53,20 +53,22 @@ def train(problem: int, steps: int, joined: int) -> tuple[float, float]:
     return _seconds(run), loss
 
 
-def exchange(rounds: int, *sizes: int) -> list[dict[str, list[float]]]:
-    """For each size, samples of the seconds per step."""
+def exchange(rounds: int, batches: int, *sizes: int) -> list[dict[str, list[float]]]:
+    """For each size, samples of the seconds per gradient. One batch makes an exact run."""
     answers = []
     for size in sizes:
         x0, steps = np.zeros(size), min(max(2 * 10**7 // size, 5), 2_000)
-        options = {"data": np.zeros(1), "lr": 1e-3, "tol": 0, "maxiter": steps}
+        options = {"data": np.zeros(batches), "lr": 1e-3, "tol": 0, "maxiter": steps, "rng": 0}
         run = partial(fastopt.minimize, lambda x, _: bowl(x), x0, jac=True, **options)
-        calls = {
-            "alone": (run, 1),
-            "with comm": (partial(run, comm=WORLD), 1),
-            "bare Allreduce": (partial(WORLD.Allreduce, MPI.IN_PLACE, x0.copy()), steps),
+        alone, joined = partial(run, batch_size=1), partial(run, batch_size=WORLD.size, comm=WORLD)
+        calls = {  # each with its repeats, and the gradients in all
+            "alone": (alone, 1, alone().njev),
+            "with comm": (joined, 1, joined().njev),
+            "bare Allreduce": (partial(WORLD.Allreduce, MPI.IN_PLACE, x0.copy()), steps, steps),
         }
         turns = [
-            {k: _seconds(*call) / steps for k, call in calls.items()} for _ in range(rounds + 1)
+            {name: _seconds(call, times) / count for name, (call, times, count) in calls.items()}
+            for _ in range(rounds + 1)
         ]
         answers.append({name: [turn[name] for turn in turns[1:]] for name in calls})
     return answers

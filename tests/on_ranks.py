@@ -24,7 +24,9 @@ from tests.problems import (
     assert_same_run,
     bowl,
     descend,
+    low_level,
     regression,
+    row_squares,
     squares,
     stop_at,
     value_of,
@@ -192,6 +194,21 @@ def test_an_error_at_one_ranks_trial_point_shortens_everyones_step(odd, batch_si
     assert "at 1 trial points" in result.message
 
 
+@pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
+@pytest.mark.parametrize("way", [{"lr": 0.1}, {}, {"method": "lbfgs", "epochs": None}], ids=str)
+@each_batching
+def test_a_compiled_fun_matches_the_python_one(shards, way, batch_size):
+    options = {"shards": shards, "batch_size": batch_size, **way}
+    compiled = agreed(fun=low_level(row_squares), data=shard(shards, np.c_[X, Y]), **options)
+    assert_allclose(compiled.x, agreed(**options).x, atol=1e-8)
+
+
+def test_an_exception_in_one_ranks_compiled_fun_ends_all():
+    failing = {"fun": low_level(Spy(row_squares, 150, LookupError("no such row")))}
+    errors = outcomes(1, failing, fun=low_level(row_squares), data=shard(UNEQUAL, np.c_[X, Y]))
+    assert_ends_all(errors, 1, LookupError, "no such row")
+
+
 def test_float32_parameters_keep_their_form():
     def fun(w, X, y):
         f, g = squares(w["w"], X, y)
@@ -254,6 +271,30 @@ def test_large_arrays_travel_in_several_messages(monkeypatch):
     resumed = run(state=run(epochs=2).state)
     assert_allclose(resumed.x, whole.x, rtol=1e-12)
     assert 0.5 < resumed.x.min() <= resumed.x.max() < 1
+
+
+@pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
+@each_batching
+def test_a_long_gradient_travels_in_pieces(monkeypatch, shards, batch_size):
+    options = {"shards": shards, "batch_size": batch_size, "lr": 0.1}
+    whole = agreed(**options)
+    monkeypatch.setattr("fastopt._objective.ranks.PIECE", 2)
+    assert_allclose(agreed(**options).x, whole.x, rtol=1e-12)
+
+
+@pytest.mark.parametrize("exchange", range(1, 7))
+def test_ctrl_c_between_two_pieces_ends_all(monkeypatch, exchange):
+    comm = Counting()
+
+    def allreduce(*args):
+        WORLD.Allreduce(*args)
+        comm.uses["Allreduce"] += 1
+        if comm.uses["Allreduce"] == exchange:
+            raise KeyboardInterrupt("now")
+
+    comm.Allreduce = allreduce
+    monkeypatch.setattr("fastopt._objective.ranks.PIECE", 1)
+    assert_ends_all(outcomes(1, {"comm": comm}), 1, KeyboardInterrupt, "now")
 
 
 def test_unseeded_ranks_agree():

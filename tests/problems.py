@@ -1,17 +1,22 @@
 """Small objectives with known answers, and ways to watch and compare runs."""
 
+import ctypes
 import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from scipy import LowLevelCallable
 
 import fastopt
 from fastopt._methods import METHODS
 
 NAMES = list(METHODS)
 TARGET = np.array([1.0, -2.0, 3.0])
+PROTOTYPE = ctypes.CFUNCTYPE(
+    ctypes.c_double, ctypes.c_ssize_t, *[ctypes.POINTER(ctypes.c_double)] * 3, ctypes.c_void_p
+)
 
 
 def bowl(x):
@@ -24,6 +29,21 @@ def squares(w, X, y):
     """Half the mean squared residual."""
     r = X @ w - y
     return r @ r / (2 * len(y)), X.T @ r / len(y)
+
+
+def row_squares(n, x, grad, row, user_data):
+    """`squares` on one row, whose last entry is y, with the arguments of a compiled fun."""
+    r = -row[n]
+    for j in range(n):
+        r += x[j] * row[j]
+    for j in range(n):
+        grad[j] = r * row[j]
+    return r * r / 2
+
+
+def low_level(fun):
+    """A Python function behind a C pointer."""
+    return LowLevelCallable(PROTOTYPE(fun))
 
 
 def regression(rows=50, noise=0.1, seed=0):

@@ -26,7 +26,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
     module.name
     for module in pkgutil.walk_packages(fastopt.__path__, "fastopt.")
-    if "sweeps_" not in module.name  # this CPU may lack their instructions
+    if "_avx" not in module.name  # this CPU may lack their instructions
 ]
 
 
@@ -46,8 +46,9 @@ def examples(name):
 @pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_and_prints_what_it_shows(page, tmp_path):
     script = code(page)
-    if "mpi4py" in script:
-        pytest.importorskip("mpi4py")
+    for optional in ("mpi4py", "numba"):
+        if optional in script:
+            pytest.importorskip(optional)
     run = subprocess.run(
         [sys.executable, "-W", "error::RuntimeWarning", "-c", script],
         cwd=tmp_path,

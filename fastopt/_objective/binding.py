@@ -11,9 +11,10 @@ from fastopt._input.layout import Box, Layout, Leaf
 from fastopt._input.options import SCHEMES
 from fastopt._objective.differences import Differences
 from fastopt._objective.feeds import Feed
-from fastopt._objective.lowlevel import LowLevel, refuse_bare
+from fastopt._objective.lowlevel import LowLevel, refuse_bare, refuse_extras
 from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
+from fastopt._objective.trap import Hook
 from fastopt._types import Array
 
 
@@ -38,7 +39,7 @@ def check(fun: Any) -> None:
 
 def running(objective: Objective) -> AbstractContextManager[None]:
     """The context in which to call what `bind` gave."""
-    return objective.trap if isinstance(objective, Native) else nullcontext()
+    return Hook([objective.trap]) if isinstance(objective, Native) else nullcontext()
 
 
 def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
@@ -58,10 +59,7 @@ def bind(
 ) -> Objective:
     """This rank's objective. Only finite differences use `scheme` and the last three."""
     if isinstance(fun, LowLevelCallable):
-        if scheme or jac not in (None, True, False):
-            raise TypeError("a compiled fun writes its own gradient; leave jac and diff_scheme out")
-        if args:
-            raise TypeError("a compiled fun takes no args; give LowLevelCallable user_data instead")
+        refuse_extras(scheme or jac, args)
         return Native(LowLevel(fun), layout, feed)
     if isinstance(fun, Compiled):
         if callable(jac):

@@ -36,7 +36,6 @@ cdef class Native(Rowwise):
     Rows of a type that `matrix` cannot describe, such as big-endian ones, are converted by NumPy.
     """
 
-    cdef LowLevel fun
     cdef readonly Trap trap
     cdef bint streamed
     cdef object table, scratch, row_array
@@ -50,7 +49,7 @@ cdef class Native(Rowwise):
 
     def __init__(self, LowLevel fun, layout, feed):
         super().__init__(layout, feed, PASS_ROWS)
-        self.fun, self.trap, self.size, self.total = fun, Trap(), layout.size, 1
+        self.trap, self.size, self.total = Trap(fun), layout.size, 1
         self.scratch = np.empty((3, self.size))
         self.x = <double*>address(self.scratch)
         self.grad, self.sums = self.x + self.size, self.x + 2 * self.size
@@ -135,9 +134,7 @@ cdef int average(Native m, real* x, real* g) except -1 nogil:
             m.look_up()
         if m.row:
             m.read_row(k)
-        m.trap.armed = True
-        loss = m.fun.function(n, m.x, m.grad, m.row, m.fun.user_data) + lost
-        m.trap.armed = False
+        loss = m.trap.call(n, m.x, m.grad, m.row) + lost
         if m.trap.sprung:
             return 0
         before, total = total, total + loss

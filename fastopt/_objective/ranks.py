@@ -2,9 +2,10 @@
 
 Every rank runs the same loop on the same bits. Once the run has begun, every exchange is an
 Allreduce of one and the same buffer, so a rank that fails anywhere can meet the others at
-whichever exchange they reach next, and tell them.
+whichever exchange they reach next, and tell them. A long gradient passes through it in pieces.
 """
 
+import math
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from fastopt._types import Array
 
 LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
 MESSAGE = 1 << 30  # the most bytes in one, since MPI counts in 32 bits
+PIECE = 1 << 16  # the most entries of a gradient in one exchange, so that they stay in the cache
 
 
 def _messages(array: Array) -> list[Array]:
@@ -56,7 +58,7 @@ class RankFailed(RuntimeError):
 class Ranks(Solo):
     """The ranks of an mpi4py communicator."""
 
-    HEAD = 4  # the buffer holds a count of failures, three numbers, then the gradient
+    HEAD = 4  # the buffer holds a count of failures, three numbers, then a piece of gradient
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
@@ -103,7 +105,8 @@ class Ranks(Solo):
         return list(values)
 
     def join(self, objective: Objective) -> Objective:
-        buffer = np.zeros(self.HEAD + objective.layout.size)
+        size = objective.layout.size
+        buffer = np.zeros(self.HEAD + math.ceil(size / math.ceil(size / PIECE)))
         kinds = self.gather((type(objective).__name__, objective.cost))
         if len(set(kinds)) > 1:
             self.ended = True  # every rank sees it
@@ -111,13 +114,18 @@ class Ranks(Solo):
         self.buffer = buffer
         return Combined(objective, self)
 
-    def total(self, numbers: tuple[float, ...], g: Array | None = None, weight: float = 1) -> Array:
-        """The sums over the ranks of up to three numbers and a gradient, each times `weight`."""
+    def mean(self, weight: float, f: float, calls: int, g: Array) -> tuple[float, float]:
+        """The weighted means over the ranks of `f` and `calls`. That of `g` overwrites it."""
         assert self.buffer is not None
-        self.buffer[: self.HEAD] = 0
-        self.buffer[1 : 1 + len(numbers)] = np.multiply(numbers, weight)
-        np.multiply(0 if g is None else g, weight, out=self.buffer[self.HEAD :], dtype=float)
-        return self._sum()
+        room = self.buffer[self.HEAD :]
+        for start in range(0, g.size, room.size):
+            piece = g[start : start + room.size]
+            self.buffer[: self.HEAD] = 0, weight, weight * f, weight * calls
+            sums, room[piece.size :] = room[: piece.size], 0
+            np.multiply(piece, weight, out=sums, dtype=float)
+            rows, loss, count = self._sum()[:3].tolist()
+            np.multiply(sums, 1 / rows, out=piece, casting="same_kind")
+        return loss / rows, count / rows
 
     def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
         """Functions cannot be compared, so only rank 0's is called."""
@@ -134,17 +142,16 @@ class Ranks(Solo):
 
     def _sum(self) -> Array:
         assert self.buffer is not None
-        self._allreduce(self.buffer)
+        self.comm.Allreduce(self.in_place, self.buffer)
         if self.buffer[0]:
             self._exchange(None)
         return self.buffer[1:]
 
-    def _allreduce(self, buffer: Array) -> None:
-        for message in _messages(buffer):
-            self.comm.Allreduce(self.in_place, message)
-
     def average(self, *values: float) -> tuple[float, ...]:
-        return tuple((self.total(values)[: len(values)] / self.size).tolist())
+        assert self.buffer is not None
+        self.buffer[:] = 0
+        self.buffer[1 : 1 + len(values)] = values
+        return tuple((self._sum()[: len(values)] / self.size).tolist())
 
     def fail(self, error: BaseException) -> None:
         if self.ended:
@@ -152,7 +159,7 @@ class Ranks(Solo):
         self.ended = True
         if self.buffer is not None:
             self.buffer[0] = 1
-            self._allreduce(self.buffer)
+            self.comm.Allreduce(self.in_place, self.buffer)
         self.comm.allgather((f"{type(error).__name__}: {error}", None))
 
 
@@ -166,13 +173,11 @@ class Combined(Wrapper):
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         rows, calls = self.feed.weight(batch), self.inner.nfev
         self.inner.refuge, errors = self.refuge, self.inner.errors
-        f, g = self.inner(x, batch) if rows else (0.0, None)
-        sums = self.ranks.total((1, f, self.inner.nfev - calls), g, rows)
-        self.nfev += round(sums[2] / sums[0])
+        f, g = self.inner(x, batch) if rows else (0.0, np.zeros_like(x))
+        f, spent = self.ranks.mean(rows, f, self.inner.nfev - calls, g)
+        self.nfev += round(spent)
         self.njev += 1
-        if self.refuge is not None and not np.isfinite(sums[1]):
-            sums = sums.copy()
+        if self.refuge is not None and not math.isfinite(f):
             self.errors += self.ranks.average(self.inner.errors - errors)[0] > 0
         self._price()
-        mean = np.multiply(sums[3:], 1 / sums[0], out=x, casting="same_kind")  # x is a spare copy
-        return float(sums[1] / sums[0]), mean
+        return f, g
