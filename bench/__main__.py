@@ -10,6 +10,8 @@ sections, and their parts for --only:
   rows         tables                        sparse row updates
   linear       sooner, epoch, softmax, scaling, curves
                                              the compiled linear objective
+  many         fits, scaling                 thousands of problems in one call
+  compiled     minibatch                     a compiled fun beside a NumPy one
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, hopping,
                minibatch, known, raw, rows, networks, patience
@@ -26,7 +28,7 @@ from .peers.rules import RULES
 from .report import Report, machine
 from .settings import Settings
 
-SECTIONS = "steps", "runs", "rows", "linear", "mpi", "convergence"
+SECTIONS = "steps", "runs", "rows", "linear", "many", "compiled", "mpi", "convergence"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

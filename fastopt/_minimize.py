@@ -9,8 +9,8 @@ from scipy import LowLevelCallable
 from scipy.optimize import OptimizeResult
 
 from fastopt._checkpoint.checkpoint import Checkpoint
-from fastopt._input.checks import UNLIMITED, nonnegative
-from fastopt._input.options import Options
+from fastopt._input.checks import UNLIMITED
+from fastopt._input.options import Options, merged
 from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
@@ -157,7 +157,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     ranks = Solo() if comm is None else Ranks(comm)
     checkpoint = None
     try:
-        given = _merge(options or {}, more, tol)
+        given = merged(options or {}, more, tol)
         _refuse_unused(hess, hessp, constraints)
         if isinstance(method, str) and method.lower() == "gd" and given.get("data") is not None:
             given.setdefault("batch_size", UNLIMITED)
@@ -185,18 +185,6 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
 
 
 Method._minimize = minimize  # so that an instance can be SciPy's method=
-
-
-def _merge(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) -> dict[str, Any]:
-    """All the options that were given. None means left out."""
-    given = {name: value for name, value in keywords.items() if value is not None}
-    for name, value in options.items():
-        if value is not None and given.setdefault(name, value) is not value:
-            raise TypeError(f"{name} is given both as a keyword and in options")
-    tol = given.pop("tol", tol)
-    if tol is not None:
-        given.setdefault("gtol", nonnegative("tol", tol))
-    return given
 
 
 def _refuse_unused(hess: Any, hessp: Any, constraints: Any) -> None:

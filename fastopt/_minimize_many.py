@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
 from scipy.optimize import OptimizeResult
 
-from fastopt._input import checks
 from fastopt._input.options import ManyOptions, merged
 from fastopt._many.loop import run
 from fastopt._many.reading import read_settings, read_starts, read_table
 from fastopt._many.vectorised import Vectorised
-from fastopt._objective.lowlevel import LowLevel
+from fastopt._objective import binding
+from fastopt._objective.lowlevel import LowLevel, as_matrix, refuse_extras
 
 
 def minimize_many(
@@ -79,17 +79,19 @@ def minimize_many(
     >>> res.success, res.x[:, 0].round(3)
     (array([ True,  True,  True]), array([2., 3., 4.]))
     """
+    binding.check(fun)
     keywords: dict[str, Any] = dict(options)
     given = merged(keywords.pop("options", None) or {}, keywords, None)
     x, args = read_starts(x0), args if isinstance(args, tuple) else (args,)
-    table, compiled = read_table(data, len(x)), isinstance(fun, LowLevelCallable)
-    settings = read_settings(x, True if compiled else jac, bounds, given)
+    table = read_table(data, len(x))
+    settings = read_settings(x, jac or isinstance(fun, LowLevelCallable), bounds, given)
     with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
-        if compiled:
-            result = run(LowLevel(fun), table and table.columns[0], x, settings)
+        if isinstance(fun, LowLevelCallable):
+            refuse_extras(given.get("diff_scheme", jac), args)
+            result = run(LowLevel(fun), table and as_matrix(table.columns, "data"), x, settings)
         else:
             gradient = jac if settings.scheme is None else settings.scheme == "cs" and "cs"
-            vectorised = Vectorised(checks.function("fun", fun), gradient, args, table, x.dtype)
+            vectorised = Vectorised(fun, gradient, args, table, x.dtype)
             result = run(vectorised, None, x, settings)
     if settings.disp:
         print(result.message)

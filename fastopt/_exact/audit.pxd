@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Iterate
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
@@ -12,6 +14,7 @@ cdef struct Ledger:
     int halvings
 
 
+@cython.final
 cdef class Audit(Stored):
     cdef Iterate here
     cdef Ledger* state

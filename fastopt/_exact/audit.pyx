@@ -1,5 +1,6 @@
 """The last check before a success: is `fun` repeatable, and is the gradient really its own?"""
 
+cimport cython
 from libc.math cimport fabs, isfinite
 
 from fastopt._exact.iterate cimport scatter
@@ -12,6 +13,7 @@ cdef int HALVINGS = 16  # of the stretch in which f starts to change
 cdef double HIDDEN = 1e-9  # the fall, as a share of the level, that an inexact gradient may hide
 
 
+@cython.final
 cdef class Audit(Stored):
     """Over a short stride in a random direction, f must change as the slopes at its ends allow.
 

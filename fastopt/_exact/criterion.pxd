@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.audit cimport Audit
 from fastopt._exact.curvature cimport Model
 from fastopt._exact.hull cimport Hull
@@ -44,6 +46,7 @@ cdef struct Evidence:
     bint kinked
 
 
+@cython.final
 cdef class Criterion(Stored):
     cdef Iterate here
     cdef Model model

@@ -5,6 +5,7 @@ against the fall so far. Well beyond its end the slope must have turned, and f m
 the least curvature. At a kink, 0 must instead lie in the convex hull of nearby gradients.
 """
 
+cimport cython
 from libc.float cimport FLT_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memset
@@ -27,6 +28,7 @@ cdef double SETTLED = 1e-3  # of the fall over the second half of a long run, or
 cdef int PRODUCTS = 100  # conjugate gradients may always take this many
 
 
+@cython.final
 cdef class Criterion(Stored):
     """`screen`, `begin` and `resume` return EVALUATE, SEARCH along `direction`, or a verdict.
 

@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Aim, Iterate, Secant
 from fastopt._exact.storage cimport Stored
 
@@ -24,6 +26,7 @@ cdef class Model(Stored):
     cdef void solve(self, const double* slope, double* step) noexcept nogil
 
 
+@cython.final
 cdef class DenseBFGS(Model):
     cdef double* inverse
     cdef double* vectors

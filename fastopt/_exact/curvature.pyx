@@ -1,5 +1,6 @@
 """Quasi-Newton models of the inverse Hessian: dense BFGS, and limited-memory BFGS."""
 
+cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
 from libc.math cimport fabs, isfinite, sqrt
 from libc.string cimport memset
@@ -87,6 +88,7 @@ cdef class Model(Stored):
         return result
 
 
+@cython.final
 cdef class DenseBFGS(Model):
     """Yuan's (1991) BFGS, with restricted self-scaling (Oren and Spedicato, 1976)."""
 

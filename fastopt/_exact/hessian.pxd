@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Iterate
 from fastopt._exact.storage cimport Stored
 
@@ -13,6 +15,7 @@ cdef struct Progress:
     double discord  # between the last two, on a unit Hessian
 
 
+@cython.final
 cdef class Hessian(Stored):
     cdef Iterate here
     cdef Progress* state

@@ -1,5 +1,6 @@
 """The Hessian over the variables that are not held, by forward differences of the gradient."""
 
+cimport cython
 from libc.math cimport INFINITY, copysign, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
@@ -17,6 +18,7 @@ cdef int ROUNDS = 3           # of measuring again,
 cdef double[4] STRIDES = [1, 1, 0.5, 0.2]  # each at its own length, so that no artefact repeats
 
 
+@cython.final
 cdef class Hessian(Stored):
     """`begin` and `resume` return whether an evaluation is wanted. Both use `direction` up."""
 

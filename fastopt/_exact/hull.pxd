@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Iterate
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
@@ -12,6 +14,7 @@ cdef struct Bundle:
     double square       # of the distance from 0 to the hull
 
 
+@cython.final
 cdef class Hull(Stored):
     cdef Iterate here
     cdef Bundle* state

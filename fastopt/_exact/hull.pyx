@@ -4,6 +4,7 @@ The line searches have usually met nearly enough of them. The rest are sampled a
 way down that the hull leaves open, as in Wolfe's (1975) method of conjugate subgradients.
 """
 
+cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
@@ -16,6 +17,7 @@ from fastopt._kernels.jobs cimport tilt
 cdef double NEAR_ZERO = 1e-6  # as a share of the gradients at x, or of 100 times the level
 
 
+@cython.final
 cdef class Hull(Stored):
     """`begin` and `resume` return EVALUATE, CONVERGED if 0 is in the hull, or STALLED."""
 

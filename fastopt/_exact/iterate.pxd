@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport uint64_t
 
 from fastopt._exact.storage cimport Stored
@@ -38,6 +39,7 @@ cdef struct Secant:
 cdef const double* address(const double[::1] vector, Py_ssize_t n) except? NULL
 
 
+@cython.final
 cdef class Iterate(Stored):
     cdef readonly Py_ssize_t n
     cdef Values* at

@@ -1,5 +1,6 @@
 """The current point and a trial point: their vectors, their feasible region, and their scales."""
 
+cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, fabs, floor, frexp, isfinite, ldexp, sqrt
@@ -73,6 +74,7 @@ def _inward(bound, inside):
     return np.where(outside, np.nextafter(rounded, np.float32(inside)), rounded).astype(float)
 
 
+@cython.final
 cdef class Iterate(Stored):
     """What the line search, the curvature model and the stopping criterion all work on."""
 

@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.storage cimport Stored
 
 
@@ -22,6 +24,7 @@ cdef struct Bracket:
     bint settling             # whether `step` is `low` again, to be taken as it is
 
 
+@cython.final
 cdef class LineSearch(Stored):
     cdef Bracket* state
 

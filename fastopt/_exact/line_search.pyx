@@ -4,6 +4,7 @@ Trials are interpolated and safeguarded as by Moré and Thuente (1994). Where th
 lost in its noise, the slopes decide, by Hager and Zhang's (2005) approximate Wolfe conditions.
 """
 
+cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 cdef double DECREASE = 1e-4  # Wolfe's c₁
@@ -30,6 +31,7 @@ cdef double quadratic_minimum(Sample a, Sample b) noexcept nogil:
     return a.slope / (2 * (a.slope - (b.f - a.f) / (b.step - a.step)))
 
 
+@cython.final
 cdef class LineSearch(Stored):
     """Sees only numbers: the value and the slope at each step that it asks for."""
 

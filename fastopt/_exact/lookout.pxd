@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Iterate
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
@@ -27,6 +29,7 @@ cdef struct Position:
     bint faint          # whether f rose from 0 only faintly, or only far from x
 
 
+@cython.final
 cdef class Lookout(Stored):
     cdef Iterate here
     cdef Position* state

@@ -1,5 +1,6 @@
 """Is a stationary point a minimum? Derivatives cannot always say, so this looks at values of f."""
 
+cimport cython
 from libc.math cimport fabs, isfinite, sqrt
 from libc.string cimport memset
 
@@ -14,6 +15,7 @@ cdef int RUNGS = 14, NARROW_RUNGS = 10  # of those, and the ones that a float32 
 cdef double CROSSING = 1e-3  # of a valley's width
 
 
+@cython.final
 cdef class Lookout(Stored):
     """Walks away from x in lengthening strides, each time until f first changes.
 

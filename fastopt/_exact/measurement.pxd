@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.curvature cimport DenseBFGS, Model
 from fastopt._exact.hessian cimport Hessian
 from fastopt._exact.iterate cimport Iterate
@@ -38,6 +40,7 @@ cdef class Newton(Stored):
     cdef bint is_long(self) noexcept nogil
 
 
+@cython.final
 cdef class DenseNewton(Newton):
     cdef readonly Hessian hessian
     cdef double* values

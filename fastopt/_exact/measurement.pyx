@@ -3,6 +3,7 @@
 What is measured also mends the model, so that a test that fails has still done useful work.
 """
 
+cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
@@ -73,6 +74,7 @@ cdef class Newton(Stored):
         return self.here.aim(self.here.v.direction).reach > LONG * self.found.goal.reach
 
 
+@cython.final
 cdef class DenseNewton(Newton):
     """The Hessian, with its eigenvalues made positive (Greenstadt, 1967), replaces the model."""
 

@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.criterion cimport Criterion
 from fastopt._exact.curvature cimport Model
 from fastopt._exact.hessian cimport Hessian
@@ -29,6 +31,7 @@ cdef struct Run:
     double distance  # of the last step
 
 
+@cython.final
 cdef class Solver(Stored):
     cdef readonly Iterate here
     cdef Model model

@@ -1,5 +1,6 @@
 """The quasi-Newton solver: a state machine that asks for points, and is told f and g there."""
 
+cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, isfinite
 
@@ -23,6 +24,7 @@ cdef double UPHILL = 1e-11  # the share of the level by which a step may rise if
 cdef double HORIZON = 1e50  # how far beyond its size at the start x may go; its root in float32
 
 
+@cython.final
 cdef class Solver(Stored):
     """Minimises f + Σ l1·|x| within bounds. No `cdef` method needs the GIL.
 

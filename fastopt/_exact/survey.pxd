@@ -1,3 +1,5 @@
+cimport cython
+
 from fastopt._exact.iterate cimport Iterate
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
@@ -23,6 +25,7 @@ cdef struct Route:
     bint walled     # whether it rose suddenly, far out
 
 
+@cython.final
 cdef class Survey(Stored):
     cdef Iterate here
     cdef Route* state

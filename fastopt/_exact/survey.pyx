@@ -1,5 +1,6 @@
 """Where the Hessian is singular, is that a symmetry, a plateau, or the tail of an asymptote?"""
 
+cimport cython
 from libc.float cimport FLT_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite
 
@@ -10,6 +11,7 @@ cdef double[3] OUTWARDS = [1, 3, 30]  # in the variables' sizes
 cdef double SUDDEN = 1e5  # no low power of the distance grows so much from one stride to the next
 
 
+@cython.final
 cdef class Survey(Stored):
     """Walks far along a line on which f has no curvature, and which need not be an axis.
 

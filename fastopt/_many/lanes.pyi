@@ -1,6 +1,7 @@
 from fastopt._many.answers import Answers
 from fastopt._many.reading import Settings
 from fastopt._objective.lowlevel import LowLevel
+from fastopt._objective.trap import Trap
 from fastopt._types import Array
 
 class Lanes:
@@ -15,6 +16,9 @@ class Lockstep(Lanes):
     def refuges(self) -> Array: ...
 
 class Apart(Lanes):
+    traps: list[Trap]
+    errors: int
+    error: Exception | None
     def __init__(self, answers: Answers, settings: Settings, fun: LowLevel) -> None: ...
     def load(self, count: int, rows: Array | None) -> None: ...
     def run(self, seconds: float) -> int: ...

@@ -8,6 +8,7 @@ from fastopt._kernels.threads cimport Team
 from fastopt._many.answers cimport Answers, End
 from fastopt._many.lane cimport Lane
 from fastopt._objective.lowlevel cimport LowLevel
+from fastopt._objective.trap cimport Trap
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from fastopt._kernels.threads import available
 cdef double MEMORY = 1 << 27  # bytes, for all the lanes
 cdef double BURST = 1e8  # times n³, for the lanes that are told between two looks for Ctrl-C
 cdef int SPREAD = 8  # lanes for each thread, so that none is left long with the last of them
+cdef int QUICK_CALLS = 16  # between looks at the clock within a problem, while those come within
+cdef double QUICK = 1e-3  # seconds
+
+
+cdef object addresses(list objects):
+    return np.array([<size_t><void*>item for item in objects], np.uintp)
 
 
 cdef class Lanes:
@@ -34,7 +41,7 @@ cdef class Lanes:
         first = Lane(answers, settings)
         count = min(most, answers.k, max(int(MEMORY / first.nbytes), self.threads))
         self.lanes = [first, *[Lane(answers, settings) for _ in range(1, count)]]
-        self.addresses = np.array([<size_t><void*>lane for lane in self.lanes], np.uintp)
+        self.addresses = addresses(self.lanes)
 
     def __len__(self):
         return len(self.lanes)
@@ -119,9 +126,16 @@ cdef void tell_some(void* lanes, Py_ssize_t start, Py_ssize_t stop) noexcept nog
 
 
 cdef class Apart(Lanes):
-    """Each lane has its own share of a block of problems, and calls `fun` itself."""
+    """Each lane has its own share of a block of problems, and calls `fun` itself.
 
-    cdef LowLevel fun
+    A ValueError or ArithmeticError in `fun` counts as NaN there. `run` raises any other.
+    """
+
+    cdef readonly list traps        # one for each lane
+    cdef size_t[::1] trap_addresses
+    cdef readonly Py_ssize_t errors
+    cdef readonly object error      # the last that counted as NaN
+    cdef object fatal
     cdef Py_ssize_t[:, ::1] shares  # each lane's next problem, and the end of its share
     cdef double[:, ::1] scratch     # each lane's x and gradient, for `fun` to do with as it likes
     cdef double[:, ::1] rows
@@ -131,7 +145,8 @@ cdef class Apart(Lanes):
 
     def __init__(self, Answers answers, settings, LowLevel fun):
         super().__init__(answers, settings, SPREAD * min(available(), settings.threads or np.inf))
-        self.fun, self.shares = fun, np.zeros((len(self.lanes), 2), np.intp)
+        self.traps = [Trap(fun) for _ in self.lanes]
+        self.trap_addresses, self.shares = addresses(self.traps), np.zeros((len(self), 2), np.intp)
         self.scratch = np.empty((len(self.lanes), 2 * answers.n + 16))  # with cache lines between
 
     def load(self, Py_ssize_t count, rows):
@@ -149,28 +164,52 @@ cdef class Apart(Lanes):
         self.deadline = monotonic() + seconds
         with nogil:
             self.team.deal(run_some, <void*>self, lanes)
+        if self.fatal is not None:
+            raise self.fatal
         for k in range(lanes):
             left += self.shares[k, 1] - self.shares[k, 0] + ((<Lane>self.lane(k)).problem >= 0)
         return left
 
-    cdef inline void run_one(self, Lane lane, Py_ssize_t k) noexcept nogil:
+    cdef inline void run_one(self, Lane lane, Trap trap, Py_ssize_t k) noexcept nogil:
         cdef Py_ssize_t n = self.answers.n, following = self.shares[k, 0], stop = self.shares[k, 1]
         cdef double* x = &self.scratch[k, 0]
         cdef double* row = NULL
-        while (lane.problem >= 0 or following < stop) and monotonic() < self.deadline:
+        cdef double f, before, now = monotonic()
+        cdef int countdown = 1
+        trap.arm(True)
+        while (lane.problem >= 0 or following < stop) and now < self.deadline:
             if lane.problem < 0:
                 lane.admit(following)
-                following += 1
+                following, countdown = following + 1, 1
                 continue
             if self.has_rows:
                 row = &self.rows[lane.problem - self.first, 0]
             memcpy(x, lane.point, n * sizeof(double))
             memset(x + n, 0, n * sizeof(double))
-            lane.tell(self.fun.function(n, x, x + n, row, self.fun.user_data), x + n)
+            f = trap.call(n, x, x + n, row)
+            if trap.sprung:
+                with gil:
+                    if not self.forgive(trap.take()):
+                        break
+            lane.tell(f, x + n)
+            countdown -= 1
+            if not countdown:
+                before, now = now, monotonic()
+                countdown = QUICK_CALLS if now - before < QUICK else 1
+        trap.arm(False)
         self.shares[k, 0] = following
+
+    cdef bint forgive(self, error) noexcept:
+        if isinstance(error, (ValueError, ArithmeticError)):
+            self.errors, self.error = self.errors + 1, error
+        else:
+            self.fatal, self.deadline = error, 0
+        return self.fatal is None
 
 
 cdef void run_some(void* lanes, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t k
     for k in range(start, stop):
-        (<Apart>lanes).run_one(<Lane>(<Apart>lanes).lane(k), k)
+        (<Apart>lanes).run_one(
+            <Lane>(<Apart>lanes).lane(k), <Trap><void*>(<Apart>lanes).trap_addresses[k], k
+        )

@@ -14,6 +14,7 @@ from fastopt._many.reading import BLOCK, Settings
 from fastopt._many.result import build_result
 from fastopt._many.vectorised import Vectorised
 from fastopt._objective.lowlevel import LowLevel
+from fastopt._objective.trap import Hook
 from fastopt._run.budget import STRETCH
 from fastopt._run.endings import Ending
 from fastopt._types import Array
@@ -27,16 +28,17 @@ def run(
     """A compiled `fun` gets `rows`. An exception leaves with the run so far as its `result`."""
     deadline, answers = time.monotonic() + settings.maxtime, Answers(x, settings.hess_inv)
     lanes: Lanes
+    caller: Vectorised | Apart
     if isinstance(fun, Vectorised):
-        lanes = Lockstep(answers, settings)
+        lanes, caller = Lockstep(answers, settings), fun
         work = _rounds(lanes, fun)
     else:
-        lanes = Apart(answers, settings, fun)
+        lanes = caller = Apart(answers, settings, fun)
         work = _stretches(lanes, rows, len(x), deadline)
 
     def result(unfinished: Ending) -> OptimizeResult:
         lanes.close()
-        return build_result(answers, unfinished, fun.errors if isinstance(fun, Vectorised) else 0)
+        return build_result(answers, unfinished, caller.errors, caller.error)
 
     try:
         with ExitStack() as stack:
@@ -70,5 +72,6 @@ def _stretches(lanes: Apart, rows: Array | None, problems: int, deadline: float)
         block = None if rows is None else np.array(rows[first : first + left], float, order="C")
         lanes.load(left, block)
         while left:
-            left = lanes.run(min(STRETCH, deadline - time.monotonic()))
+            with Hook(lanes.traps):
+                left = lanes.run(min(STRETCH, deadline - time.monotonic()))
             yield lanes.admitted - left

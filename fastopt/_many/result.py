@@ -18,7 +18,7 @@ MESSAGES = {
 }
 
 
-def build_result(answers: Answers, unfinished: Ending, errors: int) -> OptimizeResult:
+def build_result(answers: Answers, unfinished: Ending, errors: int, error: Exception | None) -> OptimizeResult:
     """`unfinished` is the ending of the problems that have none of their own."""
     ends = np.asarray(answers.end)
     status, causes = np.empty(answers.k, int), []
@@ -32,7 +32,7 @@ def build_result(answers: Answers, unfinished: Ending, errors: int) -> OptimizeR
     success = status == 0
     lines = [f"{np.count_nonzero(success):,} of {answers.k:,} problems converged.", *causes]
     if errors:
-        lines.append(f"fun raised at {errors:,} points, which counted as not finite.")
+        lines.append(f"fun raised at {errors:,} points, which counted as not finite: {error!r}")
     result = OptimizeResult(
         message="\n".join(lines),
         success=success,

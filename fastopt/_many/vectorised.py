@@ -28,6 +28,7 @@ class Vectorised:
         self.fun, self.jac, self.args, self.table, self.dtype = fun, jac, args, table, dtype
         self.has_worked = False
         self.errors = 0  # evaluations of single problems at which `fun` raised
+        self.error: Exception | None = None  # the last
 
     def evaluate(self, problems: Array, x: Array, refuges: Callable[[], Array]) -> Evaluation:
         """The values and gradients in float64, which are NaN for a problem that `fun` raises on.
@@ -64,6 +65,7 @@ class Vectorised:
         try:
             returned = self._call(problems, x)
         except (ValueError, ArithmeticError) as error:
+            self.error = error
             return error
         self.has_worked = True
         return self._read(returned, x)
@@ -91,7 +93,7 @@ class Vectorised:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise TypeError("with jac=True, fun must return the pair (values, gradients)")
         g = as_gradient(returned[1], x.shape, x.dtype, "the gradient")
-        return _values(returned[0], x), np.ascontiguousarray(g)
+        return _values(returned[0], x), np.ascontiguousarray(g, float)
 
 
 def _values(returned: Any, x: Array) -> Array:

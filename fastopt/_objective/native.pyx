@@ -134,7 +134,9 @@ cdef int average(Native m, real* x, real* g) except -1 nogil:
             m.look_up()
         if m.row:
             m.read_row(k)
+        m.trap.arm(True)
         loss = m.trap.call(n, m.x, m.grad, m.row) + lost
+        m.trap.arm(False)
         if m.trap.sprung:
             return 0
         before, total = total, total + loss
