@@ -56,7 +56,7 @@ def minimize_many(
         As in `minimize`.
     hess_inv : bool, default False
         Measure the inverse Hessian of each problem that converges.
-    batch_size : int, default 1024
+    batch_size : int, default 512
         The most problems that `fun` gets at once.
     threads : int
         A cap on the threads. It does not change the result.

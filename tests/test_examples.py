@@ -84,3 +84,12 @@ def test_race(run, tmp_path):
     for name in ("gd", "momentum", "rmsprop", "adam", "lion"):
         assert vector(printed[name]) == pytest.approx([3, 0.5], abs=2e-3)
     assert imread(tmp_path / "race.png").std() > 0
+
+
+def test_parameter_map(run, tmp_path):
+    assert float(run("parameter_map")["median error in T2"]) < 0.03
+    assert imread(tmp_path / "parameter_map.png").std() > 0
+
+
+def test_multi_start(run):
+    assert vector(run("multi_start")["frequencies"]) == pytest.approx([2.3, 7.1], abs=0.02)

@@ -51,8 +51,6 @@ cdef class Criterion(Stored):
         self.lookout.wipe()
         self.survey.wipe()
         self.audit.wipe()
-        if self.hull is not None:
-            self.hull.wipe()
 
     cdef void reset(self, bint passive) noexcept nogil:
         memset(self.state, 0, sizeof(Evidence))

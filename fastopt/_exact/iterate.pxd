@@ -1,9 +1,16 @@
 cimport cython
+from libc.float cimport FLT_EPSILON
+from libc.math cimport fabs
 from libc.stdint cimport uint64_t
 
 from fastopt._exact.storage cimport Stored
 from fastopt._kernels.jobs cimport Job, Task, Tasks
 from fastopt._kernels.threads cimport Team
+
+
+cdef enum:
+    ROUNDINGS = 8      # the error of a computed f, in units of its last place
+    SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
 
 cdef enum Influence:
@@ -50,7 +57,7 @@ cdef class Iterate(Stored):
     cdef unsigned char* influence  # of each variable, as last measured
     cdef object limits
 
-    cdef void run(self, Task task, int count) noexcept nogil
+    cdef inline void run(self, Task task, int count) noexcept nogil
     cdef void load(
         self, const double* x, double f, const double* g, double f0, const double* x0
     ) noexcept nogil
@@ -64,19 +71,12 @@ cdef class Iterate(Stored):
     cdef Py_ssize_t farthest(self, const double* step) noexcept nogil
     cdef bint falls_outwards(self) noexcept nogil
     cdef bint is_leaving(self, Py_ssize_t i) noexcept nogil
-    cdef double level(self) noexcept nogil
     cdef double tail(self) noexcept nogil
     cdef bint is_tail(self, double rise, double inwards) noexcept nogil
-    cdef double precision(self) noexcept nogil
-    cdef double noise(self) noexcept nogil
     cdef double suspicion(self) noexcept nogil
     cdef double blur(self) noexcept nogil
-    cdef double loudest(self) noexcept nogil
     cdef bint meet_jump(self, double jump) noexcept nogil
     cdef double probe_share(self) noexcept nogil
-    cdef double height(self) noexcept nogil
-    cdef double rounding(self) noexcept nogil
-    cdef double accuracy(self) noexcept nogil
     cdef double scale(self, Py_ssize_t i) noexcept nogil
     cdef double unit(self, Py_ssize_t i) noexcept nogil
     cdef double span(self, Py_ssize_t i) noexcept nogil
@@ -88,6 +88,41 @@ cdef class Iterate(Stored):
 
     cdef inline double value_at_point(self) noexcept nogil:
         return self.at.f_point + self.at.penalty_point
+
+    cdef inline double level(self) noexcept nogil:
+        """What a change in f is compared with: the fall so far, which ignores an offset in f.
+
+        After a start that was far too high, that would hide all that is left, so it is capped by
+        |f|, or by 1 as f vanishes. The units of f can thus make a test stricter, but never looser.
+        """
+        cdef double f = fabs(self.value())
+        return min(max(self.fallen(), 1e-4 * f), max(f, 1))
+
+    cdef inline double precision(self) noexcept nogil:
+        if self.at.single_values >= SINGLE_VALUES:
+            return max(self.at.precision, FLT_EPSILON)
+        return self.at.precision
+
+    cdef inline double noise(self) noexcept nogil:
+        """The largest change in f that may mean nothing."""
+        cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
+        return max(rounding, min(2 * self.at.jump, self.loudest()))
+
+    cdef inline double loudest(self) noexcept nogil:
+        """The most that may be put down to noise. A larger jump is a cliff."""
+        return 1e-2 * self.level()
+
+    cdef inline double rounding(self) noexcept nogil:
+        """The relative precision with which `fun` reads x, which is lower if f is rough."""
+        cdef double roughness = self.at.jump / self.height() if self.at.jump else 0
+        return max(self.precision(), min(roughness, FLT_EPSILON))
+
+    cdef inline double accuracy(self) noexcept nogil:
+        """The relative error of the gradient."""
+        return max(self.at.gradient_error, self.rounding())
+
+    cdef inline double height(self) noexcept nogil:
+        return max(fabs(self.value()), self.level())
 
     cdef inline bint is_dead(self, Py_ssize_t i) noexcept nogil:
         return self.influence[i] == DEAD

@@ -16,10 +16,7 @@ from fastopt._kernels import isa
 
 cdef const Tasks* TASKS = <const Tasks*>PyCapsule_GetPointer(isa.streams.TASKS, NULL)
 
-cdef double ROUNDINGS = 8  # the error of a computed f, in units of its last place
-cdef double ROUGHEST = 1e-2  # a larger jump, as a share of the level, is a cliff and not noise
 cdef double TAIL = 1e-7  # of the level
-cdef int SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
 # Standard deviations, in octaves, that suggest common units. Normal random numbers have 1.6.
 cdef double MAGNITUDES_ALIKE = 7.0 / 3, SLOPES_ALIKE = 4
@@ -106,7 +103,7 @@ cdef class Iterate(Stored):
         self.sums, self.v.stride = self.take(totals), stride
         self.at.precision = self.at.gradient_error = precision
 
-    cdef void run(self, Task task, int count) noexcept nogil:
+    cdef inline void run(self, Task task, int count) noexcept nogil:
         """Do a task that has `count` sums."""
         self.team.share(task, &self.v, self.n, self.sums, PEAKS + count)
 
@@ -174,10 +171,11 @@ cdef class Iterate(Stored):
     cdef void notice_precision(self, double f) noexcept nogil:
         """Values that need most of a float32's digits, and never more, were computed in one."""
         cdef int exponent
-        cdef double leading = ldexp(frexp(f, &exponent), 18)
         if <float>f != f:
             self.at.single_values = -1
-        elif self.at.single_values >= 0 and leading != <int>leading and f != self.at.f_point:
+            return
+        cdef double leading = ldexp(frexp(f, &exponent), 18)
+        if self.at.single_values >= 0 and leading != <int>leading and f != self.at.f_point:
             self.at.single_values += 1
 
     cdef bint place(self, const double* way, double length) noexcept nogil:
@@ -245,15 +243,6 @@ cdef class Iterate(Stored):
         """Whether x[i] is as far out as it has ever been, and f still falls outwards."""
         return fabs(self.v.x[i]) >= self.v.size[i] and self.falls_outwards()
 
-    cdef double level(self) noexcept nogil:
-        """What a change in f is compared with: the fall so far, which ignores an offset in f.
-
-        After a start that was far too high, that would hide all that is left, so it is capped by
-        |f|, or by 1 as f vanishes. The units of f can thus make a test stricter, but never looser.
-        """
-        cdef double f = fabs(self.value())
-        return min(max(self.fallen(), 1e-4 * f), max(f, 1))
-
     cdef double tail(self) noexcept nogil:
         """The height below which a loss may be on the tail of an asymptote."""
         return TAIL * self.level()
@@ -264,16 +253,6 @@ cdef class Iterate(Stored):
         A hinge comes down to exactly 0 and stays there. A loss that only underflows has a tail.
         """
         return rise <= self.tail() or inwards > 0.75
-
-    cdef double precision(self) noexcept nogil:
-        if self.at.single_values >= SINGLE_VALUES:
-            return max(self.at.precision, FLT_EPSILON)
-        return self.at.precision
-
-    cdef double noise(self) noexcept nogil:
-        """The largest change in f that may mean nothing."""
-        cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
-        return max(rounding, min(2 * self.at.jump, self.loudest()))
 
     cdef double suspicion(self) noexcept nogil:
         """The noise that f would have if a part of it were computed in float32.
@@ -286,10 +265,6 @@ cdef class Iterate(Stored):
         """The noise to allow for in comparing two values. Unlike `noise`, it excuses nothing."""
         return max(self.noise(), self.suspicion() if self.at.coarse else 0)
 
-    cdef double loudest(self) noexcept nogil:
-        """The most that may be put down to noise."""
-        return ROUGHEST * self.level()
-
     cdef bint meet_jump(self, double jump) noexcept nogil:
         """Take a discontinuity in f for noise, if it is small enough. Whether that is news."""
         if not self.noise() < jump <= self.loudest() / 2:
@@ -297,21 +272,9 @@ cdef class Iterate(Stored):
         self.at.jump = jump
         return True
 
-    cdef double rounding(self) noexcept nogil:
-        """The relative precision with which `fun` reads x, which is lower if f is rough."""
-        cdef double roughness = self.at.jump / self.height() if self.at.jump else 0
-        return max(self.precision(), min(roughness, FLT_EPSILON))
-
-    cdef double accuracy(self) noexcept nogil:
-        """The relative error of the gradient."""
-        return max(self.at.gradient_error, self.rounding())
-
     cdef double probe_share(self) noexcept nogil:
         """The share of a variable's unit over which to difference the gradient."""
         return sqrt(max(self.accuracy(), FLT_EPSILON if self.at.coarse else 0))
-
-    cdef double height(self) noexcept nogil:
-        return max(fabs(self.value()), self.level())
 
     cdef double scale(self, Py_ssize_t i) noexcept nogil:
         """What an error in x[i] is compared with: x[i], or near 0 the width of its valley."""

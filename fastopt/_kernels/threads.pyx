@@ -79,13 +79,6 @@ cdef Py_ssize_t piece_length(Py_ssize_t total, int pieces) noexcept nogil:
     return (total // pieces // 16 + 1) * 16  # whole cache lines
 
 
-cdef void run_piece(
-    Task task, const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, int count
-) noexcept nogil:
-    memset(sums, 0, count * sizeof(double))
-    task(job, start, stop, sums)
-
-
 cdef class Team:
     """The threads of one optimizer: at most `cap`, and one whenever more would be slower."""
 
@@ -122,16 +115,9 @@ cdef class Team:
                 sums[j] = sums[j] + partial[k][j] if j < ADDED else max(sums[j], partial[k][j])
         self.busy += omp_get_wtime() - began
 
-    cdef void share(
+    cdef void share_pieces(
         self, Task task, const Job* job, Py_ssize_t total, double* sums, int count
     ) noexcept nogil:
-        """Do one of the solver's tasks, and write its `count` totals. A large one releases the GIL.
-
-        From 2·GRAIN elements on, `sums` needs room for PIECES times as many.
-        """
-        if total < 2 * GRAIN:
-            run_piece(task, job, 0, total, sums, count)
-            return
         cdef int k, j, threads = self.threads_for(total, True), pieces = count_pieces(total)
         cdef Py_ssize_t piece = piece_length(total, pieces)
         cdef double part, began = omp_get_wtime()

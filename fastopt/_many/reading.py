@@ -16,7 +16,7 @@ from fastopt._methods import LBFGS, configure
 from fastopt._run.budget import check_maxfev
 from fastopt._types import Array
 
-BATCH_SIZE = 1024  # enough to hide Python's cost, and few enough to stay in cache
+BATCH_SIZE = 512  # enough to hide Python's cost, and few enough to stay in cache
 BLOCK = 1 << 17  # entries that are converted at a time
 MOST_ENTRIES = 1 << 30  # of `hess_inv`
 
@@ -120,7 +120,9 @@ def _read_box(bounds: Any, x: Array) -> Box:
 def _sides(bounds: Any, shape: tuple[int, ...]) -> list[Array]:
     """As `minimize` reads them; but in a pair for each variable, a limit may be an array."""
     if isinstance(bounds, Mapping) or not (hasattr(bounds, "lb") or np.iterable(bounds)):
-        raise TypeError(f"bounds must be (low, high) pairs or a Bounds, not {type(bounds).__name__}")
+        raise TypeError(
+            f"bounds must be (low, high) pairs or a Bounds, not {type(bounds).__name__}"
+        )
     if isinstance(bounds, list | tuple) and len(bounds) == shape[1]:
         pairs = [pair for pair in bounds if isinstance(pair, list | tuple) and len(pair) == 2]
         if len(pairs) == len(bounds) and any(np.shape(a) == shape[:1] for p in pairs for a in p):

@@ -18,7 +18,9 @@ MESSAGES = {
 }
 
 
-def build_result(answers: Answers, unfinished: Ending, errors: int, error: Exception | None) -> OptimizeResult:
+def build_result(
+    answers: Answers, unfinished: Ending, errors: int, error: Exception | None
+) -> OptimizeResult:
     """`unfinished` is the ending of the problems that have none of their own."""
     ends = np.asarray(answers.end)
     status, causes = np.empty(answers.k, int), []
