@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def scaling(settings: Settings, report: Report) -> None:
         calls = {power(size): fits[size][name] for size in sizes}
         times = interleave(calls, settings.repeats(3), warm=False)
         rows.append({"solver": name, **times})
-        for few, many in zip(sizes, sizes[1:], strict=False):
+        for few, many in pairwise(sizes):
             growth = times[power(many)] / times[power(few)]
             report.target(f"{name}: {power(many)} over {power(few)}", growth, "≤", 1.2 * many / few)
     report.table("Time by the number of fits", rows)

@@ -88,7 +88,8 @@ def minimize_many(
     with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
         if isinstance(fun, LowLevelCallable):
             refuse_extras(given.get("diff_scheme", jac), args)
-            result = run(LowLevel(fun), table and as_matrix(table.columns, "data"), x, settings)
+            rows = as_matrix(table.columns, "data") if table else None
+            result = run(LowLevel(fun), rows, x, settings)
         else:
             gradient = jac if settings.scheme is None else settings.scheme == "cs" and "cs"
             vectorised = Vectorised(fun, gradient, args, table, x.dtype)

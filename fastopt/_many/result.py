@@ -11,8 +11,8 @@ MESSAGES = {
     Ending.MAXITER: "Reached maxiter before convergence.",
     Ending.MAXFEV: "Reached maxfev before convergence.",
     Ending.MAXTIME: "Reached maxtime before convergence.",
-    Ending.STALLED: "Progress has stalled, and the convergence test is not met. A wrong jac, noise, "
-    "or the edge of fun's domain may be the cause. Run minimize on that problem to learn more.",
+    Ending.STALLED: "Progress has stalled before convergence. A wrong jac, noise, or the edge of "
+    "fun's domain may be the cause. Run minimize on that problem to learn more.",
     Ending.BAD_START: "The start, its bounds, or the value or gradient there is not finite.",
     Ending.INTERRUPTED: "An exception interrupted the run.",
 }

@@ -48,7 +48,7 @@ class Vectorised:
         return f, g if self.jac else None
 
     def _isolate(self, problems: Array, x: Array, f: Array, g: Array) -> bool:
-        """Fill in what can be of a batch that raised, by bisection. Whether a problem was to blame."""
+        """Bisect a batch that raised, and fill in what works. Whether a problem was to blame."""
         if len(x) == 1:
             self.errors += 1
             return True
