@@ -34,7 +34,8 @@ cdef class Lane(Stored):
         )
         if answers.inverses and self.solver.hessian is None:
             self.solver.hessian = Hessian(self.solver.here)
-        self.lower, self.upper = <double*>self.solver.here.v.lower, <double*>self.solver.here.v.upper
+        self.lower = <double*>self.solver.here.v.lower
+        self.upper = <double*>self.solver.here.v.upper
 
         self.at = <Progress*>self.reserve(sizeof(Progress), 5 * stride)
         self.point, self.x0, self.centre = self.take(stride), self.take(stride), self.take(stride)

@@ -1,4 +1,4 @@
-"""Two ways to keep many lanes busy: in step for a vectorised `fun`, and apart for a compiled one."""
+"""Two ways to keep many lanes busy: in step for a vectorised `fun`, apart for a compiled one."""
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport monotonic
