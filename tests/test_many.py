@@ -4,6 +4,7 @@ import _thread
 import ctypes
 import threading
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -146,6 +147,8 @@ def test_bounds_for_each_problem_in_every_form(solve):
         Bounds(0, upper),
         np.stack([np.zeros_like(upper), upper], axis=-1),
         [(0, upper[:, 0]), (None, upper[:, 1])],
+        zip([0, 0], upper.T[..., None], strict=True),
+        [[(0, a), (0, b)] for a, b in upper],
     ):
         res = solve(bowl, np.zeros((3, 2)), data=np.full((3, 2), 3.5), bounds=bounds)
         assert res.success.all()
@@ -189,6 +192,27 @@ def test_a_failure_stays_with_its_problem(solve):
     assert res.status.tolist() == [3, 0, 3, 0, 3, 0]
     assert_same(res, solve(fun, x0[1::2], data=centres[1::2]), slice(1, None, 2))
     assert "no such centre" in res.message
+
+
+def test_errors_in_all_the_first_problems_do_not_end_the_call(solve):
+    def fun(x, centre):
+        if not centre.all():
+            raise ValueError("background")
+        return bowl(x, centre)
+
+    centres = np.array([[0.0], [0], [0], [1]])
+    res = solve(fun, np.zeros((4, 1)), data=centres, batch_size=2)
+    assert res.status.tolist() == [3, 3, 3, 0]
+    with pytest.raises(ValueError, match="background"):
+        solve(fun, np.zeros((3, 1)), data=centres[:3])
+
+
+def test_bounds_that_can_be_read_in_two_ways_are_refused():
+    limits = [[(0, 1), (2, 3)], [(4, 5), (6, 7)]]
+    solve = partial(minimize_many, bowl, np.zeros((2, 2)), args=9, jac=True)
+    assert solve(bounds=np.array(limits)).x.tolist() == [[1, 3], [5, 7]]
+    with pytest.raises(ValueError, match="several ways"):
+        solve(bounds=limits)
 
 
 def test_a_runaway_is_no_success(solve):
@@ -264,6 +288,7 @@ def test_the_progress_bar_counts_problems(solve, capsys):
         (lambda x: x @ np.ones(5), {}, "matmul"),
         (bowl, {"data": np.ones((4, 2))}, "3 rows of x0, but it has 4"),
         (bowl, {"bounds": [(1, 0), (0, 1)]}, "no room"),
+        (bowl, {"bounds": (0, np.ones(3))}, r"pass Bounds\(low, high\)"),
         (bowl, {"method": "adam"}, "only method='lbfgs'"),
         (compiled(bowl), {"args": (1,)}, "user_data"),
         (compiled(bowl), {"jac": "3-point"}, "its own gradient"),

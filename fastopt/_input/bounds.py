@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._input.arrays import as_array
 from fastopt._input.form import Form
 from fastopt._input.layout import Box, Leaf
 from fastopt._types import Array
@@ -14,9 +15,10 @@ from fastopt._types import Array
 def read_sides(bounds: Any, name: str) -> list[Array]:
     """The lower and the upper limits, each in the shape in which it was given."""
     if hasattr(bounds, "lb"):
-        sides = [np.asarray(bounds.lb), np.asarray(bounds.ub)]
+        sides = [as_array(bounds.lb, name), as_array(bounds.ub, name)]
     else:
-        pairs = bounds if isinstance(bounds, np.ndarray) else np.array(list(bounds), dtype=object)
+        is_array = isinstance(bounds, np.ndarray)
+        pairs = as_array(bounds, name) if is_array else np.array(list(bounds), dtype=object)
         if pairs.shape[-1:] != (2,):
             raise ValueError(
                 f"{name} must be (low, high) pairs, but has shape {pairs.shape}; "

@@ -17,8 +17,6 @@ from fastopt._kernels.threads import available
 cdef double MEMORY = 1 << 27  # bytes, for all the lanes
 cdef double BURST = 1e8  # times n³, for the lanes that are told between two looks for Ctrl-C
 cdef int SPREAD = 8  # lanes for each thread, so that none is left long with the last of them
-cdef int QUICK_CALLS = 16  # between looks at the clock within a problem, while those come within
-cdef double QUICK = 1e-3  # seconds
 
 
 cdef object addresses(list objects):
@@ -174,13 +172,12 @@ cdef class Apart(Lanes):
         cdef Py_ssize_t n = self.answers.n, following = self.shares[k, 0], stop = self.shares[k, 1]
         cdef double* x = &self.scratch[k, 0]
         cdef double* row = NULL
-        cdef double f, before, now = monotonic()
-        cdef int countdown = 1
+        cdef double f
         trap.arm(True)
-        while (lane.problem >= 0 or following < stop) and now < self.deadline:
+        while (lane.problem >= 0 or following < stop) and monotonic() < self.deadline:
             if lane.problem < 0:
                 lane.admit(following)
-                following, countdown = following + 1, 1
+                following += 1
                 continue
             if self.has_rows:
                 row = &self.rows[lane.problem - self.first, 0]
@@ -192,10 +189,6 @@ cdef class Apart(Lanes):
                     if not self.forgive(trap.take()):
                         break
             lane.tell(f, x + n)
-            countdown -= 1
-            if not countdown:
-                before, now = now, monotonic()
-                countdown = QUICK_CALLS if now - before < QUICK else 1
         trap.arm(False)
         self.shares[k, 0] = following
 

@@ -48,7 +48,10 @@ def run(
                     bar.update(finished - bar.n)
                 if time.monotonic() >= deadline:
                     break
-        return result(Ending.MAXTIME)
+        res = result(Ending.MAXTIME)
+        if caller.error and not np.isfinite(res.fun).any():  # no problem was to blame
+            raise caller.error
+        return res
     except BaseException as error:
         vars(error).setdefault("result", result(Ending.INTERRUPTED))
         raise

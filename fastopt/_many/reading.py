@@ -119,15 +119,26 @@ def _read_box(bounds: Any, x: Array) -> Box:
 
 def _sides(bounds: Any, shape: tuple[int, ...]) -> list[Array]:
     """As `minimize` reads them; but in a pair for each variable, a limit may be an array."""
-    if isinstance(bounds, Mapping) or not (hasattr(bounds, "lb") or np.iterable(bounds)):
+    if hasattr(bounds, "lb") or isinstance(bounds, np.ndarray):
+        return read_sides(bounds, "bounds")
+    if isinstance(bounds, Mapping) or not np.iterable(bounds):
         raise TypeError(
             f"bounds must be (low, high) pairs or a Bounds, not {type(bounds).__name__}"
         )
-    if isinstance(bounds, list | tuple) and len(bounds) == shape[1]:
-        pairs = [pair for pair in bounds if isinstance(pair, list | tuple) and len(pair) == 2]
-        if len(pairs) == len(bounds) and any(np.shape(a) == shape[:1] for p in pairs for a in p):
-            return [
-                np.column_stack([np.broadcast_to(free if a is None else a, shape[0]) for a in side])
-                for side, free in zip(zip(*pairs, strict=True), (-np.inf, np.inf), strict=True)
-            ]
-    return read_sides(bounds, "bounds")
+    pairs, (k, n) = list(bounds), shape
+    try:
+        by_variable = len(pairs) == n and all(np.iterable(p) and len(p) == 2 for p in pairs)
+        shapes = {np.shape(limit) for pair in pairs for limit in pair} if by_variable else set()
+        if shapes == {(2,)} and k == n == 2:
+            raise ValueError("with two problems of two variables, they can be read in several ways")
+        if not shapes & {(k,), (k, 1)}:
+            return read_sides(pairs, "bounds")
+        return [
+            np.column_stack([np.broadcast_to(np.ravel(free if a is None else a), k) for a in side])
+            for side, free in zip(zip(*pairs, strict=True), (-np.inf, np.inf), strict=True)
+        ]
+    except ValueError as error:
+        raise ValueError(
+            f"bounds do not fit an x0 of shape {shape}. For each problem, pass Bounds(low, high) "
+            f"with arrays that broadcast to that shape ({error})"
+        ) from None

@@ -26,15 +26,14 @@ class Vectorised:
         dtype: np.dtype[Any],
     ) -> None:
         self.fun, self.jac, self.args, self.table, self.dtype = fun, jac, args, table, dtype
-        self.has_worked = False
         self.errors = 0  # evaluations of single problems at which `fun` raised
         self.error: Exception | None = None  # the last
 
     def evaluate(self, problems: Array, x: Array, refuges: Callable[[], Array]) -> Evaluation:
         """The values and gradients in float64, which are NaN for a problem that `fun` raises on.
 
-        As in `minimize`, the error stands if `fun` now fails at the `refuges` too. So it does if
-        `fun` has never worked, or if no one problem is to blame.
+        As in `minimize`, the error stands if `fun` now fails at the `refuges` too. So it does if no
+        one problem is to blame.
         """
         answer = self._attempt(problems, x)
         if not isinstance(answer, Exception):
@@ -43,7 +42,7 @@ class Vectorised:
         if (started := np.isfinite(good[:, 0])).any():
             self._read(self._call(problems[started], good[started]), good[started])
         f, g = np.full(len(x), np.nan), np.full_like(x, np.nan)
-        if not (self._isolate(problems, x, f, g) and self.has_worked):
+        if not self._isolate(problems, x, f, g):
             raise answer
         return f, g if self.jac else None
 
@@ -67,7 +66,6 @@ class Vectorised:
         except (ValueError, ArithmeticError) as error:
             self.error = error
             return error
-        self.has_worked = True
         return self._read(returned, x)
 
     def _call(self, problems: Array, x: Array) -> Any:
@@ -106,6 +104,6 @@ def _values(returned: Any, x: Array) -> Array:
     if f.size != len(x) or f.squeeze().ndim > 1:
         raise ValueError(
             f"fun returned shape {f.shape} for an x of shape {x.shape}, but it must return one "
-            f"value for each row: shape {(len(x),)}"
+            f"value for each row: shape {(len(x),)}. What differs between problems goes in data"
         )
     return np.ascontiguousarray(f.reshape(-1), complex if f.dtype.kind == "c" else float)
