@@ -1,7 +1,7 @@
 """Reads the arguments of `minimize_many`. It raises on any bad one, before `fun` is called."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,7 +127,7 @@ def _sides(bounds: Any, shape: tuple[int, ...]) -> list[Array]:
         )
     pairs, (k, n) = list(bounds), shape
     try:
-        by_variable = len(pairs) == n and all(np.iterable(p) and len(p) == 2 for p in pairs)
+        by_variable = len(pairs) == n and all(isinstance(p, Sized) and len(p) == 2 for p in pairs)
         shapes = {np.shape(limit) for pair in pairs for limit in pair} if by_variable else set()
         if shapes == {(2,)} and k == n == 2:
             raise ValueError("with two problems of two variables, they can be read in several ways")
