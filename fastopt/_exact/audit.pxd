@@ -12,6 +12,7 @@ cdef struct Ledger:
     double outer     # the shortest that changed it,
     double step      # and by how much
     int halvings
+    bint doubtful    # whether f may be rougher than its differences allow for
 
 
 @cython.final

@@ -9,6 +9,7 @@ from fastopt._exact.measurement cimport Goal, Newton
 from fastopt._exact.request cimport Request
 from fastopt._exact.storage cimport Stored
 from fastopt._exact.survey cimport Survey
+from fastopt._exact.valley cimport Valley
 
 
 cdef enum Phase:
@@ -18,6 +19,7 @@ cdef enum Phase:
     OVERSHOOTING
     LOOKING
     SURVEYING
+    PROFILING
     AUDITING
 
 
@@ -55,6 +57,7 @@ cdef class Criterion(Stored):
     cdef readonly Survey survey
     cdef readonly Audit audit
     cdef readonly Hull hull  # or None
+    cdef readonly Valley valley  # or None
     cdef Evidence* state
     cdef bint silent
 
@@ -82,5 +85,6 @@ cdef class Criterion(Stored):
     cdef Request conclude(self, Request seen) noexcept nogil
     cdef Request look_afar(self) noexcept nogil
     cdef Request judge_survey(self, Request seen) noexcept nogil
+    cdef Request judge_valley(self, Request seen) noexcept nogil
     cdef double band(self) noexcept nogil
     cdef Request undecided(self) noexcept nogil

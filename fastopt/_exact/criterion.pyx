@@ -41,6 +41,7 @@ cdef class Criterion(Stored):
         self.survey = Survey(self.here)
         if isinstance(model, DenseBFGS):
             self.newton, self.hull = DenseNewton(model), Hull(self.here)
+            self.valley = Valley(self.newton)
         else:
             self.newton = KrylovNewton(model)
         self.state = <Evidence*>self.reserve(sizeof(Evidence), 0)
@@ -51,6 +52,8 @@ cdef class Criterion(Stored):
         self.lookout.wipe()
         self.survey.wipe()
         self.audit.wipe()
+        if self.valley is not None:
+            self.valley.wipe()
 
     cdef void reset(self, bint passive) noexcept nogil:
         memset(self.state, 0, sizeof(Evidence))
@@ -184,6 +187,8 @@ cdef class Criterion(Stored):
             return self.judge_overshoot()
         if s.phase == AUDITING:
             return self.audit.resume(self.model.spare())
+        if s.phase == PROFILING:
+            return self.judge_valley(self.valley.resume())
         if s.phase == SURVEYING:
             return self.judge_survey(self.survey.resume(self.model.spare()))
         if s.phase == LOOKING:
@@ -298,8 +303,20 @@ cdef class Criterion(Stored):
     cdef Request judge_survey(self, Request seen) noexcept nogil:
         if seen != CONVERGED:
             return PLATEAU if seen == SADDLE and self.state.passive else seen
-        self.state.phase = AUDITING  # random noise would have caused trouble on the way
-        return self.audit.begin(self.model.spare(), self.state.stuck or self.state.caution > 1)
+        if self.valley is None or self.here.accuracy() < FLT_EPSILON:
+            return self.judge_valley(CONVERGED)
+        self.state.phase = PROFILING
+        return self.judge_valley(self.valley.begin(self.band() + self.tolerance()))
+
+    cdef Request judge_valley(self, Request seen) noexcept nogil:
+        cdef Evidence* s = self.state
+        if seen != CONVERGED:
+            return STALLED if seen == SADDLE and s.passive else seen
+        if self.here.jitter() > self.here.loudest():
+            return STALLED
+        s.phase = AUDITING  # random noise would have caused trouble on the way
+        cdef bint troubled = s.stuck or s.caution > 1 or self.here.at.roughness > 0
+        return self.audit.begin(self.model.spare(), troubled)
 
     cdef Request undecided(self) noexcept nogil:
         cdef Evidence* s = self.state

@@ -160,7 +160,7 @@ cdef class Polished(Backtracking):
 class SolverState:
     """Saves a run's solver while it is in use."""
 
-    version = 2
+    version = 3
 
     def __init__(self, Polished descent):
         self.descent = descent

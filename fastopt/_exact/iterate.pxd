@@ -1,6 +1,6 @@
 cimport cython
 from libc.float cimport FLT_EPSILON
-from libc.math cimport fabs
+from libc.math cimport cbrt, fabs
 from libc.stdint cimport uint64_t
 
 from fastopt._exact.storage cimport Stored
@@ -9,6 +9,7 @@ from fastopt._kernels.threads cimport Team
 
 
 cdef enum:
+    DEVIATIONS = 4     # the most that noise changes f by
     ROUNDINGS = 8      # the error of a computed f, in units of its last place
     SINGLE_VALUES = 3  # values that must fill a float32 exactly before f is taken for one
 
@@ -27,6 +28,7 @@ cdef struct Values:
     double precision               # the relative rounding of x and f
     double gradient_error          # the relative error of g
     double jump                    # the largest discontinuity that has been seen in f
+    double roughness               # the deviation of f's noise, as a share of the height, or 0
     bint coarse                    # whether to probe as if `fun` rounded x to float32
     int single_values              # evidence that f is computed in float32, or -1 if it is not
 
@@ -106,7 +108,11 @@ cdef class Iterate(Stored):
     cdef inline double noise(self) noexcept nogil:
         """The largest change in f that may mean nothing."""
         cdef double rounding = ROUNDINGS * self.precision() * (fabs(self.at.f) + self.at.penalty)
-        return max(rounding, min(2 * self.at.jump, self.loudest()))
+        return max(rounding, min(max(2 * self.at.jump, self.jitter()), self.loudest()))
+
+    cdef inline double jitter(self) noexcept nogil:
+        """The change in f that its measured roughness may cause."""
+        return DEVIATIONS * self.at.roughness * self.height() if self.at.roughness else 0
 
     cdef inline double loudest(self) noexcept nogil:
         """The most that may be put down to noise. A larger jump is a cliff."""
@@ -119,7 +125,8 @@ cdef class Iterate(Stored):
 
     cdef inline double accuracy(self) noexcept nogil:
         """The relative error of the gradient."""
-        return max(self.at.gradient_error, self.rounding())
+        cdef double root = cbrt(self.at.roughness) if self.at.roughness else 0
+        return max(self.at.gradient_error, self.rounding(), root * root)
 
     cdef inline double height(self) noexcept nogil:
         return max(fabs(self.value()), self.level())

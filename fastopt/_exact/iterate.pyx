@@ -116,7 +116,7 @@ cdef class Iterate(Stored):
             self.v.x[i], self.v.g[i] = x[i], g[i]
         memcpy(self.v.point, self.v.x, self.n * sizeof(double))
         self.at.f, self.at.f0, self.at.penalty, self.at.jump = f, f0, 0, 0
-        self.at.coarse = False
+        self.at.coarse, self.at.roughness = False, 0
         if self.v.l1:
             for i in range(self.n):
                 self.at.penalty += self.v.l1[i] * fabs(x[i])

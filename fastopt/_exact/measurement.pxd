@@ -54,6 +54,7 @@ cdef class DenseNewton(Newton):
     cdef bint finish(self) noexcept nogil
     cdef void decompose(self) noexcept nogil
     cdef double flatness(self) noexcept nogil
+    cdef double resolution(self) noexcept nogil
     cdef void find_weakest(self) noexcept nogil
     cdef void adopt(self, double* inverse) noexcept nogil
 

@@ -199,6 +199,10 @@ cdef class DenseNewton(Newton):
         """An eigenvalue below this may belong to a symmetry."""
         return min(self.hessian.error() + 10 * self.hessian.drift(), 1e-3)
 
+    cdef double resolution(self) noexcept nogil:
+        """An eigenvalue below this may be nothing but the measurement's error."""
+        return max(self.flatness(), self.here.probe_share())
+
     cdef void find_weakest(self) noexcept nogil:
         """The eigenvector with the least curvature over a move of the variables' sizes."""
         cdef Py_ssize_t i, k, n = self.here.n
@@ -219,7 +223,7 @@ cdef class DenseNewton(Newton):
 
     cdef double find_flat(self, double* way) noexcept nogil:
         cdef Py_ssize_t i, k, n = self.here.n
-        cdef double flat = max(self.flatness(), self.here.probe_share())
+        cdef double flat = self.resolution()
         cdef double entry, square, share, total = 0
         if not self.hessian.state.complete:
             return 0

@@ -6,6 +6,7 @@ from fastopt._exact.hessian cimport Hessian
 from fastopt._exact.iterate cimport Aim, Iterate
 from fastopt._exact.line_search cimport LineSearch, Outcome
 from fastopt._exact.request cimport Request
+from fastopt._exact.roughness cimport Roughness
 from fastopt._exact.storage cimport Stored
 
 
@@ -13,6 +14,8 @@ cdef enum Stage:
     SEARCHING   # along the model's step, or Newton's
     TESTING     # the stopping criterion has the floor
     SHARPENING
+    GAUGING     # the roughness of f, before a verdict is believed
+    WIDENING    # x again, by differences that allow for it
     CLOSING     # Newton's last step, after the criterion has passed
     INVERTING   # measuring the Hessian on request
     CONFIRMING  # and checking it
@@ -20,7 +23,7 @@ cdef enum Stage:
 
 cdef struct Run:
     Request request
-    Request verdict  # what `request` returns to after the Hessian has been measured
+    Request verdict  # what `request` returns to after a measurement
     Stage stage
     bint rough
     bint asked       # whether the caller wants the Hessian
@@ -38,6 +41,7 @@ cdef class Solver(Stored):
     cdef LineSearch search
     cdef Criterion criterion
     cdef Hessian hessian
+    cdef Roughness roughness
     cdef Run* run
 
     cdef void forget(self) noexcept nogil
@@ -60,3 +64,6 @@ cdef class Solver(Stored):
     cdef Request test(self, bint stuck) noexcept nogil
     cdef Request reconsider(self) noexcept nogil
     cdef Request heed(self, Request answer) noexcept nogil
+    cdef bint may_be_rough(self, Request verdict) noexcept nogil
+    cdef Request widen(self) noexcept nogil
+    cdef Request obey(self, Request answer) noexcept nogil

@@ -10,7 +10,7 @@ from fastopt._exact.iterate cimport address
 from fastopt._exact.line_search cimport FOUND, TRY
 from fastopt._exact.measurement cimport DenseNewton
 from fastopt._exact.request cimport (
-    CONVERGED, EVALUATE, MOVED, RUNAWAY, SADDLE, SEARCH, SHARPEN, STALLED,
+    CONVERGED, EVALUATE, MOVED, PLATEAU, RUNAWAY, SADDLE, SEARCH, SHARPEN, STALLED,
 )
 from fastopt._kernels.threads cimport Team
 
@@ -44,6 +44,7 @@ cdef class Solver(Stored):
         self.search, self.criterion = LineSearch(), Criterion(self.model, gtol >= 0)
         if n <= DENSE:
             self.hessian = (<DenseNewton>self.criterion.newton).hessian
+        self.roughness = Roughness(self.here)
         self.run = <Run*>self.reserve(sizeof(Run), 0)
         self.run.request = STALLED
 
@@ -54,6 +55,7 @@ cdef class Solver(Stored):
         self.here.wipe()
         self.model.wipe()
         self.search.wipe()
+        self.roughness.wipe()
         self.criterion.forget()
         if self.hessian is not None:
             self.hessian.wipe()
@@ -93,6 +95,9 @@ cdef class Solver(Stored):
             run.request = self.follow(self.search.update(value, self.here.at.slope_point))
         elif run.stage == TESTING:
             run.request = self.heed(self.criterion.resume())
+        elif run.stage == GAUGING:
+            if not self.roughness.resume(self.model.spare()):
+                run.request = self.widen() if self.roughness.state.news else self.obey(run.verdict)
         elif run.stage == CLOSING:
             value -= min(self.here.value() + self.here.noise(), run.first)
             run.request = self.move(0) if value <= 0 else CONVERGED
@@ -104,6 +109,8 @@ cdef class Solver(Stored):
             self.here.at.f0 += self.here.at.f_point - self.here.at.f
             run.first += self.here.at.f_point - self.here.at.f
             self.here.revise()
+            if run.stage == WIDENING:
+                self.model.reset()
             run.lowest = self.here.value()
             self.criterion.reset(self.criterion.state.passive)
             run.request = self.test(True) if self.criterion.state.passive else self.plan()
@@ -217,6 +224,30 @@ cdef class Solver(Stored):
         return SHARPEN
 
     cdef Request heed(self, Request answer) noexcept nogil:
+        """A verdict that rests on differences is only as good as their steps."""
+        if self.may_be_rough(answer) and self.roughness.begin(self.model.spare()):
+            self.run.stage, self.run.verdict = GAUGING, answer
+            return EVALUATE
+        return self.obey(answer)
+
+    cdef bint may_be_rough(self, Request verdict) noexcept nogil:
+        if not self.here.is_differenced() or self.criterion.silent:
+            return False
+        if verdict == CONVERGED:
+            return self.criterion.audit.state.doubtful
+        return verdict in (STALLED, PLATEAU, RUNAWAY) and not self.criterion.state.passive
+
+    cdef Request widen(self) noexcept nogil:
+        """The slopes and curvatures so far were made of noise. Go on from the variables' sizes."""
+        cdef double* size = self.here.v.size
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            self.here.v.diagonal[i] = size[i] / self.here.height() * size[i]
+        self.reconsider()
+        self.run.stage = WIDENING
+        return EVALUATE if self.criterion.state.passive else SHARPEN
+
+    cdef Request obey(self, Request answer) noexcept nogil:
         """Do as the criterion says."""
         cdef Estimate newton = self.criterion.state.now
         if self.criterion.state.passive:
@@ -280,7 +311,7 @@ cdef class Solver(Stored):
             "run": self, "iterate": self.here, "model": self.model, "search": self.search,
             "criterion": criterion, "newton": criterion.newton, "lookout": criterion.lookout,
             "survey": criterion.survey, "audit": criterion.audit, "hull": criterion.hull,
-            "hessian": self.hessian,
+            "valley": criterion.valley, "hessian": self.hessian, "roughness": self.roughness,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
@@ -343,6 +374,11 @@ cdef class Solver(Stored):
     def precision(self):
         """The relative rounding of f: as given, or float32's once its values have shown that."""
         return self.here.precision()
+
+    @property
+    def deviation(self):
+        """The standard deviation of the noise in f, as a share of its height; 0 until measured."""
+        return self.here.at.roughness
 
     @property
     def scale(self):

@@ -104,10 +104,11 @@ cdef class Lane(Stored):
         cdef Py_ssize_t i
         if self.at.started:
             s.level, s.precision = self.solver.here.level(), self.solver.here.precision()
+            s.noise = self.solver.here.at.roughness
             for i in range(s.n):
                 self.scale[i] = self.solver.here.unit(i)
             return
-        s.level, s.precision = INFINITY, self.solver.here.at.precision
+        s.level, s.precision, s.noise = INFINITY, self.solver.here.at.precision, 0
         for i in range(s.n):
             largest = max(largest, fabs(self.x0[i]))
         for i in range(s.n):

@@ -22,6 +22,7 @@ class Scales(NamedTuple):
     scale: Array  # each variable's own unit
     level: float  # what changes in f are compared with
     precision: float  # the relative rounding of f
+    deviation: float = 0.0  # of the noise in f, relative to the greater of |f| and the level
 
     @classmethod
     def guess(cls, x: Array, reach: float, precision: float) -> "Scales":
@@ -79,7 +80,7 @@ class Differences(Objective):
         self.sharpen()
 
     def follow(self, scales: Any) -> None:
-        self.scales = scales and Scales(scales.scale, scales.level, scales.precision)
+        self.scales = scales and Scales(*(getattr(scales, name) for name in Scales._fields))
 
     def save(self) -> dict[str, Any]:
         return {**super().save(), "size": self.size, "central": self.sharp, "noise": self.noise}
@@ -105,9 +106,10 @@ class Differences(Objective):
         if self.complex_step:
             g = complex_step(lambda z: as_scalar(self._call(z)), x, self.layout.precision)
         else:
-            scale, level, precision = self.scales or (self.size, None, self.layout.precision)
+            unguided = self.size, None, self.layout.precision, self.noise
+            scale, level, precision, noise = self.scales or unguided
             at = partial(self._at, x)
-            g = differentiate(at, x, f, self.box, scale, self.central, precision, level, self.noise)
+            g = differentiate(at, x, f, self.box, scale, self.central, precision, level, noise)
         self.njev += 1
         return f, g
 

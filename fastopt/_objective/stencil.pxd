@@ -18,7 +18,7 @@ cdef struct Stencil:
     bint guided          # by a solver, which knows the scales and can take a failed evaluation
     double precision     # the relative rounding of f
     double level         # if guided, what changes in f are compared with
-    double noise         # if not, the relative noise in f
+    double noise         # the relative noise in f; if guided, 0 unless it has been measured
 
     # The value that is wanted is at x, but with x[i] = at.
     Py_ssize_t i

@@ -10,6 +10,7 @@ from libc.math cimport INFINITY, NAN, cbrt, fabs, frexp, isfinite, ldexp, pow, s
 import numpy as np
 
 cdef double BENT = 1e-3  # a second difference above this share of f's level is too large
+cdef double NOTICED = 4  # a change of this many deviations of the noise is more than noise
 cdef int ROUND_BITS = 14  # a value with no more than these is a round number, in any precision
 
 
@@ -28,7 +29,7 @@ cdef bint begin(Stencil* s, double f) noexcept nogil:
     for i in range(s.n):
         largest, s.g[i] = max(largest, fabs(s.x[i])), NAN
     s.f, s.rounding = f, precision_of(f, s.precision) if s.guided else s.precision
-    s.i, s.longest = 0, pow(s.rounding, 1.0 / 3) * largest
+    s.i, s.longest = 0, pow(blur(s), 1.0 / 3) * largest
     return isfinite(f) and next_variable(s)
 
 
@@ -59,10 +60,15 @@ cdef inline double above(Stencil* s) noexcept nogil:
     return s.upper[s.i] - s.x[s.i] if s.lower else INFINITY
 
 
+cdef inline double blur(Stencil* s) noexcept nogil:
+    """The relative error of a value."""
+    return max(s.rounding, s.noise) if s.guided else s.rounding
+
+
 cdef double usual_step(Stencil* s) noexcept nogil:
     cdef double share, here = fabs(s.x[s.i])
     if s.guided:
-        share = cbrt(s.rounding) if s.central else sqrt(s.rounding)
+        share = cbrt(blur(s)) if s.central else sqrt(blur(s))
         return max(share * s.scale[s.i], 4 * s.rounding * here)
     share = 0.1 * cbrt(s.noise) if s.central else sqrt(s.noise)
     return share * max(s.scale[s.i], here)
@@ -96,12 +102,15 @@ cdef bint ask(Stencil* s, Probe probe, double shift) noexcept nogil:
 
 cdef bint judge(Stencil* s, double bend) noexcept nogil:
     """Keep the slope, or try another step."""
-    cdef bint bent = s.guided and bend > BENT * max(fabs(s.f), s.level)
-    cdef bint noticed = s.change > 100 * s.rounding * fabs(s.f) or not isfinite(s.slope)
+    cdef double height = max(fabs(s.f), s.level), jitter = 0, factor = 100 if s.guided else 1e4
+    if s.guided and s.noise:  # few steps are both long enough and short enough
+        jitter, factor = NOTICED * s.noise * height, 4
+    cdef bint bent = s.guided and bend > max(BENT * height, 100 * jitter)
+    cdef bint noticed = s.change > 100 * s.rounding * fabs(s.f) + jitter or not isfinite(s.slope)
     if bent and 400 * s.rounding * fabs(s.x[s.i]) < s.h <= s.first:
-        s.h /= 100
+        s.h /= factor
     elif not noticed and s.first <= s.h < s.longest:  # x[i] may be near zero rather than small
-        s.h = min((100 if s.guided else 1e4) * s.h, s.longest)
+        s.h = min(factor * s.h, s.longest)
     else:
         return settle(s, s.slope)
     if s.tries == (8 if s.guided else 4):

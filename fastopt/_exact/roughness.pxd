@@ -1,0 +1,26 @@
+cimport cython
+
+from fastopt._exact.iterate cimport Iterate
+from fastopt._exact.storage cimport Stored
+
+
+cdef enum:
+    POINTS = 8  # in one table
+
+
+cdef struct Table:
+    double values[POINTS]
+    int count
+    double spacing  # in the variables' sizes
+    double before   # the deviation at the spacing before
+    bint news       # whether f has proved rougher than was known
+
+
+@cython.final
+cdef class Roughness(Stored):
+    cdef Iterate here
+    cdef Table* state
+
+    cdef bint begin(self, double* way) noexcept nogil
+    cdef bint resume(self, const double* way) noexcept nogil
+    cdef double deviation(self) noexcept nogil

@@ -1,0 +1,84 @@
+"""How rough is f? Moré and Wild's (2011) ECnoise, from a table of differences along a line."""
+
+cimport cython
+from libc.math cimport copysign, fabs, isfinite, sqrt
+
+from fastopt._exact.iterate cimport scatter
+from fastopt._kernels.jobs cimport highest, lowest
+
+cdef double FIRST = 1e-8, LAST = 1e-2, WIDENING = 30  # of the spacing
+cdef double ALIKE = 4  # the factor within which two estimates agree
+cdef double FAINT = 1e-12  # the share of the level that no difference step need allow for
+
+
+@cython.final
+cdef class Roughness(Stored):
+    """Widens the table until two spacings show the same deviation, and gives that to the iterate.
+
+    What a kink or a sharp bend adds to a table grows with the spacing, and a rounded f looks smooth
+    until the spacing exceeds its treads. `begin` and `resume` return whether a value is wanted.
+    """
+
+    def __init__(self, Iterate here):
+        self.here = here
+        self.state = <Table*>self.reserve(sizeof(Table), 0)
+
+    cdef bint begin(self, double* way) noexcept nogil:
+        """`way` is overwritten, with a line that meets no bound."""
+        cdef Table* s = self.state
+        cdef double x, above, below
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            x = self.here.v.x[i]
+            above, below = highest(&self.here.v, i) - x, x - lowest(&self.here.v, i)
+            way[i] = min(self.here.v.size[i], max(above, below)) * fabs(scatter(i, 4))
+            way[i] = copysign(way[i], x if above == below else above - below)
+            way[i] *= not self.here.v.held[i]
+        s.count, s.before, s.news = 0, 0, False
+        s.spacing = max(FIRST, WIDENING * self.here.at.precision)
+        return self.here.place(way, s.spacing)
+
+    cdef bint resume(self, const double* way) noexcept nogil:
+        cdef Table* s = self.state
+        cdef double deviation, height = self.here.height()
+        cdef double known = max(self.here.precision(), self.here.at.roughness) * height
+        if not isfinite(self.here.at.f_point):
+            return False
+        s.values[s.count] = self.here.at.f_point
+        s.count += 1
+        if s.count == POINTS:
+            deviation = self.deviation()
+            if deviation / ALIKE < s.before < deviation * ALIKE:
+                s.news = max(deviation, s.before) > max(ALIKE * known, FAINT * self.here.level())
+            if s.news:
+                self.here.at.roughness = min(max(deviation, s.before) / height, 1)
+                return False
+            s.count, s.before, s.spacing = 0, deviation, s.spacing * WIDENING
+        return s.spacing <= LAST and self.here.place(way, (s.count + 1) * s.spacing)
+
+    cdef double deviation(self) noexcept nogil:
+        """The noise's standard deviation, or 0 if the table shows none. It uses the table up.
+
+        Noise has taken over at the first order whose differences change sign, and agree with those
+        of the next two orders.
+        """
+        cdef double* column = self.state.values
+        cdef double[POINTS] estimates
+        cdef bint[POINTS] mixed
+        cdef double weight = 1, squares, least, most
+        cdef int i, order
+        for order in range(1, POINTS):
+            weight *= order / (4.0 * order - 2)
+            squares = least = most = 0
+            for i in range(POINTS - order):
+                column[i] = column[i + 1] - column[i]
+                squares += column[i] * column[i]
+                least, most = min(least, column[i]), max(most, column[i])
+            estimates[order] = sqrt(weight * squares / (POINTS - order))
+            mixed[order] = least < 0 < most
+        for order in range(1, POINTS - 2):
+            least = min(estimates[order], estimates[order + 1], estimates[order + 2])
+            most = max(estimates[order], estimates[order + 1], estimates[order + 2])
+            if mixed[order] and most <= ALIKE * least:
+                return estimates[order]
+        return 0
