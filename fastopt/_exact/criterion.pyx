@@ -119,7 +119,7 @@ cdef class Criterion(Stored):
             s.idle, s.mark, s.least_fall = 0, self.here.value(), fall
         elif tolerance < fall < s.least_fall / 4:
             s.idle, s.least_fall = 0, fall
-        if self.hull is not None:
+        if self.hull is not None and not self.here.at.roughness:  # or slopes would vary by chance
             for i in range(self.here.n):
                 steepness += fabs(self.here.v.slope[i]) * self.here.v.size[i]
             if steepness < s.steepness / 10:

@@ -13,6 +13,8 @@ cdef struct Table:
     int count
     double spacing  # in the variables' sizes
     double before   # the deviation at the spacing before
+    double top      # the largest |f| so far, or the height,
+    double old_top  # and the same before this table
     bint news       # whether f has proved rougher than was known
 
 

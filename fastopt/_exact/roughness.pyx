@@ -3,7 +3,7 @@
 cimport cython
 from libc.math cimport copysign, fabs, isfinite, sqrt
 
-from fastopt._exact.iterate cimport scatter
+from fastopt._exact.iterate cimport ROUNDINGS, scatter
 from fastopt._kernels.jobs cimport highest, lowest
 
 cdef double FIRST = 1e-8, LAST = 1e-2, WIDENING = 30  # of the spacing
@@ -35,25 +35,29 @@ cdef class Roughness(Stored):
             way[i] = copysign(way[i], x if above == below else above - below)
             way[i] *= not self.here.v.held[i]
         s.count, s.before, s.news = 0, 0, False
-        s.spacing = max(FIRST, WIDENING * self.here.at.precision)
+        s.spacing = max(FIRST, ROUNDINGS * self.here.at.precision)
+        s.top = s.old_top = self.here.height()
         return self.here.place(way, s.spacing)
 
     cdef bint resume(self, const double* way) noexcept nogil:
         cdef Table* s = self.state
-        cdef double deviation, height = self.here.height()
+        cdef double deviation, least, height = self.here.height()
         cdef double known = max(self.here.precision(), self.here.at.roughness) * height
         if not isfinite(self.here.at.f_point):
             return False
         s.values[s.count] = self.here.at.f_point
-        s.count += 1
+        s.count, s.top = s.count + 1, max(s.top, fabs(self.here.at.f_point))
         if s.count == POINTS:
             deviation = self.deviation()
-            if deviation / ALIKE < s.before < deviation * ALIKE:
-                s.news = max(deviation, s.before) > max(ALIKE * known, FAINT * self.here.level())
+            # A sum of squares is as rough as its residuals are large, so as the root of its value.
+            least = deviation * sqrt(s.old_top / s.top)
+            if least / ALIKE < s.before < deviation * ALIKE:
+                s.news = max(least, s.before) > max(ALIKE * known, FAINT * self.here.level())
             if s.news:
-                self.here.at.roughness = min(max(deviation, s.before) / height, 1)
+                self.here.at.roughness = min(max(least, s.before) / height, 1)
                 return False
-            s.count, s.before, s.spacing = 0, deviation, s.spacing * WIDENING
+            s.count, s.before, s.old_top = 0, deviation, s.top
+            s.spacing *= WIDENING
         return s.spacing <= LAST and self.here.place(way, (s.count + 1) * s.spacing)
 
     cdef double deviation(self) noexcept nogil:

@@ -46,6 +46,7 @@ cdef class Valley(Stored):
     cdef double* chord   # half the way from the far side to the near side
 
     cdef Request begin(self, double band) noexcept nogil
+    cdef Py_ssize_t sort(self, double least) noexcept nogil
     cdef Request resume(self) noexcept nogil
     cdef double* vector(self, Py_ssize_t k) noexcept nogil
     cdef Request next_vector(self) noexcept nogil

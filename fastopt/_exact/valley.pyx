@@ -10,6 +10,8 @@ from fastopt._kernels.jobs cimport tilt
 
 cdef double LONGEST = 1, SHORTEST = 1e-2, SHORTENING = 8  # of the strides
 cdef double FARTHEST = 30  # vertex, in strides
+cdef double MARGIN = 100  # once one eigenvalue is lost, any within this factor may be wrong too,
+cdef double STIFFEST = 0.5  # up to this one
 cdef int CORRECTIONS = 4  # at one station
 cdef int MOST_LOST = 8  # eigenvalues; more are taken for symmetries
 
@@ -33,17 +35,25 @@ cdef class Valley(Stored):
         self.kinds = <unsigned char*>self.take(n // 8 + 1)
 
     cdef Request begin(self, double band) noexcept nogil:
-        cdef Py_ssize_t k, lost = 0, n = self.here.n
         cdef double least = self.newton.resolution()
         if not self.newton.hessian.state.complete:
             return CONVERGED
+        if not 0 < self.sort(least) <= MOST_LOST:
+            return CONVERGED
+        if self.sort(min(MARGIN * least, STIFFEST)) > MOST_LOST:
+            self.sort(least)
+        self.state.band, self.state.lowest = band, -band
+        return self.next_vector()
+
+    cdef Py_ssize_t sort(self, double least) noexcept nogil:
+        """Set the eigenvectors with less curvature than this waiting, and count them."""
+        cdef Py_ssize_t k, waiting = 0, n = self.here.n
         for k in range(n):
             self.kinds[k] = STIFF if self.newton.values[k * n + k] >= least else WAITING
             if self.here.is_idle(k):
                 self.kinds[k] = LEVEL
-            lost += self.kinds[k] == WAITING
-        self.state.band, self.state.lowest = band, -band
-        return self.next_vector() if lost <= MOST_LOST else CONVERGED
+            waiting += self.kinds[k] == WAITING
+        return waiting
 
     cdef Request resume(self) noexcept nogil:
         cdef Trail* s = self.state
