@@ -11,6 +11,23 @@ cdef double ALIKE = 4  # the factor within which two estimates agree
 cdef double FAINT = 1e-12  # the share of the level that no difference step need allow for
 
 
+cdef inline double node(int i) noexcept nogil:
+    """Where a value is taken, in spacings. At even ones, a fast ripple may pass for a slow wave."""
+    return i + 1 + scatter(i, 5) / 4
+
+
+cdef double gain(int first, int order) noexcept nogil:
+    """The variance of a divided difference of independent values whose own is 1."""
+    cdef double product, total = 0
+    cdef int i, j
+    for i in range(first, first + order + 1):
+        product = 1
+        for j in range(first, first + order + 1):
+            product *= node(i) - node(j) if i != j else 1
+        total += 1 / (product * product)
+    return total
+
+
 @cython.final
 cdef class Roughness(Stored):
     """Widens the table until two spacings show the same deviation, and gives that to the iterate.
@@ -37,7 +54,7 @@ cdef class Roughness(Stored):
         s.count, s.before, s.news = 0, 0, False
         s.spacing = max(FIRST, ROUNDINGS * self.here.at.precision)
         s.top = s.old_top = self.here.height()
-        return self.here.place(way, s.spacing)
+        return self.here.place(way, node(0) * s.spacing)
 
     cdef bint resume(self, const double* way) noexcept nogil:
         cdef Table* s = self.state
@@ -58,7 +75,7 @@ cdef class Roughness(Stored):
                 return False
             s.count, s.before, s.old_top = 0, deviation, s.top
             s.spacing *= WIDENING
-        return s.spacing <= LAST and self.here.place(way, (s.count + 1) * s.spacing)
+        return s.spacing <= LAST and self.here.place(way, node(s.count) * s.spacing)
 
     cdef double deviation(self) noexcept nogil:
         """The noise's standard deviation, or 0 if the table shows none. It uses the table up.
@@ -69,16 +86,15 @@ cdef class Roughness(Stored):
         cdef double* column = self.state.values
         cdef double[POINTS] estimates
         cdef bint[POINTS] mixed
-        cdef double weight = 1, squares, least, most
+        cdef double squares, least, most
         cdef int i, order
         for order in range(1, POINTS):
-            weight *= order / (4.0 * order - 2)
             squares = least = most = 0
             for i in range(POINTS - order):
-                column[i] = column[i + 1] - column[i]
-                squares += column[i] * column[i]
+                column[i] = (column[i + 1] - column[i]) / (node(i + order) - node(i))
+                squares += column[i] * column[i] / gain(i, order)
                 least, most = min(least, column[i]), max(most, column[i])
-            estimates[order] = sqrt(weight * squares / (POINTS - order))
+            estimates[order] = sqrt(squares / (POINTS - order))
             mixed[order] = least < 0 < most
         for order in range(1, POINTS - 2):
             least = min(estimates[order], estimates[order + 1], estimates[order + 2])
