@@ -209,6 +209,33 @@ def test_an_exception_in_one_ranks_compiled_fun_ends_all():
     assert_ends_all(errors, 1, LookupError, "no such row")
 
 
+HOLDS = {  # what `fun` returns of a new gradient, and what it keeps
+    "the array": lambda f, g: ((f, g), g),
+    "the pair": lambda f, g: ((f, g),) * 2,
+    "its base": lambda f, g: ((f, g[:]), g),
+    "a view": lambda f, g: ((f, g), g[:]),
+    "a buffer": lambda f, g: ((f, g), memoryview(g)),
+}
+
+
+@pytest.mark.parametrize("hold", HOLDS)
+@each_rate
+@each_batching
+def test_the_mean_never_overwrites_what_fun_kept(hold, lr, batch_size):
+    kept, copies = [], []
+
+    def fun(w, X, y):
+        answer, held = HOLDS[hold](*squares(w, X, y))
+        kept.append((w, held))
+        copies.append((w.copy(), answer[1].copy()))
+        return answer
+
+    options = {"lr": lr, "batch_size": batch_size}
+    assert_same_run(agreed(fun=fun, **options), agreed(**options))
+    now = [(w, held[1] if isinstance(held, tuple) else np.asarray(held)) for w, held in kept]
+    assert all(WORLD.allgather(np.array_equal(now, copies)))
+
+
 def test_float32_parameters_keep_their_form():
     def fun(w, X, y):
         f, g = squares(w["w"], X, y)
