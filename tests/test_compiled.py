@@ -267,7 +267,12 @@ def test_a_wrong_signature_is_refused_with_the_right_one(signature):
 
 @pytest.mark.parametrize(
     ("fun", "advice"),
-    [(bare_bowl, "fun.ctypes"), (bare_bowl.ctypes, "fun"), (ctypes.pythonapi["Py_IsNone"], "fun")],
+    [
+        (bare_bowl, "fun.ctypes"),
+        (bare_bowl.ctypes, "fun"),
+        (ctypes.pythonapi["Py_IsNone"], "fun"),
+        (numba.cfunc(numba.float64(DOUBLES, DOUBLES))(lambda x, grad: x[0]), "fun.ctypes"),
+    ],
 )
 def test_a_bare_function_is_told_how_to_wrap_itself(fun, advice):
     with pytest.raises(TypeError, match=rf"scipy.LowLevelCallable\({advice}\)"):

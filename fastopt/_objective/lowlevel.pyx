@@ -43,9 +43,10 @@ cdef class LowLevel:
 def refuse_bare(fun):
     """Refuse a ctypes function or a Numba `cfunc` that cannot take an array as its `x`."""
     pointer = getattr(fun, "ctypes", fun)
-    if isinstance(pointer, ctypes._CFuncPtr) and (
-        not pointer.argtypes or getattr(pointer.argtypes[0], "_type_", None) in tuple("ilqILQ")
-    ):
+    if not isinstance(pointer, ctypes._CFuncPtr):
+        return
+    first = getattr(pointer.argtypes[0], "_type_", None) if pointer.argtypes else "i"
+    if isinstance(first, type) or first in tuple("ilqILQ"):  # a typed pointer, or an integer
         wrapped = "fun" if pointer is fun else "fun.ctypes"
         raise TypeError(
             f"pass a compiled fun as scipy.LowLevelCallable({wrapped}), "

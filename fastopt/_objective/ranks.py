@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._objective.combined import Combined
 from fastopt._objective.objective import Objective
-from fastopt._objective.wrapper import Wrapper
 from fastopt._types import Array
 
 LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
@@ -161,23 +161,3 @@ class Ranks(Solo):
             self.buffer[0] = 1
             self.comm.Allreduce(self.in_place, self.buffer)
         self.comm.allgather((f"{type(error).__name__}: {error}", None))
-
-
-class Combined(Wrapper):
-    """The mean loss and gradient over the ranks' batches, weighted by their rows."""
-
-    def __init__(self, local: Objective, ranks: Ranks) -> None:
-        super().__init__(local, local.feed)
-        self.ranks, self.bulk = ranks, local.bulk
-
-    def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
-        rows, calls = self.feed.weight(batch), self.inner.nfev
-        self.inner.refuge, errors = self.refuge, self.inner.errors
-        f, g = self.inner(x, batch) if rows else (0.0, np.zeros_like(x))
-        f, spent = self.ranks.mean(rows, f, self.inner.nfev - calls, g)
-        self.nfev += round(spent)
-        self.njev += 1
-        if self.refuge is not None and not math.isfinite(f):
-            self.errors += self.ranks.average(self.inner.errors - errors)[0] > 0
-        self._price()
-        return f, g
