@@ -309,19 +309,31 @@ def test_a_long_gradient_travels_in_pieces(monkeypatch, shards, batch_size):
     assert_allclose(agreed(**options).x, whole.x, rtol=1e-12)
 
 
-@pytest.mark.parametrize("exchange", range(1, 7))
-def test_ctrl_c_between_two_pieces_ends_all(monkeypatch, exchange):
-    comm = Counting()
+def test_float32_pieces_are_summed_as_doubles(monkeypatch):
+    def fun(x):
+        return 0.0, np.full(3, [2**24, 1, -(2**24)][RANK] * 3, np.float32)
 
-    def allreduce(*args):
-        WORLD.Allreduce(*args)
-        comm.uses["Allreduce"] += 1
-        if comm.uses["Allreduce"] == exchange:
-            raise KeyboardInterrupt("now")
-
-    comm.Allreduce = allreduce
     monkeypatch.setattr("fastopt._objective.ranks.PIECE", 1)
-    assert_ends_all(outcomes(1, {"comm": comm}), 1, KeyboardInterrupt, "now")
+    options = {"data": None, "batch_size": None, "epochs": None, "lr": 0.1, "maxiter": 0}
+    assert_allclose(agreed(fun=fun, x0=np.zeros(3, np.float32), **options).jac, 1, rtol=1e-6)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+@each_rank
+def test_ctrl_c_between_two_pieces_ends_all(monkeypatch, odd):
+    def interrupt(*args):
+        raise KeyboardInterrupt("now")
+
+    def fun(x, *batch):
+        if odd == RANK and not x.any():
+            signal.setitimer(signal.ITIMER_REAL, 2e-4)  # it rings during the 200 pieces
+        return x.sum(), np.ones_like(x)
+
+    monkeypatch.setattr("fastopt._objective.ranks.PIECE", 1)
+    before = signal.signal(signal.SIGALRM, interrupt)
+    errors = outcomes(fun=fun, x0=np.zeros(200), lr=0.1, epochs=10**6)
+    signal.signal(signal.SIGALRM, before)
+    assert_ends_all(errors, odd, KeyboardInterrupt, "now")
 
 
 def test_unseeded_ranks_agree():

@@ -6,6 +6,8 @@ from libc.math cimport isfinite
 from fastopt._objective.objective cimport Objective
 from fastopt._objective.wrapper cimport Wrapper
 
+import numpy as np
+
 cnp.import_array()
 
 
@@ -33,10 +35,35 @@ cdef class Combined(Wrapper):
             inner.f = 0
             inner.room().fill(0)
         self.hold(inner.release())
-        self.f, spent = self.ranks.mean(rows, inner.f, inner.nfev - calls, self.gradient)
+        self.f, spent = mean(self.ranks, rows, inner.f, inner.nfev - calls, self.gradient)
         self.nfev += round(spent)
         self.njev += 1
         if self.refuge is not None and not isfinite(self.f):
             self.errors += self.ranks.average(inner.errors - errors)[0] > 0
         self._price()
         return 0
+
+
+cdef tuple mean(ranks, double weight, double f, double calls, g):
+    """The weighted means over the ranks of `f` and `calls`. That of `g` overwrites it.
+
+    The first piece of `g` travels in the buffer, and the rest where they lie. A rank cannot tell
+    of a failure between pieces, so no Python code may run there: Ctrl-C then waits for the end.
+    """
+    buffer, head, in_place = ranks.buffer, ranks.HEAD, ranks.in_place
+    allreduce, sums = ranks.comm.Allreduce, buffer[head:]
+    cdef Py_ssize_t start, size = len(sums)
+    buffer[:head] = 0, weight, weight * f, weight * calls
+    np.multiply(g[:size], weight, out=sums, dtype=float)
+    allreduce(in_place, buffer)
+    failures, rows, loss, count = buffer[:head].tolist()
+    if failures:
+        ranks.hear_failure()
+    np.multiply(sums, 1 / rows, out=g[:size], casting="same_kind")
+    for start in range(size, len(g), size):
+        piece = g[start : start + size]
+        sums = piece.astype(float, copy=False)
+        sums *= weight / rows
+        allreduce(in_place, sums)
+        piece[:] = sums
+    return loss / rows, count / rows

@@ -1,8 +1,8 @@
 """The processes of a run: one, or MPI ranks that each hold a shard of `data`.
 
-Every rank runs the same loop on the same bits. Once the run has begun, every exchange is an
+Every rank runs the same loop on the same bits. Once the run has begun, every exchange opens with an
 Allreduce of one and the same buffer, so a rank that fails anywhere can meet the others at
-whichever exchange they reach next, and tell them. A long gradient passes through it in pieces.
+whichever exchange they reach next, and tell them.
 """
 
 import math
@@ -18,7 +18,7 @@ from fastopt._types import Array
 
 LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
 MESSAGE = 1 << 30  # the most bytes in one, since MPI counts in 32 bits
-PIECE = 1 << 16  # the most entries of a gradient in one exchange, so that they stay in the cache
+PIECE = 1 << 16  # the most entries of a gradient in one Allreduce, so that they stay in the cache
 
 
 def _messages(array: Array) -> list[Array]:
@@ -58,7 +58,7 @@ class RankFailed(RuntimeError):
 class Ranks(Solo):
     """The ranks of an mpi4py communicator."""
 
-    HEAD = 4  # the buffer holds a count of failures, three numbers, then a piece of gradient
+    HEAD = 4  # the buffer holds a count of failures, three numbers, then a gradient's first piece
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
@@ -114,19 +114,6 @@ class Ranks(Solo):
         self.buffer = buffer
         return Combined(objective, self)
 
-    def mean(self, weight: float, f: float, calls: int, g: Array) -> tuple[float, float]:
-        """The weighted means over the ranks of `f` and `calls`. That of `g` overwrites it."""
-        assert self.buffer is not None
-        room = self.buffer[self.HEAD :]
-        for start in range(0, g.size, room.size):
-            piece = g[start : start + room.size]
-            self.buffer[: self.HEAD] = 0, weight, weight * f, weight * calls
-            sums, room[piece.size :] = room[: piece.size], 0
-            np.multiply(piece, weight, out=sums, dtype=float)
-            rows, loss, count = self._sum()[:3].tolist()
-            np.multiply(sums, 1 / rows, out=piece, casting="same_kind")
-        return loss / rows, count / rows
-
     def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
         """Functions cannot be compared, so only rank 0's is called."""
         assert self.buffer is not None
@@ -144,8 +131,12 @@ class Ranks(Solo):
         assert self.buffer is not None
         self.comm.Allreduce(self.in_place, self.buffer)
         if self.buffer[0]:
-            self._exchange(None)
+            self.hear_failure()
         return self.buffer[1:]
+
+    def hear_failure(self) -> None:
+        """Raise `RankFailed`, once the buffer has counted a failure."""
+        self._exchange(None)
 
     def average(self, *values: float) -> tuple[float, ...]:
         assert self.buffer is not None
