@@ -56,7 +56,7 @@ def minimize_many(
         As in `minimize`.
     hess_inv : bool, default False
         Measure the inverse Hessian of each problem that converges.
-    batch_size : int, default 1024
+    batch_size : int, default 512
         The most problems that `fun` gets at once.
     threads : int
         A cap on the threads. It does not change the result.
@@ -88,7 +88,8 @@ def minimize_many(
     with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
         if isinstance(fun, LowLevelCallable):
             refuse_extras(given.get("diff_scheme", jac), args)
-            result = run(LowLevel(fun), table and as_matrix(table.columns, "data"), x, settings)
+            rows = as_matrix(table.columns, "data") if table else None
+            result = run(LowLevel(fun), rows, x, settings)
         else:
             gradient = jac if settings.scheme is None else settings.scheme == "cs" and "cs"
             vectorised = Vectorised(fun, gradient, args, table, x.dtype)
