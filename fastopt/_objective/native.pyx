@@ -121,7 +121,7 @@ cdef class Native(Rowwise):
 
 
 cdef int average(Native m, real* x, real* g) except -1 nogil:
-    """Set `f` and `g`. The losses take Kahan's sum, so that rounding does not grow with the rows."""
+    """Set `f` and `g`. Kahan's sum keeps the rounding of `f` from growing with the rows."""
     cdef Py_ssize_t j, k, n = m.size
     cdef double loss, total = 0, lost = 0, before
     for j in range(n):
