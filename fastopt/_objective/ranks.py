@@ -1,8 +1,8 @@
 """The processes of a run: one, or MPI ranks that each hold a shard of `data`.
 
-Every rank runs the same loop on the same bits. Once the run has begun, every exchange is an
+Every rank runs the same loop on the same bits. Once the run has begun, every exchange opens with an
 Allreduce of one and the same buffer, so a rank that fails anywhere can meet the others at
-whichever exchange they reach next, and tell them. A long gradient passes through it in pieces.
+whichever exchange they reach next, and tell them.
 """
 
 import math
@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._objective.combined import Combined
 from fastopt._objective.objective import Objective
-from fastopt._objective.wrapper import Wrapper
 from fastopt._types import Array
 
 LARGE = 1 << 16  # bytes in an array that travels apart from its pickle
 MESSAGE = 1 << 30  # the most bytes in one, since MPI counts in 32 bits
-PIECE = 1 << 16  # the most entries of a gradient in one exchange, so that they stay in the cache
+PIECE = 1 << 16  # the most entries of a gradient in one Allreduce, so that they stay in the cache
 
 
 def _messages(array: Array) -> list[Array]:
@@ -58,7 +58,7 @@ class RankFailed(RuntimeError):
 class Ranks(Solo):
     """The ranks of an mpi4py communicator."""
 
-    HEAD = 4  # the buffer holds a count of failures, three numbers, then a piece of gradient
+    HEAD = 4  # the buffer holds a count of failures, three numbers, then a gradient's first piece
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
@@ -114,19 +114,6 @@ class Ranks(Solo):
         self.buffer = buffer
         return Combined(objective, self)
 
-    def mean(self, weight: float, f: float, calls: int, g: Array) -> tuple[float, float]:
-        """The weighted means over the ranks of `f` and `calls`. That of `g` overwrites it."""
-        assert self.buffer is not None
-        room = self.buffer[self.HEAD :]
-        for start in range(0, g.size, room.size):
-            piece = g[start : start + room.size]
-            self.buffer[: self.HEAD] = 0, weight, weight * f, weight * calls
-            sums, room[piece.size :] = room[: piece.size], 0
-            np.multiply(piece, weight, out=sums, dtype=float)
-            rows, loss, count = self._sum()[:3].tolist()
-            np.multiply(sums, 1 / rows, out=piece, casting="same_kind")
-        return loss / rows, count / rows
-
     def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
         """Functions cannot be compared, so only rank 0's is called."""
         assert self.buffer is not None
@@ -144,8 +131,12 @@ class Ranks(Solo):
         assert self.buffer is not None
         self.comm.Allreduce(self.in_place, self.buffer)
         if self.buffer[0]:
-            self._exchange(None)
+            self.hear_failure()
         return self.buffer[1:]
+
+    def hear_failure(self) -> None:
+        """Raise `RankFailed`, once the buffer has counted a failure."""
+        self._exchange(None)
 
     def average(self, *values: float) -> tuple[float, ...]:
         assert self.buffer is not None
@@ -161,23 +152,3 @@ class Ranks(Solo):
             self.buffer[0] = 1
             self.comm.Allreduce(self.in_place, self.buffer)
         self.comm.allgather((f"{type(error).__name__}: {error}", None))
-
-
-class Combined(Wrapper):
-    """The mean loss and gradient over the ranks' batches, weighted by their rows."""
-
-    def __init__(self, local: Objective, ranks: Ranks) -> None:
-        super().__init__(local, local.feed)
-        self.ranks, self.bulk = ranks, local.bulk
-
-    def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
-        rows, calls = self.feed.weight(batch), self.inner.nfev
-        self.inner.refuge, errors = self.refuge, self.inner.errors
-        f, g = self.inner(x, batch) if rows else (0.0, np.zeros_like(x))
-        f, spent = self.ranks.mean(rows, f, self.inner.nfev - calls, g)
-        self.nfev += round(spent)
-        self.njev += 1
-        if self.refuge is not None and not math.isfinite(f):
-            self.errors += self.ranks.average(self.inner.errors - errors)[0] > 0
-        self._price()
-        return f, g
