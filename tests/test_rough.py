@@ -106,7 +106,7 @@ def test_a_long_valley_in_float32_is_not_taken_for_a_symmetry(jac):
 
 def test_a_symmetry_in_float32_still_converges(minima):
     def fun(x, y):
-        return squares(x[:, 2:] * model(x), y)
+        return squares(x[:, 2:] * model(x[:, :2]), y)
 
     res = minimize_many(fun, np.ones((20, 3), np.float32), data=SIGNALS[:20])
     assert res.success.all()
