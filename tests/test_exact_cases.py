@@ -336,7 +336,7 @@ def sampled(x):
 @pytest.mark.parametrize(
     "problem",
     [
-        {"fun": lambda x: np.round(bowl(x)[0] + 0.004, 2), "jac": None},
+        {"fun": lambda x: np.round(bowl(x)[0] + 0.004, 1), "jac": None},
         {"fun": sampled, "x0": [0.2, 0.1], "jac": None},
     ],
     ids=["rounded", "sampled"],
@@ -348,7 +348,14 @@ def test_steps_in_fun_are_named_and_no_absent_jac_is_blamed(problem, method):
     assert "jac" not in res.message
 
 
-def test_nor_is_a_right_one():
+@FINISHED
+def test_finer_steps_are_followed_down_to_the_lowest(method):
+    res = descend(lambda x: np.round(bowl(x)[0] + 0.004, 2), jac=None, method=method)
+    assert res.success
+    assert res.fun == 0
+
+
+def test_steps_do_not_get_a_right_jac_blamed():
     res = descend(lambda x: np.floor(value_of(bowl)(x) + 0.9), jac=gradient_of(bowl))
     assert res.success or "steps in fun" in res.message
     assert "jac" not in res.message
