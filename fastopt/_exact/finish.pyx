@@ -9,6 +9,9 @@ from fastopt._exact.steps cimport Backtracking
 from fastopt._objective.objective cimport Objective
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
+from fastopt._step.regulariser cimport Regulariser
+
+import numpy as np
 
 from fastopt._exact.bridge import Bridge
 from fastopt._objective.differences import Scales
@@ -29,6 +32,8 @@ cdef class Polished(Backtracking):
     cdef readonly Solver solver
     cdef object bridge
     cdef object problem
+    cdef Regulariser decay
+    cdef double[::1] told  # the gradient as the solver hears it, unless that is `plain`
     cdef bint alone, plain, differenced, endless
     cdef public long long look_at
     cdef public double mark, fall, stalled_at
@@ -40,7 +45,7 @@ cdef class Polished(Backtracking):
         super().__init__(objective, direction, x, problem)
         self.problem, self.bridge = problem, Bridge(problem, self)
         self.alone, self.plain = problem.method.quasi_newton, self.bridge.plain
-        self.differenced = objective.differenced
+        self.decay, self.differenced = self.bridge.decay, objective.differenced
         self.endless = problem.options.get("gtol") == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
 
@@ -58,6 +63,7 @@ cdef class Polished(Backtracking):
     def make_solver(self):
         if self.solver is None:
             self.solver = self.bridge.solver(self.problem.pairs, self.problem.options.get("gtol"))
+            self.told = np.empty(0 if self.plain else self.x.size)
         return self.solver
 
     cdef int steps(self, long long until) except -1 nogil:
@@ -66,8 +72,7 @@ cdef class Polished(Backtracking):
         self.admitted = False
         while turns and self.nit < until and self.alarm == Alarm.NONE:
             if not self.polishing and self.nit >= self.look_at and not self.pending:
-                with gil:
-                    self.look()
+                self.look()
             if self.differenced or self.objective.settled:
                 with gil:
                     self.prepare()
@@ -81,7 +86,7 @@ cdef class Polished(Backtracking):
             turns -= 1
         return 0
 
-    cdef int look(self) except -1:
+    cdef int look(self) except -1 nogil:
         """Hand over if the method has slowed down, or has nowhere to go."""
         cdef double value = self.f + self.penalty, fall = self.mark - value
         cdef bint later = self.stalled_at < INFINITY, first = fall == INFINITY
@@ -90,6 +95,10 @@ cdef class Polished(Backtracking):
                 self.mark, self.fall = value, 0 if first else fall
                 self.look_at = self.nit + (LATER_WINDOW if later else FIRST_WINDOW)
                 return 0
+        with gil:
+            return self.hand_over()
+
+    cdef int hand_over(self) except -1:
         opening = self.bridge.opening(self, self.f, self.g)
         solver = self.make_solver()
         solver.rough, solver.gradient_error = self.objective.is_rough, self.objective.accuracy
@@ -111,16 +120,10 @@ cdef class Polished(Backtracking):
         if self.objective.stage != self.objective.settled and not self.is_finite():
             self.alarm = Alarm.NOT_FINITE  # on a row that the sample has only now met
             return 0
-        if self.plain:
-            self.solver.receive(self.objective.f, <double*>self.objective.g)
-        else:
-            with gil:
-                gradient = self.objective.gradient.reshape(-1)
-                self.solver.tell(*self.bridge.told(self.other, self.objective.f, gradient))
+        self.tell()
         cdef double penalty = self.regulariser.penalty_at(self.trial())
         if request == SHARPEN and self.is_finite():
-            with gil:
-                self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
+            self.keep_gradient()
             self.first_loss += self.objective.f - self.f  # the fall so far stays what it was
             self.f, self.calm_f, self.calm_x = self.objective.f, 0, 0
             self.objective.settled = self.objective.stage
@@ -132,6 +135,21 @@ cdef class Polished(Backtracking):
         else:
             self.doubt(self.objective.f, penalty, self.trial_move())
         return 0
+
+    cdef void tell(self) noexcept nogil:
+        """Give the solver the trial point's evaluation: `Bridge.told`, without the GIL."""
+        cdef double f = self.objective.f
+        cdef char* g = self.objective.g
+        cdef Py_ssize_t i
+        if self.decay is not None:
+            f += self.decay.penalty_at(self.trial())
+            self.decay.write_residual(self.trial(), g, <char*>&self.told[0], False)
+            g = <char*>&self.told[0]
+        if not self.direction.parameters.own.wide:
+            for i in reversed(range(self.told.shape[0])):  # backwards, it can widen in place
+                self.told[i] = (<float*>g)[i]
+            g = <char*>&self.told[0]
+        self.solver.receive(f, <double*>g)
 
     cdef int prepare(self) except -1:
         """Set up an objective that is not yet at its best for the next evaluation."""

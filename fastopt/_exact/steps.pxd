@@ -15,6 +15,7 @@ cdef class Exact(Descent):
     cdef char* slope(self) noexcept nogil
     cdef int step(self) except -1 nogil
     cdef bint settle(self, double rate, bint admitted) except -1 nogil
+    cdef void keep_gradient(self) noexcept nogil
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil
 
 

@@ -3,6 +3,7 @@
 from libc.float cimport FLT_EPSILON
 from libc.math cimport NAN, fabs, fmax, isfinite
 
+from fastopt._objective.levels cimport audible
 from fastopt._objective.objective cimport Objective
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
@@ -13,6 +14,13 @@ from fastopt._objective import noise
 from fastopt._vectors import WATCHED
 
 cnp.import_array()
+
+cdef extern from *:
+    """
+    #define swap_owners(a, b) do { void* t = (a); (a) = (b); (b) = t; } while (0)
+    """
+    # Exchanges two attributes. No count of references changes, so it needs no GIL.
+    void swap_owners(cnp.ndarray, cnp.ndarray) nogil
 
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point
@@ -107,6 +115,11 @@ cdef class Exact(Descent):
         self.accept(rate, self.regulariser.penalty_at(self.trial()), True)
         return True
 
+    cdef void keep_gradient(self) noexcept nogil:
+        """Take the latest evaluation's gradient, and leave the old one's array for the next."""
+        swap_owners(self.gradient, self.objective.gradient)
+        self.objective.g = cnp.PyArray_BYTES(self.objective.gradient)
+
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil:
         """Move to the trial point. Until the rate has `settled`, a small step means nothing."""
         cdef double old = self.f + self.penalty, new = self.objective.f + penalty
@@ -117,9 +130,9 @@ cdef class Exact(Descent):
                 self.direction.parameters.is_near(self.here(), self.trial(), self.xtol)
             )
         self.side, self.penalty = 1 - self.side, penalty
-        with gil:  # the old gradient's array is free for the next one
-            self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
-            if self.objective.refuge is not None:
+        self.keep_gradient()
+        if self.objective.refuge is not None:
+            with gil:
                 self.objective.refuge = self.points[self.side]
         self.pending = self.rejected = False
         self.record(self.objective.f, rate)
@@ -142,7 +155,8 @@ cdef class Backtracking(Exact):
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
-        objective.refuge = x
+        if not objective.compiled:  # compiled code raises nothing to retreat from
+            objective.refuge = x
 
     cdef Move trial_move(self) noexcept nogil:
         return self.regulariser.along(
@@ -183,11 +197,11 @@ cdef class Backtracking(Exact):
         cdef double excess = fabs(change) - fabs(move.slope_before) - fabs(move.slope_after)
         if self.objective.deterministic or not excess > 0 or not isfinite(excess):
             return 0
-        with gil:
-            least = noise.audible(old, self.first_loss, self.precision)
-            if excess > least:
-                self.doubts += 1
-                if not self.doubts & (self.doubts - 1):
+        cdef double least = audible(old, self.first_loss, self.precision)
+        if excess > least:
+            self.doubts += 1
+            if not self.doubts & (self.doubts - 1):
+                with gil:
                     noise.recheck(self.objective, [(self.other, f), (self.x, self.f)], least)
         if self.objective.noisy:
             self.alarm = Alarm.REVIEW

@@ -5,17 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fastopt._objective.levels import audible as audible
+from fastopt._objective.levels import level as level
+from fastopt._objective.levels import rounding
 from fastopt._objective.objective import Objective
 from fastopt._types import Array
 from fastopt._vectors import peak
 
 PATIENCE = 20  # calls in which noise may show, where a run has stalled without a cause
 ROUND_BITS = 14  # a value with no more than these is a round number, in any precision
-FAINT = 1e-6  # the share of f's changes up to which the line search copes with noise by itself
-
-
-def _rounding(precision: float) -> float:
-    return min(1e4 * precision, 0.1 * math.sqrt(precision))
 
 
 def precision_of(f: float, precision: float) -> float:
@@ -26,17 +24,7 @@ def precision_of(f: float, precision: float) -> float:
 
 def agrees(first: float | Array, second: float | Array, precision: float) -> bool:
     """Whether two evaluations at one point differ by no more than a reordered sum might."""
-    return not peak(first - second) > _rounding(precision) * peak(first)
-
-
-def level(f: float, f0: float) -> float:
-    """What a change in `f` is compared with: the fall from `f0`, unless that dwarfs the rest."""
-    return min(abs(f0 - f), max(abs(f), 1))
-
-
-def audible(f: float, f0: float, precision: float) -> float:
-    """The least noise that matters at the value `f`, in a run that began at `f0`."""
-    return FAINT * level(f, f0) + max(_rounding(precision), FAINT / 100) * abs(f)
+    return not peak(first - second) > rounding(precision) * peak(first)
 
 
 def recheck(objective: Objective, values: Iterable[tuple[Array, float]], least: float) -> None:

@@ -56,6 +56,7 @@ cdef class Descent:
             self.factors = &table[0]
         self.alarm = NONE
         if self.objective.compiled:
+            self.objective.room()
             with nogil:
                 self.steps(until)
         else:

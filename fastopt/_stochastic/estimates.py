@@ -13,8 +13,9 @@ from fastopt._run.budget import Budget
 from fastopt._state.parts import Saved
 from fastopt._stochastic import verdict
 from fastopt._stochastic.steps import Stochastic
+from fastopt._stochastic.sums import Sums
 from fastopt._types import Array
-from fastopt._vectors import GOLDEN, peak, pooled_squares, sample_of, watched
+from fastopt._vectors import GOLDEN, pooled_squares, sample_of, watched
 
 FEW = 8  # batches in the smallest sample
 FEW_ROWS = 256  # and its rows
@@ -211,59 +212,20 @@ class Opening(Saved):
         )
 
 
-class Recent(Saved):
-    """Averages the last twentieth to tenth of the steps, at no cost in evaluations.
-
-    Sums are kept for the current stretch and the one before; `counts` has all earlier ones too.
-    """
+class Recent(Sums, Saved):
+    """Averages the last twentieth to tenth of the steps, at no cost in evaluations."""
 
     version = 1
     saved = ("counts", "losses", "gradients", "squares", "total", "origin", "steepest")
 
-    STRETCH = 0.05  # of the steps so far
-    SHORTEST = 4  # steps
-    MANY = 10  # passes
     RELIABLE = 30  # steps, before their standard error is
     ENOUGH = 100  # steps, before a gradient within the noise means anything
     MULTIPLE = 1e3  # the most by which fun's gradient is taken to exceed jac
 
     def __init__(self, descent: Stochastic) -> None:
-        self.descent = descent
-        self.counts = [0, 0, 0]
-        self.origin = 0.0
-        self.steepest = 0.0  # the largest entry of any gradient
         feed = descent.objective.feed
-        self.period = feed.per_epoch if isinstance(feed, Cycle) else 1
-        self.losses = np.zeros((2, 2))  # sums and squares, about `origin`
-        self.gradients = np.zeros((2, descent.x.size), descent.x.dtype)
-        self.squares = np.zeros((2, watched(descent.x).size))
-        self.total = np.zeros_like(self.squares[0])  # of the watched entries, over the whole run
-        descent.observer = self.add
-
-    def add(self, f: float, g: Array) -> None:
-        """No call or loop comes between the changes here, so Ctrl-C cannot either."""
-        sample, nit = watched(g), self.descent.nit
-        self.steepest = max(self.steepest, peak(g))
-        # Once there are many passes, stretches are whole ones, which no order of batches biases.
-        aligned = nit % self.period == 0 or nit < self.MANY * self.period
-        if aligned and self.counts[0] >= max(self.SHORTEST, self.STRETCH * nit):
-            self._cut()
-        if not self.counts[1] and not self.counts[0]:
-            self.origin = f
-        self.counts[0] += 1
-        self.losses[0, 0] += f - self.origin
-        self.losses[0, 1] += (f - self.origin) * (f - self.origin)
-        self.gradients[0] += g
-        self.squares[0] += sample * sample
-        self.total += sample
-
-    def _cut(self) -> None:
-        count, (total, squares) = self.counts[0], self.losses[0]
-        self.origin += float(total) / count
-        self.losses[:] = (0, 0), (0, squares - total * total / count)
-        self.counts = [0, count, self.counts[1] + self.counts[2]]
-        self.gradients[1], self.gradients[0] = self.gradients[0], 0
-        self.squares[1], self.squares[0] = self.squares[0], 0
+        super().__init__(descent.x, feed.per_epoch if isinstance(feed, Cycle) else 1)
+        self.descent, descent.sums = descent, self
 
     def estimate(self) -> Estimate:
         count = self.counts[0] + self.counts[1]

@@ -1,6 +1,7 @@
 from fastopt._run.descent cimport Alarm, Descent
 from fastopt._run.records cimport Tally
 from fastopt._step.distance cimport Distance
+from fastopt._stochastic.sums cimport Sums
 from fastopt._stochastic.whitening cimport Whitening
 
 
@@ -10,7 +11,7 @@ cdef class Stochastic(Descent):
     cdef public Distance distance
     cdef public Whitening whitening
     cdef public bint spoiled
-    cdef public object observer
+    cdef public Sums sums
 
     cdef int move(self, double factor) except -1 nogil
     cdef void count(self, double f, double factor) noexcept nogil

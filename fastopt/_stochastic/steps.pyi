@@ -1,8 +1,7 @@
-from collections.abc import Callable
-
 from fastopt._run.descent import Descent
 from fastopt._run.records import Tally
 from fastopt._step.distance import Distance
+from fastopt._stochastic.sums import Sums
 from fastopt._stochastic.whitening import Whitening
 from fastopt._types import Array
 
@@ -12,5 +11,5 @@ class Stochastic(Descent):
     distance: Distance | None
     whitening: Whitening | None
     spoiled: bool
-    observer: Callable[[float, Array], None] | None
+    sums: Sums | None
     def retune(self, cap: float, x: Array | None) -> None: ...

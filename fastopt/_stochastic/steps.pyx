@@ -13,7 +13,7 @@ cdef class Stochastic(Descent):
 
     Under an automatic rate, `distance` gives each step's, and `whitening` may change its variables.
     A step that meets a non-finite value is then spent and marked `spoiled`, to be taken back.
-    `observer(f, g)`, if set, sees each evaluation.
+    `sums`, if set, takes in each evaluation.
     """
 
     def __init__(self, Objective objective, Direction direction, x, long long per_epoch):
@@ -66,9 +66,8 @@ cdef class Stochastic(Descent):
                 if self.spoiled:
                     self.side = 1 - self.side
                 return 0
-            if self.observer is not None:
-                with gil:
-                    self.observer(f, self.objective.gradient.reshape(-1))
+            if self.sums is not None:
+                self.sums.add(self.nit, f, self.objective.g)
             self.move(factor)
             self.side = 1 - self.side
             self.count(f, factor)
