@@ -47,6 +47,7 @@ cdef class Exact(Descent):
         ]
         self.precision = objective.layout.precision
         self.x0 = x.copy() if problem.pairs or x.size <= WATCHED else None
+        self.borrows = True
 
     @property
     def g(self):
@@ -92,16 +93,25 @@ cdef class Exact(Descent):
         return 0
 
     cdef char* slope(self) noexcept nogil:
-        return cnp.PyArray_BYTES(self.gradient)
+        return self.borrowed if self.borrowed else cnp.PyArray_BYTES(self.gradient)
+
+    cdef void end_loan(self) noexcept nogil:
+        if self.borrowed:
+            self.direction.parameters.copy(self.borrowed, cnp.PyArray_BYTES(self.gradient))
+            self.borrowed = NULL
 
     cdef int step(self) except -1 nogil:
+        if self.schedule is not None and not self.factors:  # it is the user's code
+            self.end_loan()
         cdef double rate = self.next_rate()
+        cdef char* own = cnp.PyArray_BYTES(self.gradient)
         if not self.pending:
             if not (self.admitted or self.direction.admit(self.slope())):
                 self.alarm = Alarm.OVERFLOW
                 return 0
-            self.direction.propose(self.here(), self.slope(), self.trial(), rate)
-            self.pending = True
+            # The gradient at x outlives the next call of `fun`, in case that one is not finite.
+            self.propose(self.slope(), rate, True, own if self.borrowed else NULL)
+            self.pending, self.borrowed = True, NULL
         self.objective.evaluate(self.trial())
         self.admitted = isfinite(self.objective.f) and self.direction.admit(self.objective.g)
         self.admitted &= self.settle(rate, self.admitted)
@@ -117,8 +127,11 @@ cdef class Exact(Descent):
 
     cdef void keep_gradient(self) noexcept nogil:
         """Take the latest evaluation's gradient, and leave the old one's array for the next."""
-        swap_owners(self.gradient, self.objective.gradient)
-        self.objective.g = cnp.PyArray_BYTES(self.objective.gradient)
+        if self.objective.loan is not None:
+            self.borrowed = self.objective.g
+        else:
+            swap_owners(self.gradient, self.objective.gradient)
+            self.objective.g = cnp.PyArray_BYTES(self.objective.gradient)
 
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil:
         """Move to the trial point. Until the rate has `settled`, a small step means nothing."""
@@ -155,6 +168,7 @@ cdef class Backtracking(Exact):
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
+        self.borrows = False  # it calls `fun` between a step and the next
         if not objective.compiled:  # compiled code raises nothing to retreat from
             objective.refuge = x
 

@@ -5,7 +5,7 @@
 # lanes, so that they round alike on every instruction set.
 
 from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastopt._kernels.scalars cimport flushed, larger, magnitude, real, sign, smaller
 from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
@@ -17,6 +17,7 @@ ctypedef fused bits:
 cdef enum:
     BLOCK = 512
     LANES = 16
+    BURST = 512  # bytes to copy at once: few enough that the stores drain during the arithmetic
 
 
 cdef inline real pulled(const Affine* a, real x, real g) noexcept nogil:
@@ -112,7 +113,7 @@ cdef inline void shaped_block(
 cdef inline void update(
     const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
 ) noexcept nogil:
-    """Step from `x` to `out`."""
+    """Step from `x` to `out`, and make the span's copies on the way."""
     cdef real* out = <real*>span.out
     cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
     # Coupled decay feeds the state ever smaller gradients, so that needs flushing at every step.
@@ -121,6 +122,8 @@ cdef inline void update(
     cdef Affine a = affine(step, span, step.clip)
     a.gain *= step.unit
     a.pull *= step.unit
+    if span.out_copy or span.g_copy:
+        block = BURST // sizeof(real)
     while start < stop:
         n = min(block, stop - start)
         if shaped:
@@ -131,6 +134,10 @@ cdef inline void update(
             flush(span, out, start, n)
         if span.lower:
             confine(out + start, <real*>span.lower + start, <real*>span.upper + start, n)
+        if span.out_copy:
+            memcpy(<real*>span.out_copy + start, out + start, n * sizeof(real))
+        if span.g_copy:
+            memcpy(<real*>span.g_copy + start, <real*>span.g + start, n * sizeof(real))
         start += n
 
 

@@ -17,6 +17,8 @@ cdef struct Span:
     char* out          # where the step goes: `x` itself, or memory apart from it
     char* g
     char* g_out        # the gradient at `out`
+    char* out_copy     # where a step also copies `out`, or NULL
+    char* g_copy       # and `g`
     char* slots[MAX_SLOTS]
     char* lower        # with `upper`, or NULL
     char* upper

@@ -1,5 +1,7 @@
 cimport numpy as cnp
 
+from fastopt._step.parameters cimport Parameters
+
 
 cdef class Objective:
     cdef public long long nfev, njev, limit, cost, bulk, errors
@@ -12,10 +14,13 @@ cdef class Objective:
     cdef double f
     cdef cnp.ndarray gradient
     cdef char* g
+    cdef object loan
+    cdef Parameters borrower
 
     cdef int draw(self, long long step) except -1 nogil
     cdef int select(self, batch) except -1
     cdef int evaluate(self, const char* x) except -1 nogil
+    cdef char* copy_ahead(self, const char* x) noexcept nogil
     cdef int call_python(self, const char* x) except -1
     cdef int retreat(self) except -1
     cdef int afford(self) except -1 nogil

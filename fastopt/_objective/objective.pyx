@@ -14,7 +14,7 @@ from fastopt._input.checks import UNLIMITED
 cnp.import_array()
 
 cdef extern from "Python.h":
-    Py_ssize_t references "Py_REFCNT"(PyObject*)
+    Py_ssize_t references "Py_REFCNT"(PyObject*) nogil
 
 
 class BudgetSpent(Exception):
@@ -24,6 +24,8 @@ class BudgetSpent(Exception):
 cdef class Objective:
     """Evaluates into `f` and `gradient`, which no one else holds.
 
+    While there is a `borrower`, `g` may instead point into a `loan`: the user's own array, which
+    is good until any of the user's code runs again.
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
     A pass over the data may give it `bulk` batches at once.
     It is `noisy` if `fun` has proved so by itself, and `deterministic` if it cannot be.
@@ -123,6 +125,13 @@ cdef class Objective:
                     raise
                 return self.retreat()
 
+    cdef char* copy_ahead(self, const char* x) noexcept nogil:
+        """Where the step that is about to write `x` must copy it for its evaluation, or NULL.
+
+        A NULL `x` says that such a copy may be out of date.
+        """
+        return NULL
+
     cdef int retreat(self) except -1:
         """If `fun` fails at the refuge too, the point was not to blame, and that error stands."""
         refuge, self.refuge = self.refuge, None
@@ -173,6 +182,7 @@ cdef class Function(Objective):
     cdef object fun, jac
     cdef tuple args, arguments
     cdef cnp.ndarray copy, model
+    cdef const char* copied  # the point that `copy` holds already, or NULL
     cdef bint adopted
 
     def __init__(self, layout, feed, fun, jac, tuple args):
@@ -210,6 +220,7 @@ cdef class Function(Objective):
     cdef int call_python(self, const char* x) except -1:
         if self.adopted:
             self.gradient = None
+        self.loan = None
         self.nfev += 1
         value = self.fun(self.handout(x), *self.arguments)
         if self.jac is True:
@@ -229,11 +240,13 @@ cdef class Function(Objective):
         )
         if self.adopted:
             return self.hold(gradient)
-        self.room()
-        if self.clean(gradient):
-            memcpy(self.g, cnp.PyArray_DATA(gradient), cnp.PyArray_NBYTES(self.gradient))
+        if not self.clean(gradient):
+            self.layout.flatten(gradient, "the gradient", self.room().reshape(-1))
+        elif self.borrower is not None:
+            self.loan, self.g = gradient, cnp.PyArray_BYTES(gradient)
         else:
-            self.layout.flatten(gradient, "the gradient", self.gradient.reshape(-1))
+            self.room()
+            memcpy(self.g, cnp.PyArray_DATA(gradient), cnp.PyArray_NBYTES(self.gradient))
         return 0
 
     cdef bint clean(self, gradient) except -1:
@@ -250,11 +263,25 @@ cdef class Function(Objective):
             )
         )
 
+    cdef bint is_free(self) noexcept nogil:
+        """Whether there is a copy that the user has not kept. Steps on `fun` hold the GIL."""
+        return self.copy is not None and references(<PyObject*>self.copy) == 1
+
+    cdef char* copy_ahead(self, const char* x) noexcept nogil:
+        self.copied = x if self.is_free() else NULL
+        return cnp.PyArray_BYTES(self.copy) if self.copied else NULL
+
     cdef object handout(self, const char* x):
         """A copy of x in the user's form. Its memory is reused unless the user kept it."""
-        if self.copy is None or references(<PyObject*>self.copy) > 1:
+        if not self.is_free():
             self.copy = np.empty(self.layout.size, self.layout.dtype)
-        memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
+        if x == self.copied:
+            pass
+        elif self.borrower is not None:
+            self.borrower.copy(x, cnp.PyArray_BYTES(self.copy))
+        else:
+            memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
+        self.copied = NULL
         if self.model is None:
             return self.layout.unflatten(self.copy)
         cdef cnp.PyArray_Dims shape

@@ -29,10 +29,13 @@ cdef class Descent:
     cdef const double* factors
     cdef object schedule
     cdef long long first
+    cdef bint borrows
 
     cdef int steps(self, long long until) except -1 nogil
     cdef char* here(self) noexcept nogil
     cdef char* trial(self) noexcept nogil
+    cdef int propose(self, char* g, double rate, bint ahead, char* g_copy=*) except -1 nogil
+    cdef void end_loan(self) noexcept nogil
     cdef bint is_finite(self) noexcept nogil
     cdef double next_rate(self) except -1 nogil
     cdef void record(self, double f, double rate) noexcept nogil

@@ -16,6 +16,7 @@ cdef class Descent:
 
     `epoch_loss` is the mean loss over the last whole epoch. Only an exact run's step can be
     `pending` or `rejected`, or the quasi-Newton finish's, which `npolish` counts.
+    One that `borrows` reads a gradient in the user's own array, and does not need it copied.
     `save` gives the format's core, and `saved` names the attributes
     that belong to the controller.
     """
@@ -59,8 +60,15 @@ cdef class Descent:
             self.objective.room()
             with nogil:
                 self.steps(until)
-        else:
+            return
+        if self.borrows:
+            self.objective.borrower = self.direction.parameters
+        try:
             self.steps(until)
+        finally:  # Python may now change the points, and call `fun`
+            self.end_loan()
+            self.objective.borrower = self.objective.loan = None
+            self.objective.copy_ahead(NULL)
 
     def save(self):
         return {
@@ -98,6 +106,20 @@ cdef class Descent:
 
     cdef char* trial(self) noexcept nogil:
         return self.memory[1 - self.side]
+
+    cdef int propose(self, char* g, double rate, bint ahead, char* g_copy=NULL) except -1 nogil:
+        """Write the next point to `trial`. If it is evaluated next, it is copied `ahead` for that.
+
+        A copy costs far less within the step's pass over memory than in one of its own.
+        """
+        cdef char* out_copy = self.objective.copy_ahead(self.trial()) if ahead else NULL
+        self.direction.parameters.ask_copies(out_copy, g_copy)
+        self.direction.propose(self.here(), g, self.trial(), rate)
+        self.direction.parameters.ask_copies(NULL, NULL)
+        return 0
+
+    cdef void end_loan(self) noexcept nogil:
+        """Copy a borrowed gradient that is still needed."""
 
     cdef bint is_finite(self) noexcept nogil:
         """Whether the latest evaluation is."""

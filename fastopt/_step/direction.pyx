@@ -18,7 +18,7 @@ cdef class Direction:
     cdef int propose(self, char* x, char* g, char* out, double rate) except -1 nogil:
         """Advance the state, and write the next point, inside the bounds, to `out`.
 
-        `rate` multiplies each leaf's own.
+        `rate` multiplies each leaf's own. It makes the copies that `parameters` was asked for.
         """
         with gil:
             raise NotImplementedError

@@ -194,6 +194,7 @@ cdef class Orthogonalised(Elementwise):
         span.slots[1] = address(matrix.X)
         cdef Span first = span
         first.out = address(matrix.Y)  # x is not to move yet
+        first.out_copy = first.g_copy = NULL
         step.kernel, step.rule = &ACCUMULATE, self.averaging
         self.run(update, &step, &first)
 

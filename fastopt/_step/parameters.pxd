@@ -15,6 +15,8 @@ cdef class Parameters:
     cdef char* memory(self, Py_ssize_t k, list arrays) except? NULL
     cdef char* whole(self, array) except? NULL
     cdef void aim(self, char* x, char* out, char* g, char* g_out=*) noexcept nogil
+    cdef void ask_copies(self, char* out_copy, char* g_copy) noexcept nogil
+    cdef void copy(self, const char* x, char* out) noexcept nogil
     cdef double run(self, Pass work, const Step* step) noexcept nogil
     cdef bint finite(self) noexcept nogil
     cdef bint is_finite(self, char* g) noexcept nogil

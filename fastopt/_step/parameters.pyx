@@ -4,11 +4,20 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport sqrt
+from libc.string cimport memcpy
 
 from fastopt._kernels.address cimport address, shifted
 from fastopt._kernels.spans cimport width
 
 from fastopt._kernels.isa import sweeps
+
+
+cdef void duplicate(
+    const Step* step, const Span* span, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    cdef Py_ssize_t size = width(span)
+    if start < stop:
+        memcpy(span.out + start * size, span.x + start * size, (stop - start) * size)
 
 
 cdef class Parameters:
@@ -61,6 +70,19 @@ cdef class Parameters:
             skip = self.spans[k].offset * width(&self.spans[k])
             self.spans[k].x, self.spans[k].out = shifted(x, skip), shifted(out, skip)
             self.spans[k].g, self.spans[k].g_out = shifted(g, skip), shifted(g_out, skip)
+
+    cdef void ask_copies(self, char* out_copy, char* g_copy) noexcept nogil:
+        """Have steps copy their new point and their gradient to these flat arrays, unless NULL."""
+        cdef Py_ssize_t k, skip
+        for k in range(self.count):
+            skip = self.spans[k].offset * width(&self.spans[k])
+            self.spans[k].out_copy = shifted(out_copy, skip)
+            self.spans[k].g_copy = shifted(g_copy, skip)
+
+    cdef void copy(self, const char* x, char* out) noexcept nogil:
+        """Copy a flat array, on the step's threads."""
+        self.aim(<char*>x, out, NULL)
+        self.run(duplicate, NULL)
 
     cdef double run(self, Pass work, const Step* step) noexcept nogil:
         """Do a pass and return the first of its `sums`."""

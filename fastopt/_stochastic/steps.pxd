@@ -13,6 +13,6 @@ cdef class Stochastic(Descent):
     cdef public bint spoiled
     cdef public Sums sums
 
-    cdef int move(self, double factor) except -1 nogil
+    cdef int move(self, double factor, bint ahead) except -1 nogil
     cdef void count(self, double f, double factor) noexcept nogil
     cdef void refuse(self, Alarm alarm) noexcept nogil

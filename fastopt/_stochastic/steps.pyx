@@ -20,7 +20,7 @@ cdef class Stochastic(Descent):
         super().__init__(objective, direction, x, per_epoch)
         self.points[1][:] = x
         self.history, self.window = History(averaged=True), Tally()
-        self.x0 = x.copy()
+        self.x0, self.borrows = x.copy(), True
 
     def advance(self, long long until, factors):
         super().advance(until, factors)
@@ -68,19 +68,19 @@ cdef class Stochastic(Descent):
                 return 0
             if self.sums is not None:
                 self.sums.add(self.nit, f, self.objective.g)
-            self.move(factor)
+            self.move(factor, self.nit + 1 < until)
             self.side = 1 - self.side
             self.count(f, factor)
         return 0
 
-    cdef int move(self, double factor) except -1 nogil:
+    cdef int move(self, double factor, bint ahead) except -1 nogil:
         cdef char* g = self.objective.g
         cdef bint wide = self.direction.parameters.own.wide
         if self.distance is None:
-            return self.direction.propose(self.here(), g, self.trial(), factor)
+            return self.propose(g, factor, ahead)
         self.distance.begin_step(factor)
         if self.whitening is None:
-            self.direction.propose(self.here(), g, self.trial(), self.distance.step_rate)
+            self.propose(g, self.distance.step_rate, ahead)
             self.distance.observe_flat(self.here(), g, wide, False)
         else:
             self.whitening.propose(self.here(), g, self.trial(), self.distance.step_rate)

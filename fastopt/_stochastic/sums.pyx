@@ -1,5 +1,7 @@
 """Running sums of a stochastic run's losses and gradients, which each step adds to."""
 
+from libc.string cimport memset
+
 from fastopt._kernels.scalars cimport larger, magnitude, real
 
 import numpy as np
@@ -12,18 +14,25 @@ cdef double STRETCH = 0.05  # of the steps so far
 cdef int SHORTEST = 4       # steps
 cdef int MANY = 10          # passes
 
+cdef enum:
+    LANES = 64
+
 
 cdef void add_gradient(Sums sums, real* g) noexcept nogil:
     cdef real* gradient = <real*>cnp.PyArray_DATA(sums.gradients)
     cdef double* squares = <double*>cnp.PyArray_DATA(sums.squares)
     cdef double* total = <double*>cnp.PyArray_DATA(sums.total)
     cdef double entry
-    cdef real steepest = 0
-    cdef Py_ssize_t i
-    for i in range(sums.size):
-        gradient[i] += g[i]
-        steepest = larger(magnitude(g[i]), steepest)
-    sums.steepest = max(sums.steepest, steepest)
+    cdef real steepest[LANES]  # one running maximum would not vectorise
+    cdef Py_ssize_t i, start = 0
+    memset(steepest, 0, sizeof(steepest))
+    while start < sums.size:
+        for i in range(min(<Py_ssize_t>LANES, sums.size - start)):
+            gradient[start + i] += g[start + i]
+            steepest[i] = larger(magnitude(g[start + i]), steepest[i])
+        start += LANES
+    for i in range(min(<Py_ssize_t>LANES, sums.size)):
+        sums.steepest = max(sums.steepest, steepest[i])
     for i in range(sums.places.shape[0]):
         entry = g[sums.places[i]]
         squares[i] += entry * entry
