@@ -164,7 +164,7 @@ cdef class Polished(Backtracking):
 
     cdef void conclude(self) noexcept nogil:
         """Leave the verdict to the judge, unless the method should have another turn."""
-        cdef double value = self.f + self.penalty
+        cdef double value = self.solver.here.value()
         cdef bint gained = self.solver.has_gained(self.stalled_at)
         self.alarm = Alarm.REVIEW
         if self.objective.settled:  # a sample may lack a minimum that the rows have
