@@ -7,6 +7,8 @@
 from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
+from fastopt._kernels.bypass cimport copy_past_cache, publish_copies
+from fastopt._kernels.prefetch cimport prefetch_range
 from fastopt._kernels.scalars cimport flushed, larger, magnitude, real, sign, smaller
 from fastopt._kernels.spans cimport MAX_SLOTS, Affine, Span, Step
 
@@ -17,7 +19,10 @@ ctypedef fused bits:
 cdef enum:
     BLOCK = 512
     LANES = 16
-    BURST = 512  # bytes to copy at once: few enough that the stores drain during the arithmetic
+    # In bytes:
+    UNCACHED = 6 << 20  # from here on, the six or more arrays of a run's step outgrow a cache
+    BURST = 512         # to copy at once: few enough that the stores drain during the arithmetic
+    LEAD = 2048         # how far ahead to ask for memory
 
 
 cdef inline real pulled(const Affine* a, real x, real g) noexcept nogil:
@@ -79,12 +84,11 @@ cdef inline void penalise(
 
 
 cdef inline void shaped_block(
-    const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t n
+    const Step* step, const Span* span, real* x, real* out, Py_ssize_t start, Py_ssize_t n
 ) noexcept nogil:
     """One block of a step with l1 or per-coordinate units."""
     cdef real slope[BLOCK]
     cdef real move[BLOCK]
-    cdef real* out = <real*>span.out + start
     cdef real* scale = <real*>span.scale + start if span.scale else NULL
     cdef Affine a = affine(step, span, step.clip)
     cdef Affine bare = Affine(step.unit, 0, 0, -1)  # leaves the direction in `move`
@@ -113,21 +117,28 @@ cdef inline void shaped_block(
 cdef inline void update(
     const Step* step, const Span* span, real* x, Py_ssize_t start, Py_ssize_t stop, double* sums
 ) noexcept nogil:
-    """Step from `x` to `out`, and make the span's copies on the way."""
-    cdef real* out = <real*>span.out
+    """Step from `x` to `out`, and make the span's copies on the way.
+
+    The copy of `out` is read next, so it is the one that the rule writes, into the cache.
+    """
+    cdef real* out = <real*>(span.out_copy if span.out_copy else span.out)
+    cdef bint copies = span.out_copy != NULL or span.g_copy != NULL
+    cdef bint uncached = copies and span.size * sizeof(real) >= UNCACHED
     cdef bint shaped = span.l1 > 0 or span.scale != NULL or (step.project and span.lower != NULL)
     # Coupled decay feeds the state ever smaller gradients, so that needs flushing at every step.
     cdef bint flushes = step.flush or (span.weight_decay > 0 and not step.decoupled)
-    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower or flushes else stop
+    cdef Py_ssize_t n, block = BLOCK if shaped or span.lower or flushes or copies else stop
     cdef Affine a = affine(step, span, step.clip)
     a.gain *= step.unit
     a.pull *= step.unit
-    if span.out_copy or span.g_copy:
+    if uncached:
         block = BURST // sizeof(real)
     while start < stop:
         n = min(block, stop - start)
+        if uncached:
+            fetch(span, out, start * sizeof(real) + LEAD)
         if shaped:
-            shaped_block(step, span, x + start, start, n)
+            shaped_block(step, span, x + start, out + start, start, n)
         else:
             sweep(step, span, &a, x + start, out + start, <real*>span.g + start, start, n)
         if flushes:
@@ -135,10 +146,30 @@ cdef inline void update(
         if span.lower:
             confine(out + start, <real*>span.lower + start, <real*>span.upper + start, n)
         if span.out_copy:
-            memcpy(<real*>span.out_copy + start, out + start, n * sizeof(real))
+            copy(<real*>span.out + start, out + start, n, uncached)
         if span.g_copy:
-            memcpy(<real*>span.g_copy + start, <real*>span.g + start, n * sizeof(real))
+            copy(<real*>span.g_copy + start, <real*>span.g + start, n, uncached)
         start += n
+    if uncached:
+        publish_copies()
+
+
+cdef inline void fetch(const Span* span, void* out, Py_ssize_t skip) noexcept nogil:
+    """Ask for a burst of each array that the rule reads or writes, `skip` bytes in."""
+    cdef int k
+    prefetch_range(span.x + skip, BURST)
+    prefetch_range(span.g + skip, BURST)
+    prefetch_range(<char*>out + skip, BURST)
+    for k in range(MAX_SLOTS):
+        if span.slots[k]:
+            prefetch_range(span.slots[k] + skip, BURST)
+
+
+cdef inline void copy(real* to, real* source, Py_ssize_t n, bint uncached) noexcept nogil:
+    if uncached:
+        copy_past_cache(to, source, n * sizeof(real))
+    else:
+        memcpy(to, source, n * sizeof(real))
 
 
 cdef inline void flush(const Span* span, real* out, Py_ssize_t start, Py_ssize_t n) noexcept nogil:

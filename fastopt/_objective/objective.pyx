@@ -274,12 +274,10 @@ cdef class Function(Objective):
     cdef object handout(self, const char* x):
         """A copy of x in the user's form. Its memory is reused unless the user kept it."""
         if not self.is_free():
-            self.copy = np.empty(self.layout.size, self.layout.dtype)
-        if x == self.copied:
-            pass
-        elif self.borrower is not None:
+            self.copy, self.copied = np.empty(self.layout.size, self.layout.dtype), NULL
+        if x != self.copied and self.borrower is not None:
             self.borrower.copy(x, cnp.PyArray_BYTES(self.copy))
-        else:
+        elif x != self.copied:
             memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
         self.copied = NULL
         if self.model is None:
