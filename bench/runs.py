@@ -1,10 +1,11 @@
 """The time and memory of whole calls of `minimize`."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from .problems import datasets, training
 from .problems.datasets import Array
 from .report import Report, power
 from .settings import Settings
-from .timing import interleave
+from .timing import Timing, interleave, settle
 
 Objective = Callable[..., tuple[float, Array]]
 
@@ -31,9 +32,9 @@ def numpy_adam(fun: Objective, x: Array, batches: Iterable[Any]) -> Array:
     return x
 
 
-def bowl(x: Array) -> tuple[float, Array]:
+def bowl(x: Array, out: Array | None = None) -> tuple[float, Array]:
     """A cheap objective that calls no threaded BLAS. Its minimum is too far away to reach."""
-    g = x - 1e4
+    g = np.subtract(x, 1e4, out)
     return float(g @ g if g.size < 1_000 else np.einsum("i,i", g, g)) / 2, g
 
 
@@ -79,6 +80,45 @@ def large(settings: Settings, report: Report) -> None:
             what = f"{power(size)} {dtype} parameters: speed over the NumPy loop"
             report.target(what, times["NumPy loop"] / times["fastopt"], "≥", 3)
     report.table(f"Time per step of a whole {steps}-step call with a cheap gradient", rows)
+
+
+def outside(settings: Settings, report: Report) -> None:
+    """What a long step costs beyond the user's function, beside `Optimizer.step` alone."""
+    rows, steps = [], 300
+    for size in settings.sizes or [1_000_000]:
+        x0, buffer = np.zeros(size), np.empty(size)
+        answer = bowl(x0)
+        loops = {
+            "bare step": (_own_loop, lambda x, answer=answer: answer),
+            "bare step after fun": (_own_loop, bowl),
+            "minimize": (_adam, bowl),
+            "minimize, reused gradient": (_adam, partial(bowl, out=buffer)),
+        }
+        for label, threads in ("default threads", None), ("one thread", 1):
+            samples: dict[str, list[float]] = {name: [] for name in loops}
+            for _, (name, (loop, fun)) in product(range(settings.repeats(5)), loops.items()):
+                settle()
+                samples[name].append(_between(loop, fun, x0, steps, lr=LR, threads=threads))
+            times = {name: Timing.of(seconds) for name, seconds in samples.items()}
+            rows.append({"size": power(size), "on": label, **times})
+            ratio = max(times["minimize"], times["minimize, reused gradient"]) / times["bare step"]
+            what = f"{power(size)}, {label}: time outside fun over the bare step"
+            report.target(what, ratio, "≤", 1.5)
+    report.table("Mean time between two calls of the function: Adam, float64", rows)
+
+
+def _between(loop: Callable[..., Any], fun: Objective, *args: Any, **options: Any) -> float:
+    """The mean seconds from the end of one call of `fun` to the start of the next."""
+    starts, ends = [], []
+
+    def timed(x: Array) -> tuple[float, Array]:
+        starts.append(time.perf_counter())
+        answer = fun(x)
+        ends.append(time.perf_counter())
+        return answer
+
+    loop(timed, *args, **options)
+    return float(np.subtract(starts[1:], ends[:-1]).mean())
 
 
 def mlp(settings: Settings, report: Report) -> None:
@@ -257,4 +297,4 @@ def _rosenbrock(solvers: dict[str, Any], settings: Settings, report: Report) -> 
     report.table("The whole call on Rosenbrock's function", rows)
 
 
-PARTS = {part.__name__: part for part in (overhead, large, mlp, blas, memory, lbfgs)}
+PARTS = {part.__name__: part for part in (overhead, large, outside, mlp, blas, memory, lbfgs)}

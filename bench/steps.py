@@ -36,6 +36,7 @@ OTHER_TARGETS = [
     ("fastopt", "NumPy, NumPy out=, PyTorch, optax", 0, 1e6, 1),
     (UNCHECKED, "limit", 2e7, 2e7, 0.8),
 ]
+TARGETS = {"adam": ADAM_TARGETS, "sgd": [*OTHER_TARGETS, (UNCHECKED, "optax", 1e6, 1e6, 0.95)]}
 
 Times = dict[tuple[str, int], dict[str, Timing]]  # by dtype and size, then by contender
 
@@ -56,7 +57,7 @@ def sizes(settings: Settings, report: Report) -> None:
         for dtype in settings.dtypes or DTYPES:
             names = _verified(QUICK_PEERS if settings.quick else STEPPERS, method, dtype, report)
             for size in settings.sizes or (ADAM_SIZES if method == "adam" else SIZES):
-                rounds = settings.repeats(3 if method != "adam" else 5 if size > 1e6 else 15)
+                rounds = settings.repeats(3 if method not in TARGETS else 5 if size > 1e6 else 15)
                 times[dtype, size] = _time(names, method, dtype, size, rounds)
         report.table(f"One step of {method}", [_row(*key, row) for key, row in times.items()])
         _judge(method, times, report)
@@ -153,7 +154,7 @@ def _row(dtype: str, size: int, times: dict[str, Timing]) -> dict[str, object]:
 
 def _judge(method: str, times: Times, report: Report) -> None:
     """Each target, at the dtype, size and peer where it is hardest."""
-    for ours, peers, low, high, bound in ADAM_TARGETS if method == "adam" else OTHER_TARGETS:
+    for ours, peers, low, high, bound in TARGETS.get(method, OTHER_TARGETS):
         covered = {key: row for key, row in times.items() if low <= key[1] <= high}
         ratios = [
             (row[peer] / row[ours], peer, dtype, size)
