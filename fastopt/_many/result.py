@@ -11,14 +11,16 @@ MESSAGES = {
     Ending.MAXITER: "Reached maxiter before convergence.",
     Ending.MAXFEV: "Reached maxfev before convergence.",
     Ending.MAXTIME: "Reached maxtime before convergence.",
-    Ending.STALLED: "Progress has stalled, and the convergence test is not met. A wrong jac, noise, "
-    "or the edge of fun's domain may be the cause. Run minimize on that problem to learn more.",
+    Ending.STALLED: "Progress has stalled before convergence. A wrong jac, noise, or the edge of "
+    "fun's domain may be the cause. Run minimize on that problem to learn more.",
     Ending.BAD_START: "The start, its bounds, or the value or gradient there is not finite.",
     Ending.INTERRUPTED: "An exception interrupted the run.",
 }
 
 
-def build_result(answers: Answers, unfinished: Ending, errors: int) -> OptimizeResult:
+def build_result(
+    answers: Answers, unfinished: Ending, errors: int, error: Exception | None
+) -> OptimizeResult:
     """`unfinished` is the ending of the problems that have none of their own."""
     ends = np.asarray(answers.end)
     status, causes = np.empty(answers.k, int), []
@@ -32,7 +34,7 @@ def build_result(answers: Answers, unfinished: Ending, errors: int) -> OptimizeR
     success = status == 0
     lines = [f"{np.count_nonzero(success):,} of {answers.k:,} problems converged.", *causes]
     if errors:
-        lines.append(f"fun raised at {errors:,} points, which counted as not finite.")
+        lines.append(f"fun raised at {errors:,} points, which counted as not finite: {error!r}")
     result = OptimizeResult(
         message="\n".join(lines),
         success=success,
