@@ -7,11 +7,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from scipy import LowLevelCallable
 
 import fastopt
 from fastopt._loop import loop
 from fastopt._stochastic.estimates import Recent
 from fastopt.objectives import Linear
+from tests.problems import NAMES, row_squares
 
 WHOLE = {"batch_size": 400}
 
@@ -20,6 +22,10 @@ def descent_of(dtype, options):
     """That of an ill-conditioned regression, before its first step."""
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(400, 30)) * np.geomspace(1, 100, 30)).astype(dtype)
+    return unstarted(Linear("squared"), np.zeros(30, dtype), data=(X, X.sum(1)), **options)
+
+
+def unstarted(fun, x0, **options):
     runs = []
 
     def stop(run):
@@ -27,7 +33,7 @@ def descent_of(dtype, options):
         raise KeyboardInterrupt
 
     with mock.patch.object(loop.Run, "go", stop), pytest.raises(KeyboardInterrupt):
-        fastopt.minimize(Linear("squared"), np.zeros(30, dtype), data=(X, X.sum(1)), **options)
+        fastopt.minimize(fun, x0, **options)
     runs[0]._review()
     return runs[0].descent
 
@@ -78,3 +84,24 @@ def test_a_noisy_run_keeps_its_sums_without_the_gil():
     descent.advance(1, None)
     assert steps_while_the_gil_is_held(descent, 3) == 3
     assert sum(recent.counts) == 4
+
+
+@pytest.fixture(scope="module")
+def callable_squares():
+    numba = pytest.importorskip("numba")
+    doubles = numba.types.CPointer(numba.float64)
+    signature = numba.float64(numba.intp, doubles, doubles, doubles, numba.types.voidptr)
+    return LowLevelCallable(numba.cfunc(signature)(row_squares).ctypes)
+
+
+@pytest.mark.parametrize("method", sorted(set(NAMES) - {"muon"}))  # Muon calls NumPy's BLAS
+@pytest.mark.parametrize("batch_size", [4, 400])
+def test_every_method_steps_a_low_level_callable_without_the_gil(
+    method, batch_size, callable_squares
+):
+    X = np.random.default_rng(0).normal(size=(400, 30)) * np.geomspace(1, 100, 30)
+    options = {} if "bfgs" in method else {"lr": 1e-6, "batch_size": batch_size, "rng": 0}
+    rows = np.c_[X, X.sum(1)]
+    descent = unstarted(callable_squares, np.zeros(30), method=method, data=rows, **WHOLE | options)
+    descent.advance(1, None)
+    assert steps_while_the_gil_is_held(descent, 10, spare=20) >= 10

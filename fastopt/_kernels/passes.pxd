@@ -21,7 +21,7 @@ cdef enum:
     LANES = 16
     # In bytes:
     UNCACHED = 6 << 20  # from here on, the six or more arrays of a run's step outgrow a cache
-    BURST = 512         # to copy at once: few enough that the stores drain during the arithmetic
+    BURST = 256         # to copy at once: few enough that the stores drain during the arithmetic
     LEAD = 2048         # how far ahead to ask for memory
 
 
