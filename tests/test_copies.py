@@ -24,7 +24,7 @@ def slope(x):
 
 
 class Careless:
-    """Spoils its x, and its last gradient if that is `reused`. At the point `fails` it goes wrong."""
+    """Spoils its x, and its last gradient if that is `reused`. It `fails` at one point."""
 
     def __init__(self, x0, habit="reused", fails=None, error=None):
         self.buffer, self.habit, self.fails, self.error = np.empty_like(x0), habit, fails, error

@@ -1,6 +1,5 @@
 """Tells noise in `fun` from rounding."""
 
-import math
 from collections.abc import Iterable
 
 from fastopt._objective.levels import audible as audible
