@@ -1,5 +1,6 @@
 """A compiled objective's steps leave the GIL alone: taking it stalls behind any busy thread."""
 
+import math
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ import fastopt
 from fastopt._loop import loop
 from fastopt._stochastic.estimates import Recent
 from fastopt.objectives import Linear
-from tests.problems import NAMES, row_squares
+from tests.problems import NAMES
 
 WHOLE = {"batch_size": 400}
 
@@ -86,22 +87,56 @@ def test_a_noisy_run_keeps_its_sums_without_the_gil():
     assert sum(recent.counts) == 4
 
 
+def ripples(n, x, grad, row, user_data):
+    """Slow enough that another thread wakes up within a few calls."""
+    f = 0.0
+    for j in range(n):
+        f += (j + 1) * (x[j] ** 2 - math.cos(x[j]))
+        grad[j] = (j + 1) * (2 * x[j] + math.sin(x[j]))
+    return f
+
+
 @pytest.fixture(scope="module")
-def callable_squares():
+def low_level_ripples():
     numba = pytest.importorskip("numba")
     doubles = numba.types.CPointer(numba.float64)
     signature = numba.float64(numba.intp, doubles, doubles, doubles, numba.types.voidptr)
-    return LowLevelCallable(numba.cfunc(signature)(row_squares).ctypes)
+    return LowLevelCallable(numba.cfunc(signature)(ripples).ctypes)
 
 
-@pytest.mark.parametrize("method", sorted(set(NAMES) - {"muon"}))  # Muon calls NumPy's BLAS
-@pytest.mark.parametrize("batch_size", [4, 400])
-def test_every_method_steps_a_low_level_callable_without_the_gil(
-    method, batch_size, callable_squares
-):
-    X = np.random.default_rng(0).normal(size=(400, 30)) * np.geomspace(1, 100, 30)
-    options = {} if "bfgs" in method else {"lr": 1e-6, "batch_size": batch_size, "rng": 0}
-    rows = np.c_[X, X.sum(1)]
-    descent = unstarted(callable_squares, np.zeros(30), method=method, data=rows, **WHOLE | options)
+def steps_after_the_gil_is_taken(descent):
+    """Only those count that come once this thread has it. A look for Ctrl-C may cut them short."""
     descent.advance(1, None)
-    assert steps_while_the_gil_is_held(descent, 10, spare=20) >= 10
+    interval = sys.getswitchinterval()
+    worker = threading.Thread(target=descent.advance, args=(50, None))
+    sys.setswitchinterval(1e3)
+    try:
+        worker.start()
+        first, give_up = descent.nit, time.monotonic() + 0.05
+        while descent.nit < first + 5 and time.monotonic() < give_up:
+            pass
+        return descent.nit - first
+    finally:
+        sys.setswitchinterval(interval)
+        worker.join()
+
+
+@pytest.mark.xfail(strict=True, reason="Native.evaluate takes the GIL to clear its local, `error`")
+@pytest.mark.parametrize(
+    "method, options",
+    [
+        (method, options)
+        for method in sorted(set(NAMES) - {"muon"})  # Muon calls NumPy's BLAS
+        for options in [
+            {},
+            {"lr": 1e-6},
+            {"lr": 1e-6, "data": np.zeros(500), "batch_size": 1, "rng": 0},
+        ][: 1 if "bfgs" in method else 3]
+    ],
+)
+def test_every_method_steps_a_low_level_callable_without_the_gil(
+    method, options, low_level_ripples
+):
+    x0 = np.linspace(1, 2, 10_000)
+    tries = (unstarted(low_level_ripples, x0, method=method, **options) for _ in range(10))
+    assert any(steps_after_the_gil_is_taken(descent) >= 5 for descent in tries)

@@ -7,6 +7,7 @@ from fastopt._step.regulariser cimport Move
 cdef class Exact(Descent):
     cdef cnp.ndarray gradient
     cdef char* borrowed  # the gradient at x, while it is only in the objective's loan
+    cdef object next_refuge  # the trial point's array, if the objective has x as its refuge
     cdef readonly object x0
     cdef public double penalty
     cdef public int calm_f, calm_x

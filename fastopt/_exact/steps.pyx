@@ -20,7 +20,8 @@ cdef extern from *:
     #define swap_owners(a, b) do { void* t = (a); (a) = (b); (b) = t; } while (0)
     """
     # Exchanges two attributes. No count of references changes, so it needs no GIL.
-    void swap_owners(cnp.ndarray, cnp.ndarray) nogil
+    void swap_owners(object, object) nogil
+    void swap_arrays "swap_owners"(cnp.ndarray, cnp.ndarray) nogil
 
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point
@@ -130,7 +131,7 @@ cdef class Exact(Descent):
         if self.objective.loan is not None:
             self.borrowed = self.objective.g
         else:
-            swap_owners(self.gradient, self.objective.gradient)
+            swap_arrays(self.gradient, self.objective.gradient)
             self.objective.g = cnp.PyArray_BYTES(self.objective.gradient)
 
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil:
@@ -145,8 +146,7 @@ cdef class Exact(Descent):
         self.side, self.penalty = 1 - self.side, penalty
         self.keep_gradient()
         if self.objective.refuge is not None:
-            with gil:
-                self.objective.refuge = self.points[self.side]
+            swap_owners(self.objective.refuge, self.next_refuge)
         self.pending = self.rejected = False
         self.record(self.objective.f, rate)
         if self.calm_f >= CALM or self.calm_x >= CALM:
@@ -169,8 +169,7 @@ cdef class Backtracking(Exact):
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
         self.borrows = False  # it calls `fun` between a step and the next
-        if not objective.compiled:  # compiled code raises nothing to retreat from
-            objective.refuge = x
+        objective.refuge, self.next_refuge = self.points
 
     cdef Move trial_move(self) noexcept nogil:
         return self.regulariser.along(
