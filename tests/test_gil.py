@@ -121,7 +121,6 @@ def steps_after_the_gil_is_taken(descent):
         worker.join()
 
 
-@pytest.mark.xfail(strict=True, reason="Native.evaluate takes the GIL to clear its local, `error`")
 @pytest.mark.parametrize(
     "method, options",
     [

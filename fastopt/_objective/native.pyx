@@ -91,11 +91,15 @@ cdef class Native(Rowwise):
         self.tally()
         if self.trap.sprung:
             with gil:
-                error = self.trap.take()
-                if self.refuge is None or not isinstance(error, (ValueError, ArithmeticError)):
-                    raise error
-                self.retreat()
+                self.recover()
         return 0
+
+    cdef int recover(self) except -1:
+        """Apart from `evaluate`, where a Python local would take the GIL at every return."""
+        error = self.trap.take()
+        if self.refuge is None or not isinstance(error, (ValueError, ArithmeticError)):
+            raise error
+        return self.retreat()
 
     cdef inline int read_row(self, Py_ssize_t k) except -1 nogil:
         """Fill `row` with the batch's row `k`."""
