@@ -6,6 +6,8 @@ from fastopt._step.regulariser cimport Move
 
 cdef class Exact(Descent):
     cdef cnp.ndarray gradient
+    cdef char* borrowed  # the gradient at x, while it is only in the objective's loan
+    cdef object next_refuge  # the trial point's array, if the objective has x as its refuge
     cdef readonly object x0
     cdef public double penalty
     cdef public int calm_f, calm_x
@@ -15,6 +17,7 @@ cdef class Exact(Descent):
     cdef char* slope(self) noexcept nogil
     cdef int step(self) except -1 nogil
     cdef bint settle(self, double rate, bint admitted) except -1 nogil
+    cdef void keep_gradient(self) noexcept nogil
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil
 
 
