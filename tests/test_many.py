@@ -1,7 +1,7 @@
 """`minimize_many`, against SciPy and against `minimize` on each problem."""
 
-import _thread
 import ctypes
+import signal
 import threading
 import tracemalloc
 from functools import partial
@@ -245,7 +245,7 @@ def test_an_interrupted_run_keeps_its_finished_problems(solve, kind):
     assert (res.status[20:] == 99).all()
 
 
-def test_ctrl_c_reaches_a_loop_that_holds_no_gil():
+def test_ctrl_c_reaches_a_loop_that_holds_no_gil(request):
     pytest.importorskip("numba")
     from bench.problems import decays
 
@@ -254,7 +254,9 @@ def test_ctrl_c_reaches_a_loop_that_holds_no_gil():
         np.broadcast_to(decays.START, (count, 3)),
         np.broadcast_to(decays.curves(1), (count, 16)),
     )
-    threading.Timer(0.5, _thread.interrupt_main).start()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         minimize_many(fun, x0, data=y, threads=1)
     assert set(caught.value.result.status) == {0, 99}
