@@ -127,3 +127,10 @@ def test_the_points_of_a_narrow_solver_are_float32(n):
     solver.start(x, 5.0, 1 / (x + 2), 5.0, x)
     assert not np.array_equal(solver.point, x)
     assert np.array_equal(solver.point, solver.point.astype(np.float32))
+
+
+@pytest.mark.parametrize("method", ["adam", "lbfgs"])
+@pytest.mark.parametrize("x0", [[1, 0], [1 + 1e-15, 0], [1, 1e-30], [1 + 1e-9, 1e-9]], ids=str)
+def test_the_rounding_of_x_at_a_minimum_of_zero_is_no_roughness(method, x0):
+    res = minimize(lambda x: (x[0] - 1) ** 2 + 4 * x[1] ** 2, x0, method=method, maxfev=3000)
+    assert res.success

@@ -25,4 +25,5 @@ cdef class Roughness(Stored):
 
     cdef bint begin(self, double* way) noexcept nogil
     cdef bint resume(self, const double* way) noexcept nogil
+    cdef double grain(self) noexcept nogil
     cdef double deviation(self) noexcept nogil

@@ -58,24 +58,35 @@ cdef class Roughness(Stored):
 
     cdef bint resume(self, const double* way) noexcept nogil:
         cdef Table* s = self.state
-        cdef double deviation, least, height = self.here.height()
+        cdef double grain, deviation, least, height = self.here.height()
         cdef double known = max(self.here.precision(), self.here.at.roughness) * height
         if not isfinite(self.here.at.f_point):
             return False
         s.values[s.count] = self.here.at.f_point
         s.count, s.top = s.count + 1, max(s.top, fabs(self.here.at.f_point))
         if s.count == POINTS:
+            grain = self.grain()
             deviation = self.deviation()
+            deviation *= deviation > grain
             # A sum of squares is as rough as its residuals are large, so as the root of its value.
             least = deviation * sqrt(s.old_top / s.top)
             if least / ALIKE < s.before < deviation * ALIKE:
                 s.news = max(least, s.before) > max(ALIKE * known, FAINT * self.here.level())
+                s.news &= known < height  # else there is no more to allow for, and no end to this
             if s.news:
                 self.here.at.roughness = min(max(least, s.before) / height, 1)
                 return False
             s.count, s.before, s.old_top = 0, deviation, s.top
             s.spacing *= WIDENING
         return s.spacing <= LAST and self.here.place(way, node(s.count) * s.spacing)
+
+    cdef double grain(self) noexcept nogil:
+        """What the rounding of the table's own points may add to its values."""
+        cdef double steepest = 0
+        cdef int i
+        for i in range(POINTS - 1):
+            steepest = max(steepest, fabs(self.state.values[i + 1] - self.state.values[i]))
+        return self.here.at.precision * steepest / self.state.spacing
 
     cdef double deviation(self) noexcept nogil:
         """The noise's standard deviation, or 0 if the table shows none. It uses the table up.
