@@ -3,6 +3,7 @@
 from libc.float cimport FLT_EPSILON
 from libc.math cimport NAN, fabs, fmax, isfinite
 
+from fastopt._objective.levels cimport audible
 from fastopt._objective.objective cimport Objective
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
@@ -13,6 +14,13 @@ from fastopt._objective import noise
 from fastopt._vectors import WATCHED
 
 cnp.import_array()
+
+cdef extern from *:
+    """
+    #define swap_owners(a, b) do { void* t = (a); (a) = (b); (b) = t; } while (0)
+    """
+    # Exchanges two attributes. No count of references changes, so it needs no GIL.
+    void swap_owners(cnp.ndarray, cnp.ndarray) nogil
 
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point
@@ -39,6 +47,7 @@ cdef class Exact(Descent):
         ]
         self.precision = objective.layout.precision
         self.x0 = x.copy() if problem.pairs or x.size <= WATCHED else None
+        self.borrows = True
 
     @property
     def g(self):
@@ -84,16 +93,25 @@ cdef class Exact(Descent):
         return 0
 
     cdef char* slope(self) noexcept nogil:
-        return cnp.PyArray_BYTES(self.gradient)
+        return self.borrowed if self.borrowed else cnp.PyArray_BYTES(self.gradient)
+
+    cdef void end_loan(self) noexcept nogil:
+        if self.borrowed:
+            self.direction.parameters.copy(self.borrowed, cnp.PyArray_BYTES(self.gradient))
+            self.borrowed = NULL
 
     cdef int step(self) except -1 nogil:
+        if self.schedule is not None and not self.factors:  # it is the user's code
+            self.end_loan()
         cdef double rate = self.next_rate()
+        cdef char* own = cnp.PyArray_BYTES(self.gradient)
         if not self.pending:
             if not (self.admitted or self.direction.admit(self.slope())):
                 self.alarm = Alarm.OVERFLOW
                 return 0
-            self.direction.propose(self.here(), self.slope(), self.trial(), rate)
-            self.pending = True
+            # The gradient at x outlives the next call of `fun`, in case that one is not finite.
+            self.propose(self.slope(), rate, True, own if self.borrowed else NULL)
+            self.pending, self.borrowed = True, NULL
         self.objective.evaluate(self.trial())
         self.admitted = isfinite(self.objective.f) and self.direction.admit(self.objective.g)
         self.admitted &= self.settle(rate, self.admitted)
@@ -107,6 +125,14 @@ cdef class Exact(Descent):
         self.accept(rate, self.regulariser.penalty_at(self.trial()), True)
         return True
 
+    cdef void keep_gradient(self) noexcept nogil:
+        """Take the latest evaluation's gradient, and leave the old one's array for the next."""
+        if self.objective.loan is not None:
+            self.borrowed = self.objective.g
+        else:
+            swap_owners(self.gradient, self.objective.gradient)
+            self.objective.g = cnp.PyArray_BYTES(self.objective.gradient)
+
     cdef int accept(self, double rate, double penalty, bint settled) except -1 nogil:
         """Move to the trial point. Until the rate has `settled`, a small step means nothing."""
         cdef double old = self.f + self.penalty, new = self.objective.f + penalty
@@ -117,9 +143,9 @@ cdef class Exact(Descent):
                 self.direction.parameters.is_near(self.here(), self.trial(), self.xtol)
             )
         self.side, self.penalty = 1 - self.side, penalty
-        with gil:  # the old gradient's array is free for the next one
-            self.gradient, self.objective.gradient = self.objective.gradient, self.gradient
-            if self.objective.refuge is not None:
+        self.keep_gradient()
+        if self.objective.refuge is not None:
+            with gil:
                 self.objective.refuge = self.points[self.side]
         self.pending = self.rejected = False
         self.record(self.objective.f, rate)
@@ -142,7 +168,9 @@ cdef class Backtracking(Exact):
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
-        objective.refuge = x
+        self.borrows = False  # it calls `fun` between a step and the next
+        if not objective.compiled:  # compiled code raises nothing to retreat from
+            objective.refuge = x
 
     cdef Move trial_move(self) noexcept nogil:
         return self.regulariser.along(
@@ -183,11 +211,11 @@ cdef class Backtracking(Exact):
         cdef double excess = fabs(change) - fabs(move.slope_before) - fabs(move.slope_after)
         if self.objective.deterministic or not excess > 0 or not isfinite(excess):
             return 0
-        with gil:
-            least = noise.audible(old, self.first_loss, self.precision)
-            if excess > least:
-                self.doubts += 1
-                if not self.doubts & (self.doubts - 1):
+        cdef double least = audible(old, self.first_loss, self.precision)
+        if excess > least:
+            self.doubts += 1
+            if not self.doubts & (self.doubts - 1):
+                with gil:
                     noise.recheck(self.objective, [(self.other, f), (self.x, self.f)], least)
         if self.objective.noisy:
             self.alarm = Alarm.REVIEW

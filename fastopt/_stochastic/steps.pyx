@@ -13,14 +13,14 @@ cdef class Stochastic(Descent):
 
     Under an automatic rate, `distance` gives each step's, and `whitening` may change its variables.
     A step that meets a non-finite value is then spent and marked `spoiled`, to be taken back.
-    `observer(f, g)`, if set, sees each evaluation.
+    `sums`, if set, takes in each evaluation.
     """
 
     def __init__(self, Objective objective, Direction direction, x, long long per_epoch):
         super().__init__(objective, direction, x, per_epoch)
         self.points[1][:] = x
         self.history, self.window = History(averaged=True), Tally()
-        self.x0 = x.copy()
+        self.x0, self.borrows = x.copy(), True
 
     def advance(self, long long until, factors):
         super().advance(until, factors)
@@ -66,22 +66,21 @@ cdef class Stochastic(Descent):
                 if self.spoiled:
                     self.side = 1 - self.side
                 return 0
-            if self.observer is not None:
-                with gil:
-                    self.observer(f, self.objective.gradient.reshape(-1))
-            self.move(factor)
+            if self.sums is not None:
+                self.sums.add(self.nit, f, self.objective.g)
+            self.move(factor, self.nit + 1 < until)
             self.side = 1 - self.side
             self.count(f, factor)
         return 0
 
-    cdef int move(self, double factor) except -1 nogil:
+    cdef int move(self, double factor, bint ahead) except -1 nogil:
         cdef char* g = self.objective.g
         cdef bint wide = self.direction.parameters.own.wide
         if self.distance is None:
-            return self.direction.propose(self.here(), g, self.trial(), factor)
+            return self.propose(g, factor, ahead)
         self.distance.begin_step(factor)
         if self.whitening is None:
-            self.direction.propose(self.here(), g, self.trial(), self.distance.step_rate)
+            self.propose(g, self.distance.step_rate, ahead)
             self.distance.observe_flat(self.here(), g, wide, False)
         else:
             self.whitening.propose(self.here(), g, self.trial(), self.distance.step_rate)
