@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastopt._input import checks
 from fastopt._input.layout import Layout, Leaf
-from fastopt._input.table import Table
-from fastopt._linear import inputs
-from fastopt._linear.lazy import SparseModel
-from fastopt._linear.model import LOSSES, Model
+from fastopt._linear.binding import compile_model, evaluate
+from fastopt._linear.model import LOSSES
 from fastopt._objective.binding import Compiled
 from fastopt._objective.feeds import Feed
+from fastopt._objective.objective import Objective
+from fastopt._objective.ranks import Solo
 from fastopt._types import Array
 
 __all__ = ["Linear"]
@@ -70,18 +69,11 @@ class Linear(Compiled):
     def __call__(
         self, w: ArrayLike, X: Any, y: ArrayLike, weights: ArrayLike | None = None
     ) -> tuple[float, Array]:
-        """The value and gradient at `w`. Each row's loss is multiplied by its weight, if any."""
-        table = Table((X, y) if weights is None else (X, y, weights))
-        if not table.rows:
-            raise ValueError("X has no rows")
-        layout = Layout(w, finite=False)
-        f, g = self._bind(table.columns, layout, Feed())(layout.flatten(w, "w"))
-        return f, layout.unflatten(g)
+        """The value and gradient at `w`. With `weights`, the loss is their weighted mean."""
+        return evaluate(self, None, w, X, y, weights)
 
-    def _compile(self, layout: Layout, feed: Feed) -> Model | None:
-        if feed.table and (inputs.is_readable(feed.table) or not feed.varies):
-            return self._bind(feed.table.columns, layout, feed)
-        return None
+    def _compile(self, layout: Layout, feed: Feed, args: tuple[Any, ...], ranks: Solo) -> Objective:
+        return compile_model(self, layout, feed, args, ranks)
 
     def _refine(self, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
         """The intercept is a leaf of its own, which `l1` spares."""
@@ -94,13 +86,3 @@ class Linear(Compiled):
             w._replace(shape=(rows - 1, *rest), place=slice(0, cut)),
             w._replace(shape=tuple(rest), place=slice(cut, size), l1=0.0),
         ]
-
-    def _bind(self, columns: tuple[Any, ...], layout: Layout, feed: Feed) -> Model:
-        if len(columns) not in (2, 3):
-            raise ValueError("a Linear objective needs data=(X, y) or data=(X, y, weights)")
-        X, y = inputs.features(columns[0]), inputs.vector(columns[1], "y (the labels)")
-        weights = inputs.sample_weights(columns[2]) if len(columns) == 3 else None
-        inputs.check_labels(y, self.loss, inputs.classes(layout, X, self.loss, self.intercept))
-        return (Model if isinstance(X, np.ndarray) else SparseModel)(
-            self, X, y, weights, layout, feed
-        )

@@ -215,13 +215,16 @@ class ExactJudge(Judge):
         if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):
             return outcome
         try:
-            inverse = self.examiner.inverse_hessian(self.passed or self.examiner.certify())
+            inverse = self._inverse_hessian()
         except BudgetSpent:
             return outcome._replace(notes=("The budget left no room to measure hess_inv.",))
         if inverse is None:
             note = "The Hessian is singular or cannot be measured, so there is no hess_inv."
             return outcome._replace(notes=(note,))
         return outcome._replace(hess_inv=inverse)
+
+    def _inverse_hessian(self) -> Array | None:
+        return self.examiner.inverse_hessian(self.passed or self.examiner.certify())
 
     def so_far(self) -> Outcome:
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, detached(self.descent.g))

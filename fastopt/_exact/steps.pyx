@@ -64,6 +64,13 @@ cdef class Exact(Descent):
         if not isfinite(self.first_loss):
             self.first_loss = f + self.penalty
 
+    def finish_to(self, x, double f, g, double length):
+        """Count a step that a finish in Python has taken, to an evaluated point."""
+        self.other[:], self.objective.f = x, f
+        self.objective.hold(np.ascontiguousarray(g, self.x.dtype))
+        self.accept(length, self.regulariser.penalty_at(self.trial()), True)
+        self.npolish += 1
+
     def save(self):
         points = {"x0": self.x0, "other": self.other if self.pending else None}
         return {**super().save(), **points, "exact": True, "rejected": self.rejected}

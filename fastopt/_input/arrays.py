@@ -14,7 +14,8 @@ def as_array(value: Any, name: str) -> Array:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them or drop them first")
     if hasattr(value, "iloc"):  # pandas: nullable or mixed numeric columns would become objects
-        kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
+        dtypes = value.dtypes if value.ndim == 2 else [value.dtype]
+        kinds = {(t.categories.dtype if hasattr(t, "categories") else t).kind for t in dtypes}
         array = value.to_numpy()
         if array.dtype == object and kinds <= set("biuf"):
             array = value.to_numpy(dtype=float, na_value=np.nan)

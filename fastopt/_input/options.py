@@ -172,6 +172,8 @@ def checked(given: Mapping[str, Any], table: Any, method: str, fields: list[str]
             raise TypeError(f"{method} has no option {name!r}; its options are {', '.join(fields)}")
         if name not in valid:
             hint = checks.suggest(FOREIGN.get(name, name), valid)
+            if name in ("sample_weight", "sample_weights", "weights", "class_weight"):
+                hint = "Weights go with their rows, as in data=(X, y, weights)."
             raise TypeError(f"unknown option {name!r}. {hint}")
         clean[name] = CHECKS[name](name, value) if name in CHECKS and name not in fields else value
     return cast(Options, clean)

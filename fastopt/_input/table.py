@@ -73,6 +73,8 @@ class Table:
             self.columns = tuple(as_column(item, f"data[{k}]") for k, item in enumerate(data))
         else:
             self.columns = (as_column(data, "data"),)
+        first = data[0] if isinstance(data, tuple) and data else data
+        self.names = getattr(first, "columns", None)  # of the first array's, if it was a frame
         lengths = [column.shape[0] for column in self.columns]
         if len(set(lengths)) != 1:
             raise ValueError(f"the arrays of data must have equally many rows, not {lengths}")

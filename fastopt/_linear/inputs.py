@@ -1,19 +1,24 @@
 """Checks a linear model's arrays, and converts only those that the kernels cannot read."""
 
 import copy
+import numbers
 from typing import Any
 
 import numpy as np
 
 from fastopt._input.layout import Layout
 from fastopt._input.table import Table
+from fastopt._objective.ranks import Solo
 from fastopt._objective.strided import KINDS
 from fastopt._types import Array
 
 BLOCK = 1 << 14  # labels checked at a time, so that no temporary grows with the rows
+NUMBERS = float, int, np.bool_, numbers.Real  # the last is slow to ask
 
 
 def _readable(array: Array, name: str, kinds: Any = KINDS) -> Array:
+    if array.dtype == object and all(isinstance(item, NUMBERS) for item in array.flat):
+        array = array.astype(float)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     # A finite sum, which takes one pass, clears every entry.
@@ -30,10 +35,17 @@ def is_readable(table: Table) -> bool:
     return not isinstance(X, np.ndarray) or X.dtype in KINDS or X.dtype.kind not in "biuf"
 
 
-def features(X: Any) -> Any:
-    """`X`, which is an array or a CSR matrix with checked indices."""
+def features(X: Any, names: Any) -> Any:
+    """`X`, which is an array or a CSR matrix with checked indices. A frame's had `names`."""
     if X.ndim != 2 or not X.shape[1]:
         raise ValueError(f"X must have the shape (rows, features), not {X.shape}")
+    for j in range(X.shape[1] if X.dtype == object else 0):
+        for item in X[:, j]:
+            if not isinstance(item, NUMBERS):
+                raise TypeError(
+                    f"X must hold real numbers, but column {j if names is None else names[j]!r} "
+                    f"holds {item!r}; encode it, as with pandas.get_dummies"
+                )
     if isinstance(X, np.ndarray):
         return _readable(X, "X")
     X = copy.copy(X)
@@ -55,6 +67,16 @@ def sample_weights(array: Any) -> Array:
     if weights.size and weights.min() < 0:
         raise ValueError(f"weights must not be negative, but hold {weights.min()}")
     return weights
+
+
+def mean_weight(weights: Any, ranks: Solo) -> float:
+    """Over all the ranks' rows, given this one's arrays of weights; or 1 if there are none."""
+    checked = [sample_weights(array) for array in weights]
+    mine = sum(float(a.sum(dtype=float)) for a in checked), sum(map(len, checked))
+    total, rows = map(sum, zip(*ranks.gather(mine), strict=True))
+    if rows and not 0 < total < np.inf:
+        raise ValueError(f"weights must not all be zero, nor overflow, but their sum is {total}")
+    return float(total / rows) if rows else 1.0
 
 
 def classes(layout: Layout, X: Any, loss: str, intercept: bool) -> int:

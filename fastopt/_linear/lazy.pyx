@@ -9,7 +9,8 @@ from libc.math cimport copysign, fabs, isfinite
 from fastopt._kernels.address cimport address
 from fastopt._kernels.passes cimport dot
 from fastopt._kernels.scalars cimport real
-from fastopt._linear.model cimport Model, Task, finish_row
+from fastopt._linear.blocks cimport Task, finish_row
+from fastopt._linear.model cimport Model
 from fastopt._linear.storage cimport Sparse, column, entry, look_ahead, row_times, start
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction

@@ -13,6 +13,11 @@ cdef enum Loss:
     SQUARED_HINGE
 
 
+cdef inline double log_one_plus(double e) noexcept nogil:
+    """log1p is several times slower than log, which is exact enough above 1e-4."""
+    return e * (1 - e * (0.5 - e / 3)) if e < 1e-4 else log(1 + e)
+
+
 cdef inline double squared(real* z, double y) noexcept nogil:
     cdef double r = z[0] - y
     z[0] = <real>r
@@ -28,21 +33,22 @@ cdef inline double huber(real* z, double y, double delta) noexcept nogil:
 cdef inline double logistic(real* z, double side) noexcept nogil:
     cdef double margin = side * z[0], e = exp(-fabs(margin))
     z[0] = <real>(-side * (e if margin > 0 else 1) / (1 + e))
-    # log1p is several times slower than log, which is exact enough above 1e-4.
-    return max(0.0, -margin) + (e * (1 - e * (0.5 - e / 3)) if e < 1e-4 else log(1 + e))
+    return max(0.0, -margin) + log_one_plus(e)
 
 
 cdef inline double softmax(real* z, Py_ssize_t classes, Py_ssize_t label) noexcept nogil:
-    cdef double top = z[0], total = 0, chosen = z[label]
+    """The others' shares are summed apart, so that a tiny loss keeps its digits."""
+    cdef double top = z[0], others = 0, chosen = z[label], total
     cdef Py_ssize_t c
     for c in range(1, classes):
         top = max(top, <double>z[c])
     for c in range(classes):
         z[c] = <real>exp(max(z[c] - top, -60.0))  # any smaller share would go subnormal
-        total += z[c]
+        others += z[c] if c != label else 0
+    total, z[label] = others + z[label], <real>-others
     for c in range(classes):
-        z[c] = <real>(z[c] / total - (c == label))
-    return log(total) + (top - chosen)
+        z[c] = <real>(z[c] / total)
+    return log_one_plus(others) if chosen == top else log(total) + (top - chosen)
 
 
 cdef inline double poisson(real* z, double y) noexcept nogil:
@@ -61,6 +67,10 @@ cdef inline double squared_hinge(real* z, double side) noexcept nogil:
     return shortfall * shortfall
 
 
+cdef inline Py_ssize_t class_of(double y, Py_ssize_t classes) noexcept nogil:
+    return <Py_ssize_t>y if 0 < y < classes else 0
+
+
 cdef inline double row_loss(
     Loss loss, real* z, Py_ssize_t classes, double y, double delta
 ) noexcept nogil:
@@ -70,9 +80,26 @@ cdef inline double row_loss(
     if loss == SQUARED:
         return squared(z, y)
     if loss == SOFTMAX:
-        return softmax(z, classes, <Py_ssize_t>y if 0 < y < classes else 0)
+        return softmax(z, classes, class_of(y, classes))
     if loss == HUBER:
         return huber(z, y, delta)
     if loss == POISSON:
         return poisson(z, y)
     return squared_hinge(z, side)
+
+
+cdef inline double row_curvature(
+    Loss loss, double z, double slope, double y, double delta, double damping
+) noexcept nogil:
+    """The second derivative, for any loss but softmax.
+
+    Where the loss is steep but straight, it is raised to `damping` times the slope over the
+    distance to the bend. At 1 that is iteratively reweighted least squares, which is never far off.
+    """
+    if loss == LOGISTIC:
+        return fabs(slope) * max(1 - fabs(slope), damping / (2 + fabs(z)))
+    if loss == HUBER:
+        return 1 if fabs(slope) < delta else damping * delta / fabs(z - y)
+    if loss == POISSON:
+        return max(slope + y, damping * fabs(slope) / (2 + fabs(z)))
+    return 1 if loss == SQUARED else 2 * (slope != 0)

@@ -8,7 +8,8 @@ from fastopt._types import Array
 LOSSES: dict[str, int]
 
 class Model(Rowwise):
-    is_sparse: bool
+    spec: Any
+    X: Any
     def __init__(
-        self, spec: Any, X: Any, y: Array, weights: Array | None, layout: Layout, feed: Feed
+        self, spec: Any, X: Any, y: Array, weights: Array | None, mean_weight: float, layout: Layout, feed: Feed
     ) -> None: ...

@@ -57,6 +57,8 @@ class Parts(NamedTuple):
 
 def run_on(problem: Problem, objective: Objective, state: State | None) -> Objective:
     """The objective of the run. With a finish, minibatches become one exact function."""
+    if problem.pairs and (own := objective.own_finish(problem)):
+        return own
     noisy = state is not None and state.parts.get("objective", {}).get("noisy")
     return Sample(objective) if problem.pairs and objective.feed.varies and not noisy else objective
 
@@ -75,6 +77,11 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
         return _stochastic(problem, objective, _direction(problem, problem.method), budget, start.x)
     # The finish alone needs no rule, and SGD's has no state to allocate.
     direction = _direction(problem, SGD() if problem.method.quasi_newton else problem.method)
+    if own := objective.own_parts(problem, direction, budget, start.x):
+        descent, judge = own
+        if first:
+            descent.take(*first)
+        return Parts(descent, judge, [judge, budget], {"newton": Attributes(descent)}, {})
     kind = Polished if problem.pairs else Backtracking if problem.automatic else Exact
     descent = kind(objective, direction, start.x, problem)
     if first:

@@ -14,6 +14,7 @@ from fastopt._objective.feeds import Feed
 from fastopt._objective.lowlevel import LowLevel, refuse_bare, refuse_extras
 from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
+from fastopt._objective.ranks import Solo
 from fastopt._objective.trap import Hook
 from fastopt._types import Array
 
@@ -21,8 +22,8 @@ from fastopt._types import Array
 class Compiled:
     """A `fun` that returns its own gradient, and that can bind its data in compiled code."""
 
-    def _compile(self, layout: Layout, feed: Feed) -> Objective | None:
-        """The compiled form on this feed, or None if it is better called like any function."""
+    def _compile(self, layout: Layout, feed: Feed, args: tuple[Any, ...], ranks: Solo) -> Objective:
+        """Its objective on this rank's feed."""
         raise NotImplementedError
 
     def _refine(self, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
@@ -53,6 +54,7 @@ def bind(
     scheme: str | None,
     layout: Layout,
     feed: Feed,
+    ranks: Solo,
     box: Box | None,
     x0: Array,
     forgiving: bool,
@@ -65,9 +67,7 @@ def bind(
         if callable(jac):
             kind = type(fun).__name__
             raise TypeError(f"a {kind} objective gives its own gradient; leave jac out")
-        if not args and (compiled := fun._compile(layout, feed)):
-            return compiled
-        jac = True
+        return fun._compile(layout, feed, args, ranks)
     if jac is True or callable(jac):
         return Function(layout, feed, fun, jac, args)
     scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))

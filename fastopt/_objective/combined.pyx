@@ -23,6 +23,12 @@ cdef class Combined(Wrapper):
         super().__init__(local, local.feed)
         self.ranks, self.bulk = ranks, local.bulk
 
+    def own_finish(self, problem):
+        return self.inner.own_finish(problem)
+
+    def own_basis(self, problem):
+        return self.inner.own_basis(problem)
+
     cdef int call_python(self, const char* x) except -1:
         cdef Objective inner = self.inner
         rows, calls, errors = self.feed.weight(self.batch), inner.nfev, inner.errors

@@ -4,7 +4,7 @@ from fastopt._step.parameters cimport Parameters
 
 
 cdef class Objective:
-    cdef public long long nfev, njev, limit, cost, bulk, errors
+    cdef public long long nfev, njev, limit, cost, bulk, pass_cost, errors
     cdef public int stage, settled
     cdef public object refuge, tick
     cdef readonly object layout, feed

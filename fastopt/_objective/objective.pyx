@@ -27,7 +27,8 @@ cdef class Objective:
     While there is a `borrower`, `g` may instead point into a `loan`: the user's own array, which
     is good until any of the user's code runs again.
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
-    A pass over the data may give it `bulk` batches at once.
+    A pass over the data may give it `bulk` batches at once. One that has joined minibatches into
+    an exact function has a `pass_cost`: the calls in an evaluation over all the rows.
     It is `noisy` if `fun` has proved so by itself, and `deterministic` if it cannot be.
     Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
     `errors` and gives NaN, unless it `delegates` that to another objective.
@@ -68,6 +69,18 @@ cdef class Objective:
 
     def own_steps(self, direction):
         """A `Descent` class that takes this direction's stochastic steps faster, if it has one."""
+        return None
+
+    def own_finish(self, problem):
+        """An objective over all the rows that has `own_parts` for the finish, if it has one."""
+        return None
+
+    def own_parts(self, problem, direction, budget, x):
+        """The descent and the judge of an exact run, if it has its own."""
+        return None
+
+    def own_basis(self, problem):
+        """Variables in which minibatch steps do far better, if it knows of some."""
         return None
 
     # How far its gradient can be trusted. Finite differences override these.

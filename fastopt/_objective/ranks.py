@@ -43,6 +43,10 @@ class Solo:
         """The mean of each value over the ranks."""
         return values
 
+    def add_up(self, array: Array) -> Array:
+        """Overwrite a contiguous array of doubles with its sum over the ranks."""
+        return array
+
     def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
         """Rank 0's schedule for a stretch of steps, as `Descent.advance` takes it."""
         return schedule
@@ -116,16 +120,19 @@ class Ranks(Solo):
 
     def factors(self, schedule: Callable[[int], float], first: int, until: int) -> Any:
         """Functions cannot be compared, so only rank 0's is called."""
-        assert self.buffer is not None
         factors = np.zeros(until - first)
         if not self.rank:
             factors[:] = [schedule(step) for step in range(first, until)]
-        for start in range(0, factors.size, self.buffer.size - 1):
-            some = factors[start : start + self.buffer.size - 1]
+        return self.add_up(factors)
+
+    def add_up(self, array: Array) -> Array:
+        assert self.buffer is not None
+        for start in range(0, array.size, self.buffer.size - 1):
+            some = array.reshape(-1)[start : start + self.buffer.size - 1]
             self.buffer[:] = 0
             self.buffer[1 : 1 + some.size] = some
             some[:] = self._sum()[: some.size]
-        return factors
+        return array
 
     def _sum(self) -> Array:
         assert self.buffer is not None

@@ -31,11 +31,6 @@ class Sample(Wrapper):
         super().__init__(inner, Feed())
 
     @property
-    def pass_cost(self) -> int:
-        """The calls of `fun` in an evaluation over all the rows."""
-        return self.inner.cost * self.sampler.per_epoch
-
-    @property
     def is_rough(self) -> bool:
         return self.stage > 0 or self.inner.is_rough
 
@@ -104,3 +99,4 @@ class Sample(Wrapper):
 
     def _price(self) -> None:
         self.cost = self.inner.cost * self._batches
+        self.pass_cost = self.inner.cost * self.sampler.per_epoch

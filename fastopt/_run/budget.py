@@ -10,7 +10,6 @@ from fastopt._input.options import DEFAULT_STEPS
 from fastopt._objective.batches import Once
 from fastopt._objective.feeds import Minibatches
 from fastopt._objective.objective import BudgetSpent, Objective
-from fastopt._objective.sample import Sample
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
@@ -45,7 +44,7 @@ class Budget:
         self.steps, self.ending = options.get("maxiter", UNLIMITED), Ending.MAXITER
         budgeted = bool({"maxiter", "maxfev", "maxtime"} & options.keys())
         self.out_of_calls = Ending.MAXFEV
-        if "epochs" in options and isinstance(objective, Sample):
+        if "epochs" in options and objective.pass_cost:
             if (calls := options["epochs"] * objective.pass_cost) < self.maxfev:
                 self.maxfev, self.out_of_calls = calls, Ending.EPOCHS
         elif "epochs" in options:

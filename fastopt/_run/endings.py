@@ -40,6 +40,11 @@ class Ending(Enum):
         "may be the cause. Give bounds for an edge, use l1 for a penalty, or try another x0.",
     )
     GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
+    ROUNDED = (
+        2,
+        f"Progress has stalled in rounding, and {_UNMET} Use a float64 x0, add a penalty, or "
+        "drop columns that others almost repeat.",
+    )
     WRONG_ENTRY = (
         2,
         "Stalled, because jac is not the gradient of fun: near x, {entry} is {given:.4g}, but the "

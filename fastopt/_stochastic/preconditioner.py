@@ -9,7 +9,7 @@ from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._stochastic import scaling
 from fastopt._stochastic.probes import Probes, search
-from fastopt._stochastic.scaling import Basis
+from fastopt._stochastic.scaling import Basis, Standardising
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.whitening import Whitening
 from fastopt._types import Array
@@ -34,7 +34,8 @@ def shown_entries(g: Array) -> Array:
 class Preconditioner(Saved):
     """Most problems get none, and pay nothing: the probes for the first rate show it.
 
-    `matrix`, `inverse` and `scale` are the `Basis`. If it leaves some variables correlated,
+    `matrix`, `inverse` and `scale` are the `Basis`; or `means` and `scale` are the objective's own.
+    If it leaves some variables correlated,
     `hessian` is what remains. `unscaled` marks a problem that needed a basis and could have none.
 
     Any doubt is kept for `Shortfall` to settle. `at_zero` has the losses of the probes near 0.
@@ -42,12 +43,12 @@ class Preconditioner(Saved):
     linear model, whose scales last, and infinite for a large network.
     """
 
-    version = 2
-    saved = ("matrix", "inverse", "scale", "hessian", "unscaled", "suspect", "at_zero")
+    version = 3
+    saved = ("matrix", "inverse", "scale", "means", "hessian", "unscaled", "suspect", "at_zero")
 
     def __init__(self, problem: Problem, descent: Stochastic) -> None:
         self.problem, self.descent, self.regulariser = problem, descent, descent.regulariser
-        self.matrix = self.inverse = self.scale = self.hessian = np.empty(0)
+        self.matrix = self.inverse = self.scale = self.means = self.hessian = np.empty(0)
         self.unscaled: bool = False
         self.suspect, self.at_zero = math.inf, np.empty(0)
         # Below this share of a gradient's size, its variation is rounding or a difference's error.
@@ -55,7 +56,9 @@ class Preconditioner(Saved):
         self.lost = self.rounding**-0.5  # a z is so much fainter only if it was taken for rounding
 
     @property
-    def basis(self) -> Basis | None:
+    def basis(self) -> Basis | Standardising | None:
+        if self.means.size:
+            return Standardising(self.means, self.scale)
         return Basis(self.matrix, self.inverse, self.scale) if self.scale.size else None
 
     def load(self, saved: dict[str, Any]) -> None:
@@ -68,10 +71,11 @@ class Preconditioner(Saved):
         `samples` has the `shown` entries of the first probes' gradients at `x`.
         """
         problem = self.problem
-        if self.basis or not (self.descent.objective.feed.varies and scaling.dense(samples).any()):
+        if self.basis or not self.descent.objective.feed.varies:
             return
-        decays = problem.method.decoupled and any(leaf.weight_decay for leaf in problem.leaves)
-        possible = x.size <= MOST and not decays  # decoupled decay has its meaning in x alone
+        if (x.size > MOST and self._standardise()) or not scaling.dense(samples).any():
+            return
+        possible = x.size <= MOST and not problem.drifts  # decay has its meaning in x alone
         measures = probes.rows, self.rounding
         hopeless = not possible and scaling.broad_spread(samples, *measures) > HOPELESS
         doubtful = not possible and scaling.spread(samples, *measures, 0.1) > UNEVEN
@@ -102,12 +106,14 @@ class Preconditioner(Saved):
             if probes.affords(2 * (count + x.size)):
                 self._whiten(probes, origin, _extended(probes, origin, samples, count))
                 return
+            if self._standardise():
+                return
         self.unscaled, self.suspect = possible or hopeless, 0
 
     def falls_short(self, x: Array, g: Array, tolerance: float) -> bool:
         """Whether scaling may have left the loss at `x` more than `tolerance` above the least."""
         basis, box = self.basis, self.problem.box
-        if basis is None or not self.hessian.size:
+        if not (isinstance(basis, Basis) and self.hessian.size):
             return self.unscaled
         slope = basis.pull(self.regulariser.residual(x, g))
         free = (x != 0) | (self.regulariser.l1_weights() == 0)
@@ -115,6 +121,13 @@ class Preconditioner(Saved):
         free &= low < high
         hessian = self.hessian[np.ix_(free, free)]
         return scaling.greatest_fall(hessian, slope[free], low[free], high[free]) > tolerance
+
+    def _standardise(self) -> bool:
+        """Take the objective's own basis, if it has one."""
+        if basis := not self.problem.drifts and self.descent.objective.own_basis(self.problem):
+            vars(self).update(basis._asdict(), suspect=0)
+            self._install()
+        return bool(basis)
 
     def _install(self) -> None:
         if basis := self.basis:

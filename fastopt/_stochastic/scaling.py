@@ -45,6 +45,33 @@ class Basis(NamedTuple):
         return z
 
 
+class Standardising(NamedTuple):
+    """A basis of any size for a linear model: its columns are scaled, and have `means` taken off.
+
+    x is flat, with a row for each column. The last row takes up the means, and its own is 0.
+    """
+
+    means: Array
+    scale: Array
+
+    def push(self, step: Array) -> Array:
+        return self._shifted(self.scale * step, -1)
+
+    def pull(self, g: Array) -> Array:
+        rows = g.reshape(len(self.means), -1)
+        pulled: Array = (rows - np.outer(self.means, rows[-1])).ravel() * self.scale
+        return pulled
+
+    def coordinates(self, x: Array) -> Array:
+        z: Array = self._shifted(x, 1) / self.scale
+        return z
+
+    def _shifted(self, x: Array, sign: int) -> Array:
+        rows = np.array(x, float).reshape(len(self.means), -1)
+        rows[-1] += sign * np.einsum("j,jk->k", self.means, rows)
+        return rows.ravel()
+
+
 def distinct(gradients: Array) -> Array:
     """A short list of batches repeats itself."""
     return np.array(list({g.tobytes(): g for g in gradients}.values()))

@@ -97,7 +97,7 @@ class Shortfall:
         """
         preconditioner, tried = self.preconditioner, np.empty((0, slope.size))
         precision = preconditioner.problem.layout.precision
-        if basis := preconditioner.basis:
+        if isinstance(basis := preconditioner.basis, scaling.Basis):
             samples, slope = basis.pull(samples), basis.pull(slope)
             lost = scaling.faint_moves(samples, precision, slope, preconditioner.lost, tried)
             return np.array([basis.push(move) for move in (-slope, *lost)])

@@ -1,0 +1,123 @@
+"""A linear model's mean loss over all the ranks' rows, without a penalty, and its curvature."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt._linear.model import Model
+from fastopt._linear.passes import Passes
+from fastopt._objective.ranks import Solo
+from fastopt._types import Array
+
+TAILED = "logistic", "softmax", "poisson"  # these can fall for ever
+STILL = 1e-3  # of a margin, or of 1 if that is more
+
+
+class Point(NamedTuple):
+    """`x` and `g` are features × classes, in float64. The last two are this rank's rows'."""
+
+    x: Array
+    f: float
+    g: Array
+    margins: Array
+    slopes: Array
+
+
+class MeanLoss:
+    """Over every row, or one in about `thinning`. `charge(share)` is told of each pass.
+
+    `price` is roughly the time that a Hessian and its factor take, in products with a vector.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        ranks: Solo,
+        threads: int | None,
+        charge: Callable[[float], None] = lambda share: None,
+        thinning: int = 1,
+    ) -> None:
+        self.model, self.ranks, self.threads, self.charge = model, ranks, threads, charge
+        self.thinning, self.has_tail, rows = thinning, model.spec.loss in TAILED, None
+        self.is_damped = self.has_tail or model.spec.loss == "huber"
+        if thinning > 1:  # one from each stretch of rows, so that no period in them matters
+            rows = np.arange(0, model.X.shape[0] - thinning + 1, thinning)
+            rows += np.random.default_rng(0).integers(thinning, size=len(rows))
+        self.passes = passes = Passes(model, threads, rows)
+        self.shape = width, classes = passes.shape
+        is_dense = isinstance(model.X, np.ndarray)
+        gram = passes.entries + passes.pairs / (40 if is_dense else 2)
+        product = passes.entries * (1 + (classes - 1) / (8 if is_dense else 4))
+        self.rows, gram, product = ranks.add_up(np.array([passes.count, gram, product])).tolist()
+        size, grams = width * classes, max(classes * (classes - 1) // 2, 1)
+        self.price = (grams * (gram + 1e4) + size**3 / 90 + 5 * size**2) / (
+            product + 10 * size + 3e4
+        )
+
+    def thinned(self, thinning: int) -> "MeanLoss":
+        return MeanLoss(self.model, self.ranks, self.threads, self.charge, self.thinning * thinning)
+
+    def evaluate(self, x: Array) -> Point:
+        self.charge(1 / self.thinning)
+        f, g, margins, slopes = self.passes.evaluate(x, 1 / self.rows)
+        f = self.ranks.add_up(np.array([f])).item()
+        return Point(x, f, self.ranks.add_up(g), margins, slopes)
+
+    def curvature(self, point: Point, damping: float) -> "Curvature":
+        by_row = self.passes.curvatures(point.margins, point.slopes, damping, 1 / self.rows)
+        return Curvature(self, by_row)
+
+    def bend(self, point: Point) -> Array:
+        """The curvature along each class's intercept."""
+        by_row = self.curvature(point, 0).by_row
+        if self.shape[1] > 1:
+            by_row = by_row * (by_row @ (1 - np.eye(self.shape[1])))
+        return self.ranks.add_up(by_row.sum(axis=0))
+
+    def has_moved(self, before: Point, after: Point) -> bool:
+        """Whether any row that counts has clearly other margins."""
+        old, new = before.margins, after.margins
+        if self.shape[1] > 1:  # only their differences matter
+            old, new = (z - z.max(axis=1, keepdims=True) for z in (old, new))
+        moved = (abs(new - old) > STILL * (1 + abs(old))).any(axis=1) & (self.passes.weights(1) > 0)
+        return self.ranks.average(moved.any())[0] > 0
+
+
+class Curvature:
+    """The Hessian at one point. Each method is a pass over the rows."""
+
+    def __init__(self, loss: MeanLoss, by_row: Array) -> None:
+        self.loss, self.by_row = loss, by_row
+
+    def _passes(self) -> Passes:
+        self.loss.charge(1 / self.loss.thinning)
+        return self.loss.passes
+
+    def product(self, v: Array) -> Array:
+        return self.loss.ranks.add_up(self._passes().product(self.by_row, v))
+
+    def moments(self) -> Array:
+        """For each column, the sums of 1, x and x², by the rows' mean curvature over the classes."""
+
+        by_row, classes = self.by_row, self.loss.shape[1]
+        if classes > 1:
+            before = by_row[:, :-1].cumsum(axis=1)
+            by_row = np.einsum("ij,ij->i", before, by_row[:, 1:]) * (2 / (classes - 1))
+        sums = self._passes().moments(by_row)
+        sums[0] = by_row.sum()
+        return self.loss.ranks.add_up(sums)
+
+    def matrix(self) -> Array:
+        """Over the flattened weights. Softmax's is a Laplacian, with an edge for two classes."""
+        passes, (width, classes) = self._passes(), self.loss.shape
+        if classes == 1:
+            return self.loss.ranks.add_up(passes.gram(self.by_row))
+        blocks = np.zeros((width, classes, width, classes))
+        for j, k in combinations(range(classes), 2):
+            edge = passes.gram(self.by_row[:, j] * self.by_row[:, k])
+            blocks[:, j, :, j] += edge
+            blocks[:, k, :, k] += edge
+            blocks[:, j, :, k] = blocks[:, k, :, j] = -edge
+        return self.loss.ranks.add_up(blocks.reshape(width * classes, -1))

@@ -1,0 +1,165 @@
+"""Newton's equations, by Cholesky's factor or by preconditioned conjugate gradients.
+
+Conjugate gradients go first, unless the Hessian is cheap. Once they have cost as much as it would,
+it is formed. So a run takes at most about twice as long as the better of the two.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from fastopt._types import Array
+
+CHEAP = 8  # products with a vector, that a Hessian may cost and be formed at once
+LARGEST = 3_000  # variables, for a Hessian
+PRODUCTS = 500  # the most in one solve
+JITTER = 1e-11  # of the diagonal: above the rounding of a sum of squares
+HIDDEN = 1e8  # the most by which a preconditioner is taken to overstate any curvature
+FORCING = 0.1  # the most of the squared residual that a solve leaves
+
+Preconditioner = Callable[[Array], Array]
+
+
+class Hessian(Protocol):
+    def product(self, v: Array) -> Array: ...
+    def moments(self) -> Array: ...
+    def matrix(self) -> Array: ...
+
+
+def inner(a: Array, b: Array) -> float:
+    return float(np.vdot(a, b))
+
+
+class System:
+    """H + diag(ridge), where H also gains `damping` times each column's variance.
+
+    Vectors are features × classes. `diagonal` is H's, and `direct` says that it has been formed.
+    `idle` is the curvature to give a variable that has none at all.
+    """
+
+    def __init__(
+        self,
+        hessian: Hessian,
+        ridge: Array,
+        damping: float,
+        price: float,
+        direct: bool,
+        idle: Callable[[], Array],
+        intercept: bool,
+    ) -> None:
+        self.hessian, self.given, self.damping = hessian, ridge, damping
+        self.price, self.idle, self.intercept = price, idle, intercept
+        self.products, self.trusted = 0, True
+        self.direct = direct or price <= CHEAP
+        if self.direct:
+            self._form()
+        else:
+            self._summarise()
+
+    def _form(self) -> None:
+        self.direct, self.matrix = True, self.hessian.matrix()
+        width = len(self.given)
+        blocks = self.matrix.reshape(width, -1, width, len(self.matrix) // width)
+        self.diagonal = variances = self.matrix.diagonal().reshape(width, -1).copy()
+        if self.intercept:
+            sums = blocks[:, :, -1].diagonal(axis1=1, axis2=2)
+            variances = np.fmax(self.diagonal - sums * sums / sums[-1], 0)
+        self._add_ridge(variances)
+        self.matrix.flat[:: len(self.matrix) + 1] += self.ridge.ravel()
+        self.hidden = self._most_hidden(JITTER * self.diagonal)
+
+    def _summarise(self) -> None:
+        """H is near a diagonal of variances plus the means' outer product, for each class alike."""
+        (self.total, *_), sums, squares = self.hessian.moments()
+        self.means, self.diagonal = sums / (self.total or 1), squares[:, None]
+        variances = np.maximum(squares - sums * self.means, JITTER * squares)[:, None]
+        self._add_ridge(variances)
+        self.spreads = variances + self.ridge
+        self.hidden = self._most_hidden(variances)
+
+    def _add_ridge(self, variances: Array) -> None:
+        self.ridge = self.given + self.damping * variances + JITTER / HIDDEN * self.diagonal
+        if not (self.ridge > np.finfo(float).tiny).all():
+            self.ridge = np.where(self.ridge > np.finfo(float).tiny, self.ridge, self.idle())
+
+    def _most_hidden(self, excess: Array) -> float:
+        """The ridge is a floor on every curvature. An intercept's is known."""
+        ratios = (excess / self.ridge)[: len(excess) - self.intercept]
+        return min(1 + float(ratios.max()), HIDDEN)
+
+    def product(self, v: Array) -> Array:
+        if self.direct and self.trusted:
+            return (self.matrix @ v.ravel()).reshape(v.shape)
+        self.products += 1
+        product = self.hessian.product(v)
+        product += self.ridge * v
+        return product
+
+    def solve(
+        self, slope: Array, free: Array | None, level: float, tolerance: float
+    ) -> tuple[Array, float]:
+        """Newton's step over the `free` variables, and a bound on the fall that it misses.
+
+        It is more exact as the fall shrinks against `level`, until it misses only the `tolerance`.
+        """
+        residual = -slope if free is None else np.where(free, -slope, 0)
+        precondition, jitter = self._factor(free) if self.direct else (self._centring(free), None)
+        way = precondition(residual)
+        square = inner(residual, way)
+        share = min(FORCING, np.sqrt(max(square, 0) / (level or 1)))
+        goal = max(share * square, tolerance / self.hidden)
+        if jitter is not None:
+            left = inner(jitter * way, precondition(jitter * way))
+            if left <= goal:
+                return way, self.hidden * left / 2
+            self.trusted = False  # the matrix has lost digits that products with X still have
+        step = np.zeros_like(way)
+        for _ in range(PRODUCTS):
+            if self.products > self.price and not self.direct and step.size <= LARGEST:
+                self._form()
+                return self.solve(slope, free, level, tolerance)
+            bent = self.product(way) if square > 0 else way
+            if not (curvature := inner(way, bent)) > 0:
+                break
+            daxpy(way.ravel(), step.ravel(), a=square / curvature)
+            daxpy(bent.ravel(), residual.ravel(), a=-square / curvature)
+            turned = precondition(residual)
+            square, before = inner(residual, turned), square
+            if square <= goal:
+                break
+            way = daxpy(way.ravel(), turned.ravel(), a=square / before).reshape(way.shape)
+        return step, self.hidden * abs(square) / 2
+
+    def _factor(self, free: Array | None) -> tuple[Preconditioner, Array]:
+        """The inverse of the matrix, with a jitter on its diagonal; and that jitter."""
+        places = slice(None) if free is None else np.flatnonzero(free)
+        for share in JITTER * 100.0 ** np.arange(7):
+            part = self.matrix.copy() if free is None else self.matrix[places][:, places]
+            part.flat[:: len(part) + 1] *= 1 + share
+            factor, failed = dpotrf(part.T, lower=True, clean=False, overwrite_a=True)
+            if not failed:
+                break
+
+        def precondition(r: Array) -> Array:
+            z = np.zeros(r.size)
+            if factor.size:
+                z[places] = dpotrs(factor, r.ravel()[places], lower=True)[0]
+            return z.reshape(r.shape)
+
+        return precondition, share * self.diagonal
+
+    def _centring(self, free: Array | None) -> Preconditioner:
+        """The inverse of the summary, by Sherman and Morrison's formula."""
+        inverse = 1 / self.spreads if free is None else free / self.spreads
+        pulled = self.means[:, None] * inverse
+        gain = self.total / (1 + self.total * (self.means @ pulled))
+
+        def precondition(r: Array) -> Array:
+            z: Array = r * inverse
+            z -= pulled * (gain * (self.means @ z))
+            return z
+
+        return precondition
