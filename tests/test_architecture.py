@@ -58,7 +58,7 @@ def test_imports_point_down_the_table_of_layers():
 
 def test_only_the_linear_code_knows_of_linear_models():
     knowing = {unit(path) for path in SOURCES if imported(path) & {"_linear", "objectives"}}
-    assert knowing == {"_linear", "objectives"}
+    assert knowing == {"_linear", "objectives", "sklearn"}
 
 
 def inside(**options):

@@ -63,7 +63,7 @@ cdef inline real* gather(const Task* p, Block b, real* room) noexcept nogil:
     """The dense rows, end to end: where they lie if they are so, and otherwise in `room`."""
     cdef const Strided* X = &p.dense
     cdef Py_ssize_t i
-    cdef bint plain = X.kind == (FLOAT32 if real is float else FLOAT64) and not b.rows
+    cdef bint plain = X.kind == (FLOAT32 if sizeof(real) == 4 else FLOAT64) and not b.rows
     if plain and X.column_step == sizeof(real) and X.row_step == p.features * X.column_step:
         return <real*>X.data + b.first * p.features
     for i in range(b.count if X.data else 0):

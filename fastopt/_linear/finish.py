@@ -14,7 +14,7 @@ from fastopt._linear.blas import serial_blas
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.model import Model
 from fastopt._linear.newton import Control, Newton
-from fastopt._linear.penalty import Penalty, ridge_of
+from fastopt._linear.penalty import Penalty, by_feature
 from fastopt._objective.feeds import Feed
 from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._objective.wrapper import Wrapper
@@ -42,7 +42,7 @@ class AllRows(Wrapper):
         self.cost = model.feed.per_epoch
         self.pass_cost = self.cost * model.feed.varies
         self.loss = MeanLoss(model, problem.ranks, problem.options.get("threads"), self._charge)
-        self.l2, self.latest = ridge_of(model), list[Point]()
+        self.l2, self.latest = by_feature(model, model.spec.l2), list[Point]()
 
     def _price(self) -> None:
         """It never changes."""

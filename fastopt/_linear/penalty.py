@@ -10,9 +10,9 @@ from fastopt._linear.system import inner
 from fastopt._types import Array
 
 
-def ridge_of(model: Model) -> Array:
-    """The model's own `l2`, as a column."""
-    return np.r_[np.full(model.X.shape[1], model.spec.l2), [0.0] * model.spec.intercept][:, None]
+def by_feature(model: Model, weight: float) -> Array:
+    """A penalty's weight as a column, which spares any intercept."""
+    return np.r_[np.full(model.X.shape[1], weight), [0.0] * model.spec.intercept][:, None]
 
 
 class Orthant(NamedTuple):

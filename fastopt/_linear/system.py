@@ -33,6 +33,13 @@ def inner(a: Array, b: Array) -> float:
     return float(np.vdot(a, b))
 
 
+def summarise(moments: Array) -> tuple[float, Array, Array]:
+    """For each class, H is near total·outer(means, means) + diag(variances), which is a column."""
+    totals, sums, squares = moments
+    means = sums / (totals[0] or 1)
+    return totals[0], means, np.maximum(squares - sums * means, JITTER * squares)[:, None]
+
+
 class System:
     """H + diag(ridge), where H also gains `damping` times each column's variance.
 
@@ -72,10 +79,8 @@ class System:
         self.hidden = self._most_hidden(JITTER * self.diagonal)
 
     def _summarise(self) -> None:
-        """H is near a diagonal of variances plus the means' outer product, for each class alike."""
-        (self.total, *_), sums, squares = self.hessian.moments()
-        self.means, self.diagonal = sums / (self.total or 1), squares[:, None]
-        variances = np.maximum(squares - sums * self.means, JITTER * squares)[:, None]
+        moments = self.hessian.moments()
+        self.diagonal, (self.total, self.means, variances) = moments[2:].T, summarise(moments)
         self._add_ridge(variances)
         self.spreads = variances + self.ridge
         self.hidden = self._most_hidden(variances)
