@@ -117,8 +117,8 @@ class NewtonSteps(Exact):
     def inverse_hessian(self) -> Array | None:
         """Over the variables that are not held, or None if it is singular."""
         here = self.rows.at(self.x)
-        free = self.newton.slope(here)[2]
-        places = np.arange(here.x.size) if free is None else np.flatnonzero(free)
+        face = self.newton.penalty.slope(here.x, here.g)[1]
+        places = np.flatnonzero(face.free) if face else np.arange(here.x.size)
         matrix = self.rows.loss.curvature(here, 0).matrix()
         matrix.flat[:: len(matrix) + 1] += self.newton.penalty.ridge.repeat(here.x.shape[1])
         inverse, block = np.zeros_like(matrix), np.ix_(places, places)

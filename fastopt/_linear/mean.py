@@ -26,10 +26,7 @@ class Point(NamedTuple):
 
 
 class MeanLoss:
-    """Over every row, or one in about `thinning`. `charge(share)` is told of each pass.
-
-    `price` is roughly the time that a Hessian and its factor take, in products with a vector.
-    """
+    """Over every row, or one in about `thinning`. `charge(share)` is told of each pass."""
 
     def __init__(
         self,
@@ -46,15 +43,20 @@ class MeanLoss:
             rows = np.arange(0, model.X.shape[0] - thinning + 1, thinning)
             rows += np.random.default_rng(0).integers(thinning, size=len(rows))
         self.passes = passes = Passes(model, threads, rows)
-        self.shape = width, classes = passes.shape
-        is_dense = isinstance(model.X, np.ndarray)
-        gram = passes.entries + passes.pairs / (40 if is_dense else 2)
-        product = passes.entries * (1 + (classes - 1) / (8 if is_dense else 4))
-        self.rows, gram, product = ranks.add_up(np.array([passes.count, gram, product])).tolist()
+        self.shape = passes.shape
+        counts = np.array([passes.count, passes.entries, passes.pairs])
+        self.rows, self.entries, self.pairs = ranks.add_up(counts).tolist()
+
+    def price(self, width: int) -> float:
+        """About the time of a Hessian on so many features, with its factor, in products with it.
+
+        The unit of each term is the time that a product takes for one entry of X.
+        """
+        classes, is_dense = self.shape[1], isinstance(self.model.X, np.ndarray)
         size, grams = width * classes, max(classes * (classes - 1) // 2, 1)
-        self.price = (grams * (gram + 1e4) + size**3 / 90 + 5 * size**2) / (
-            product + 10 * size + 3e4
-        )
+        pairs = min(self.pairs, self.rows * width**2 / 2) / (40 if is_dense else 2)
+        product = self.entries * (1 + (classes - 1) / (8 if is_dense else 4)) + 10 * size + 3e4
+        return float(grams * (self.entries + pairs + 1e4) + size**3 / 90 + 5 * size**2) / product
 
     def thinned(self, thinning: int) -> "MeanLoss":
         return MeanLoss(self.model, self.ranks, self.threads, self.charge, self.thinning * thinning)
@@ -109,14 +111,15 @@ class Curvature:
         sums[0] = by_row.sum()
         return self.loss.ranks.add_up(sums)
 
-    def matrix(self) -> Array:
+    def matrix(self, kept: Array | None = None) -> Array:
         """Over the flattened weights. Softmax's is a Laplacian, with an edge for two classes."""
         passes, (width, classes) = self._passes(), self.loss.shape
         if classes == 1:
-            return self.loss.ranks.add_up(passes.gram(self.by_row))
+            return self.loss.ranks.add_up(passes.gram(self.by_row, kept))
+        width = width if kept is None else int(kept.sum())
         blocks = np.zeros((width, classes, width, classes))
         for j, k in combinations(range(classes), 2):
-            edge = passes.gram(self.by_row[:, j] * self.by_row[:, k])
+            edge = passes.gram(self.by_row[:, j] * self.by_row[:, k], kept)
             blocks[:, j, :, j] += edge
             blocks[:, k, :, k] += edge
             blocks[:, j, :, k] = blocks[:, k, :, j] = -edge

@@ -41,10 +41,10 @@ class Memory(NamedTuple):
         product: Array = variances * v + np.outer(total * means, means @ v)
         return product
 
-    def matrix(self) -> Array:
-        return self.curvature
-
-    moments = matrix
+    def matrix(self, kept: Array | None = None) -> Array:
+        if kept is None:
+            return self.curvature
+        return self.curvature[np.ix_(*[kept.repeat(self.x.shape[1])] * 2)]
 
 
 class Blend(NamedTuple):
@@ -60,11 +60,11 @@ class Blend(NamedTuple):
     def product(self, v: Array) -> Array:
         return self._mixed(self.new.product(v), self.old.product(v))
 
-    def matrix(self) -> Array:
-        return self._mixed(self.new.matrix(), self.old.matrix())
+    def matrix(self, kept: Array | None = None) -> Array:
+        return self._mixed(self.new.matrix(kept), self.old.matrix(kept))
 
     def moments(self) -> Array:
-        return self._mixed(self.new.moments(), self.old.moments())
+        return self._mixed(self.new.moments(), self.old.curvature)
 
 
 class SoFar:
@@ -75,7 +75,11 @@ class SoFar:
         self.rows, self.old = MeanLoss(model, Solo(), None), old
         weight = float(data[2].sum()) if len(data) > 2 else len(data[1])
         self.weight = weight + (old.weight if old else 0)
-        self.share, self.price = weight / self.weight, 0 if w.size <= WHOLE else math.inf
+        self.share, self.is_whole = weight / self.weight, w.size <= WHOLE
+
+    def price(self, width: int) -> float:
+        """The memory allows only one way of solving."""
+        return 0 if self.is_whole else math.inf
 
     def evaluate(self, x: Array) -> Point:
         new, old, share = self.rows.evaluate(x), self.old, self.share
@@ -92,7 +96,7 @@ class SoFar:
     def remember(self, point: Point) -> Memory:
         """Rows where the loss is straight are damped, or they would hold nothing in place."""
         hessian = self.curvature(point, 1)
-        curvature = hessian.matrix() if point.x.size <= WHOLE else hessian.moments()
+        curvature = hessian.matrix() if self.is_whole else hessian.moments()
         return Memory(self.weight, point.x, point.f, point.g, curvature)
 
 

@@ -18,7 +18,7 @@ from fastopt._linear.blocks cimport (
 from fastopt._linear.losses cimport SOFTMAX, class_of, row_curvature, row_loss
 from fastopt._linear.model cimport Model
 from fastopt._linear.storage cimport Sparse, column, entry, start
-from fastopt._objective.strided cimport copy_row, item
+from fastopt._objective.strided cimport copy_row, item, read
 
 import numpy as np
 
@@ -37,6 +37,12 @@ cdef enum Mode:
     PRODUCT
     MOMENTS
     GRAM
+
+
+cdef struct Chosen:
+    # Some columns: a list of the dense ones, or each sparse one's place or -1. NULL is all.
+    const Py_ssize_t* places
+    Py_ssize_t width
 
 
 cdef class Passes:
@@ -62,6 +68,7 @@ cdef class Passes:
     cdef double* margins
     cdef double* by_row  # slopes, curvatures or weights
     cdef double share
+    cdef Chosen chosen
     cdef double[:, ::1] sums
     cdef Py_ssize_t done, stride
     cdef bint starved
@@ -131,12 +138,18 @@ cdef class Passes:
         cdef Py_ssize_t width = self.shape[0]
         return self.run(MOMENTS, weights, 3 * width, 2 * self.entries)[:3 * width].reshape(3, width)
 
-    def gram(self, weights):
-        """X.T @ diag(weights) @ X."""
-        cdef Py_ssize_t width = self.shape[0]
-        half = self.run(GRAM, weights, width * width, self.pairs)[:width * width].reshape(width, -1)
+    def gram(self, weights, kept):
+        """X.T @ diag(weights) @ X, over the columns in the mask `kept`. It has any intercept."""
+        cdef Py_ssize_t width = self.shape[0] if kept is None else kept.sum()
+        cdef bint is_dense = self.model.p.dense.data != NULL
+        places = kept
+        if kept is not None:
+            places = np.flatnonzero(kept) if is_dense else np.where(kept, kept.cumsum() - 1, -1)
+        self.chosen = Chosen(<Py_ssize_t*>address(places), width)
+        work = self.entries + min(self.pairs, 0.5 * self.count * width * width)
+        half = self.run(GRAM, weights, width * width, work)[:width * width].reshape(width, width)
         whole = half + half.T
-        if self.model.p.dense.data:
+        if is_dense:
             np.fill_diagonal(whole, half.diagonal())
         return whole
 
@@ -191,9 +204,12 @@ cdef void run_piece(Passes self, Py_ssize_t k) noexcept nogil:
         elif self.mode == MOMENTS:
             moments(&p, b, gather(&p, b, room), self.by_row + first, sums)
         elif p.dense.data:
-            dense_gram(&p, b, room, self.by_row + first, sums)
+            dense_gram(&p, b, self.chosen, room, self.by_row + first, sums)
         else:
-            sparse_gram(&p, b, room, <Py_ssize_t*>room + self.longest, self.by_row + first, sums)
+            sparse_gram(
+                &p, b, self.chosen, room, <Py_ssize_t*>room + self.longest, self.by_row + first,
+                sums,
+            )
         first += block
     free(room)
 
@@ -270,23 +286,32 @@ cdef void moments(const Task* p, Block b, double* X, double* weights, double* su
             tally(sums, width, features, 1, weight)
 
 
-cdef void dense_gram(const Task* p, Block b, double* X, double* weights, double* G) noexcept nogil:
-    cdef int width = p.features + p.intercept, rows = b.count
+cdef void dense_gram(
+    const Task* p, Block b, Chosen chosen, double* X, double* weights, double* G
+) noexcept nogil:
+    cdef int width = chosen.width, rows = b.count
     cdef double one = 1, root
+    cdef const char* row
     cdef Py_ssize_t i, j
     for i in range(b.count):
         X[(i + 1) * width - 1], root = 1, sqrt(weights[i])
-        copy_row(&p.dense, row_at(b, i), X + i * width, p.features)
+        if chosen.places:
+            row = p.dense.data + row_at(b, i) * p.dense.row_step
+            for j in range(width - p.intercept):
+                X[i * width + j] = read(row + chosen.places[j] * p.dense.column_step, p.dense.kind)
+        else:
+            copy_row(&p.dense, row_at(b, i), X + i * width, p.features)
         for j in range(i * width, (i + 1) * width):
             X[j] *= root
     dsyrk(b"U", b"N", &width, &rows, &one, X, &width, &one, G, &width)
 
 
 cdef void sparse_gram(
-    const Task* p, Block b, double* values, Py_ssize_t* columns, double* weights, double* G
+    const Task* p, Block b, Chosen chosen, double* values, Py_ssize_t* columns, double* weights,
+    double* G,
 ) noexcept nogil:
     """Each pair of columns goes to one side of the diagonal, as the row has it: G + G.T is whole."""
-    cdef Py_ssize_t i, j, k, n, first, width = p.features + p.intercept
+    cdef Py_ssize_t i, j, k, n, row, width = chosen.width
     cdef Sparse X = p.sparse
     cdef double* upper
     cdef double* lower
@@ -294,11 +319,12 @@ cdef void sparse_gram(
     for i in range(b.count):
         if not weights[i]:
             continue
-        first = start(X, row_at(b, i))
-        n = start(X, row_at(b, i) + 1) - first
-        for j in range(n):
-            columns[j], values[j] = column(X, first + j), entry(X, first + j)
-        columns[n], values[n] = p.features, 1
+        row, n = row_at(b, i), 0
+        for j in range(start(X, row), start(X, row + 1)):
+            k = chosen.places[column(X, j)] if chosen.places else column(X, j)
+            columns[n], values[n] = k, entry(X, j)
+            n += k >= 0
+        columns[n], values[n] = width - 1, 1
         n += p.intercept
         if n & 1:
             G[columns[0] * (width + 1)] += weights[i] * values[0] * values[0] / 2

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt._input.layout import Box
+from fastopt._linear.face import Face
 from fastopt._linear.model import Model
 from fastopt._linear.system import inner
 from fastopt._types import Array
@@ -13,14 +14,6 @@ from fastopt._types import Array
 def by_feature(model: Model, weight: float) -> Array:
     """A penalty's weight as a column, which spares any intercept."""
     return np.r_[np.full(model.X.shape[1], weight), [0.0] * model.spec.intercept][:, None]
-
-
-class Orthant(NamedTuple):
-    """The box around x in which the penalty is smooth, as in OWL-QN; and l1's slope there."""
-
-    lower: Array
-    upper: Array
-    tilt: Array
 
 
 class Penalty(NamedTuple):
@@ -43,15 +36,25 @@ class Penalty(NamedTuple):
 
     def value(self, x: Array) -> float:
         lasso = inner(self.l1, abs(x).sum(axis=1)) if self.l1.any() else 0
-        return inner(self.ridge, np.einsum("ij,ij->i", x, x)) / 2 + lasso
+        return self.bend(x) / 2 + lasso
 
-    def orthant(self, x: Array, g: Array) -> Orthant:
-        """A variable at 0 may enter the side on which the objective falls. `g` has the ridge's."""
-        positive = (x > 0) | ((x == 0) & (g < -self.l1))
-        negative = (x < 0) | ((x == 0) & (g > self.l1))
+    def bend(self, move: Array) -> float:
+        """The ridge's curvature along a move."""
+        return inner(self.ridge, np.einsum("ij,ij->i", move, move))
+
+    def slope(self, x: Array, g: Array) -> tuple[Array, Face | None]:
+        """That of the penalised objective; and unless it is smooth, the room to move.
+
+        As in OWL-QN, a step stays in one orthant, and may leave 0 on the side that falls.
+        """
+        slope = g + self.ridge * x
+        if self.is_smooth:
+            return slope, None
+        positive = (x > 0) | ((x == 0) & (slope < -self.l1))
+        negative = (x < 0) | ((x == 0) & (slope > self.l1))
+        slope += self.l1 * np.subtract(positive, negative, dtype=np.int8)
         lower, upper = self.box or (-np.inf, np.inf)
-        return Orthant(
-            np.where(negative | (self.l1 == 0), lower, np.maximum(lower, 0)),
-            np.where(positive | (self.l1 == 0), upper, np.minimum(upper, 0)),
-            self.l1 * positive - self.l1 * negative,
-        )
+        lower = np.where(negative | (self.l1 == 0), lower, np.maximum(lower, 0))
+        upper = np.where(positive | (self.l1 == 0), upper, np.minimum(upper, 0))
+        held = (lower == upper) | ((x <= lower) & (slope >= 0)) | ((x >= upper) & (slope <= 0))
+        return slope, Face(lower, upper, ~held)

@@ -5,7 +5,7 @@ it is formed. So a run takes at most about twice as long as the better of the tw
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg.blas import daxpy
@@ -18,6 +18,7 @@ LARGEST = 3_000  # variables, for a Hessian
 PRODUCTS = 500  # the most in one solve
 JITTER = 1e-11  # of the diagonal: above the rounding of a sum of squares
 HIDDEN = 1e8  # the most by which a preconditioner is taken to overstate any curvature
+SCALED = 0.1  # with more columns than rows, so many for each row get a scale of their own
 FORCING = 0.1  # the most of the squared residual that a solve leaves
 
 Preconditioner = Callable[[Array], Array]
@@ -26,7 +27,32 @@ Preconditioner = Callable[[Array], Array]
 class Hessian(Protocol):
     def product(self, v: Array) -> Array: ...
     def moments(self) -> Array: ...
-    def matrix(self) -> Array: ...
+    def matrix(self, kept: Array | None = None) -> Array: ...
+
+
+class Restricted(NamedTuple):
+    """A Hessian over the `kept` features, which is a mask."""
+
+    whole: Hessian
+    kept: Array
+
+    def product(self, v: Array) -> Array:
+        spread = np.zeros((len(self.kept), v.shape[1]))
+        spread[self.kept] = v
+        return self.whole.product(spread)[self.kept]
+
+    def moments(self) -> Array:
+        return self.whole.moments()[:, self.kept]
+
+    def matrix(self, kept: Array | None = None) -> Array:
+        return self.whole.matrix(self.kept)
+
+
+class Goal(NamedTuple):
+    """A solve is more exact as the fall shrinks against `level`, until it misses `tolerance`."""
+
+    level: float
+    tolerance: float
 
 
 def inner(a: Array, b: Array) -> float:
@@ -56,11 +82,12 @@ class System:
         direct: bool,
         idle: Callable[[], Array],
         intercept: bool,
+        rows: float,
     ) -> None:
         self.hessian, self.given, self.damping = hessian, ridge, damping
         self.price, self.idle, self.intercept = price, idle, intercept
-        self.products, self.trusted = 0, True
-        self.direct = direct or price <= CHEAP
+        self.rows, self.products, self.trusted = rows, 0, True
+        self.direct = direct
         if self.direct:
             self._form()
         else:
@@ -82,6 +109,11 @@ class System:
         moments = self.hessian.moments()
         self.diagonal, (self.total, self.means, variances) = moments[2:].T, summarise(moments)
         self._add_ridge(variances)
+        features = variances[: len(variances) - self.intercept, 0]
+        if self.rows < len(features) and self.given.any():
+            # Most directions then have the ridge's curvature alone, which scaling would spread out.
+            k = len(features) - 1 - int(SCALED * self.rows)
+            np.maximum(features, np.partition(features, k)[k], out=features)
         self.spreads = variances + self.ridge
         self.hidden = self._most_hidden(variances)
 
@@ -93,7 +125,7 @@ class System:
     def _most_hidden(self, excess: Array) -> float:
         """The ridge is a floor on every curvature. An intercept's is known."""
         ratios = (excess / self.ridge)[: len(excess) - self.intercept]
-        return min(1 + float(ratios.max()), HIDDEN)
+        return min(1 + float(ratios.max(initial=0)), HIDDEN)
 
     def product(self, v: Array) -> Array:
         if self.direct and self.trusted:
@@ -103,29 +135,24 @@ class System:
         product += self.ridge * v
         return product
 
-    def solve(
-        self, slope: Array, free: Array | None, level: float, tolerance: float
-    ) -> tuple[Array, float]:
-        """Newton's step over the `free` variables, and a bound on the fall that it misses.
-
-        It is more exact as the fall shrinks against `level`, until it misses only the `tolerance`.
-        """
+    def solve(self, slope: Array, free: Array | None, goal: Goal) -> tuple[Array, float]:
+        """Newton's step over the `free` variables, and a bound on the fall that it misses."""
         residual = -slope if free is None else np.where(free, -slope, 0)
         precondition, jitter = self._factor(free) if self.direct else (self._centring(free), None)
         way = precondition(residual)
         square = inner(residual, way)
-        share = min(FORCING, np.sqrt(max(square, 0) / (level or 1)))
-        goal = max(share * square, tolerance / self.hidden)
+        share = min(FORCING, np.sqrt(max(square, 0) / (goal.level or 1)))
+        enough = max(share * square, goal.tolerance / self.hidden)
         if jitter is not None:
             left = inner(jitter * way, precondition(jitter * way))
-            if left <= goal:
+            if left <= enough:
                 return way, self.hidden * left / 2
             self.trusted = False  # the matrix has lost digits that products with X still have
         step = np.zeros_like(way)
         for _ in range(PRODUCTS):
             if self.products > self.price and not self.direct and step.size <= LARGEST:
                 self._form()
-                return self.solve(slope, free, level, tolerance)
+                return self.solve(slope, free, goal)
             bent = self.product(way) if square > 0 else way
             if not (curvature := inner(way, bent)) > 0:
                 break
@@ -133,7 +160,7 @@ class System:
             daxpy(bent.ravel(), residual.ravel(), a=-square / curvature)
             turned = precondition(residual)
             square, before = inner(residual, turned), square
-            if square <= goal:
+            if square <= enough:
                 break
             way = daxpy(way.ravel(), turned.ravel(), a=square / before).reshape(way.shape)
         return step, self.hidden * abs(square) / 2
