@@ -103,7 +103,6 @@ class System:
             variances = np.fmax(self.diagonal - sums * sums / sums[-1], 0)
         self._add_ridge(variances)
         self.matrix.flat[:: len(self.matrix) + 1] += self.ridge.ravel()
-        self.hidden = self._most_hidden(JITTER * self.diagonal)
 
     def _summarise(self) -> None:
         moments = self.hessian.moments()
@@ -115,15 +114,20 @@ class System:
             k = len(features) - 1 - int(SCALED * self.rows)
             np.maximum(features, np.partition(features, k)[k], out=features)
         self.spreads = variances + self.ridge
-        self.hidden = self._most_hidden(variances)
 
     def _add_ridge(self, variances: Array) -> None:
         self.ridge = self.given + self.damping * variances + JITTER / HIDDEN * self.diagonal
         if not (self.ridge > np.finfo(float).tiny).all():
             self.ridge = np.where(self.ridge > np.finfo(float).tiny, self.ridge, self.idle())
 
-    def _most_hidden(self, excess: Array) -> float:
-        """The ridge is a floor on every curvature. An intercept's is known."""
+    def _most_hidden(self, classes: int) -> float:
+        """The most by which the preconditioner overstates a curvature, of which the ridge is a floor.
+
+        An intercept's is known. Softmax has none at all where the classes move together.
+        """
+        excess = self.diagonal * (JITTER if self.direct else 1)
+        if classes == 1 and not self.direct:
+            excess = self.spreads - self.ridge
         ratios = (excess / self.ridge)[: len(excess) - self.intercept]
         return min(1 + float(ratios.max(initial=0)), HIDDEN)
 
@@ -140,13 +144,13 @@ class System:
         residual = -slope if free is None else np.where(free, -slope, 0)
         precondition, jitter = self._factor(free) if self.direct else (self._centring(free), None)
         way = precondition(residual)
-        square = inner(residual, way)
+        square, hidden = inner(residual, way), self._most_hidden(slope.shape[1])
         share = min(FORCING, np.sqrt(max(square, 0) / (goal.level or 1)))
-        enough = max(share * square, goal.tolerance / self.hidden)
+        enough = max(share * square, goal.tolerance / hidden)
         if jitter is not None:
             left = inner(jitter * way, precondition(jitter * way))
             if left <= enough:
-                return way, self.hidden * left / 2
+                return way, hidden * left / 2
             self.trusted = False  # the matrix has lost digits that products with X still have
         step = np.zeros_like(way)
         for _ in range(PRODUCTS):
@@ -163,7 +167,7 @@ class System:
             if square <= enough:
                 break
             way = daxpy(way.ravel(), turned.ravel(), a=square / before).reshape(way.shape)
-        return step, self.hidden * abs(square) / 2
+        return step, hidden * abs(square) / 2
 
     def _factor(self, free: Array | None) -> tuple[Preconditioner, Array]:
         """The inverse of the matrix, with a jitter on its diagonal; and that jitter."""
