@@ -171,7 +171,16 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         )
         args, scheme = args if isinstance(args, tuple) else (args,), clean.get("diff_scheme")
         objective = bind(
-            fun, jac, args, scheme, problem.layout, feed, ranks, problem.box, start.x, problem.automatic
+            fun,
+            jac,
+            args,
+            scheme,
+            problem.layout,
+            feed,
+            ranks,
+            problem.box,
+            start.x,
+            problem.automatic,
         )
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
         with np.errstate(all="ignore"), running(objective):

@@ -82,7 +82,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             res = minimize(model, w, method=self.method, data=data, **options)
             if not res.success or res.message.startswith(Ending.FALLING.message):
                 cause = "It reached max_iter." if res.status < 2 else res.message
-                warnings.warn(f"The fit did not converge. {cause}", ConvergenceWarning, stacklevel=3)
+                warnings.warn(
+                    f"The fit did not converge. {cause}", ConvergenceWarning, stacklevel=3
+                )
             iterations = max(iterations, -(-res.nit // res.state.parts["run"]["per_epoch"]))
             memories.append(online.remember(model, data, res.x))
         return self._keep(memories, iterations)

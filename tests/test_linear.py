@@ -48,11 +48,12 @@ def row_losses(model, z, y):
     }[model.loss]()
 
 
-def reference(model):
+def reference(model, mean_weight=None):
     """The same objective in plain NumPy."""
 
     def fun(w, X, y, weights=1.0):
         X = X.toarray() if sparse.issparse(X) else X
+        weights = weights / (mean_weight or np.mean(weights))
         w, penalised = w.astype(float), w.astype(float)
         if model.intercept:
             X, penalised[-1] = np.column_stack([X, np.ones(len(X))]), 0
@@ -245,7 +246,8 @@ def both_paths(model, store, weighted=False, **options):
     w, X, y, weights = problem(model)
     data = (store(X), y, *[weights] * weighted)
     options = {"data": data, "batch_size": 8, "epochs": 5, "rng": 0, **options}
-    res, python = minimize(model, w, **options), minimize(reference(model), w, jac=True, **options)
+    fun = reference(model, weights.mean() if weighted else None)
+    res, python = minimize(model, w, **options), minimize(fun, w, jac=True, **options)
     assert (res.nit, res.status) == (python.nit, python.status)
     for name in ("x", "fun", "jac"):
         assert_allclose(res[name], python[name], rtol=1e-8, atol=1e-8, err_msg=name)
@@ -266,7 +268,7 @@ def test_every_method_matches_the_python_path(method, store, lr):
 @pytest.mark.parametrize(("method", "size"), [("adam", 8), ("sgd", 1), ("adam", 45)])
 def test_every_loss_matches_the_python_path(method, size, loss, store, lr):
     model = Linear(loss, 0.1, intercept=True)
-    both_paths(model, store, True, method=method, batch_size=size, lr=lr, epochs=3)
+    both_paths(model, store, True, method=method, batch_size=size, lr=lr, epochs=3, polish=False)
 
 
 @pytest.mark.parametrize(("method", "size"), [("adam", 8), ("sgd", 1)])
@@ -388,7 +390,7 @@ def test_memory_grows_only_by_the_shuffled_indices(store):
 def test_logistic_regression_matches_scikit_learn(way):
     model = Linear("logistic", 0.01, intercept=True)
     w, X, y, weights = problem(model)
-    peer = LogisticRegression(C=1 / (45 * 0.01), tol=1e-12).fit(X, y, weights)
+    peer = LogisticRegression(C=1 / (weights.sum() * 0.01), tol=1e-12).fit(X, y, weights)
     data = X, y, weights
     options = {
         "gd": {"data": data, "method": "gd"},

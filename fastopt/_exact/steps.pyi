@@ -9,6 +9,7 @@ COLLAPSES: int
 ROUNDINGS: int
 
 class Exact(Descent):
+    saved: tuple[str, ...]
     g: Array
     x0: Array | None
     penalty: float

@@ -22,8 +22,8 @@ class Face(NamedTuple):
     def narrowed(self, x: Array, slope: Array) -> "Face":
         """A working set: of those at a wall, only the steepest, and no more than are inside."""
         leaving = self.free & ((x <= self.lower) | (x >= self.upper))
-        count = np.count_nonzero(leaving)
-        surplus = count - max(np.count_nonzero(self.free) - count, RELEASED)
+        count = int(np.count_nonzero(leaving))
+        surplus = count - max(int(np.count_nonzero(self.free)) - count, RELEASED)
         if surplus <= 0:
             return self
         free, places = self.free.copy(), np.flatnonzero(leaving)

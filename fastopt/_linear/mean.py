@@ -56,7 +56,7 @@ class MeanLoss:
         size, grams = width * classes, max(classes * (classes - 1) // 2, 1)
         pairs = min(self.pairs, self.rows * width**2 / 2) / (40 if is_dense else 2)
         product = self.entries * (1 + (classes - 1) / (8 if is_dense else 4)) + 10 * size + 3e4
-        return float(grams * (self.entries + pairs + 1e4) + size**3 / 90 + 5 * size**2) / product
+        return float((grams * (self.entries + pairs + 1e4) + size**3 / 90 + 5 * size**2) / product)
 
     def thinned(self, thinning: int) -> "MeanLoss":
         return MeanLoss(self.model, self.ranks, self.threads, self.charge, self.thinning * thinning)
@@ -84,7 +84,7 @@ class MeanLoss:
         if self.shape[1] > 1:  # only their differences matter
             old, new = (z - z.max(axis=1, keepdims=True) for z in (old, new))
         moved = (abs(new - old) > STILL * (1 + abs(old))).any(axis=1) & (self.passes.weights(1) > 0)
-        return self.ranks.average(moved.any())[0] > 0
+        return self.ranks.average(float(moved.any()))[0] > 0
 
 
 class Curvature:
@@ -101,7 +101,7 @@ class Curvature:
         return self.loss.ranks.add_up(self._passes().product(self.by_row, v))
 
     def moments(self) -> Array:
-        """For each column, the sums of 1, x and x², by the rows' mean curvature over the classes."""
+        """Each column's sums of 1, x and x², by the rows' mean curvature over the classes."""
 
         by_row, classes = self.by_row, self.loss.shape[1]
         if classes > 1:

@@ -11,5 +11,12 @@ class Model(Rowwise):
     spec: Any
     X: Any
     def __init__(
-        self, spec: Any, X: Any, y: Array, weights: Array | None, mean_weight: float, layout: Layout, feed: Feed
+        self,
+        spec: Any,
+        X: Any,
+        y: Array,
+        weights: Array | None,
+        mean_weight: float,
+        layout: Layout,
+        feed: Feed,
     ) -> None: ...

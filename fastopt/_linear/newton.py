@@ -144,7 +144,7 @@ class Newton:
         x, ridge, size = here.x, self.penalty.ridge, abs(self.value(here))
         hessian = self.loss.curvature(here, control.damping)
         if face:
-            kept = face.free.any(axis=1)
+            kept = np.asarray(face.free.any(axis=1))
             kept[-1] |= self.intercept or not kept.any()
             x, slope, ridge, hessian = x[kept], slope[kept], ridge[kept], Restricted(hessian, kept)
             face = Face(*(part[kept] for part in face))
@@ -230,5 +230,5 @@ class Newton:
         confined = np.broadcast_to(self.penalty.confined, here.x.shape)
         if confined[: len(confined) - self.intercept].all():
             loose = ~confined[-1] & (face.free[-1] if face else True)
-            return loose.any() and (abs(here.g[-1]) >= self.rows.bend(here) / 2)[loose].any()
+            return bool(loose.any() and any((abs(here.g[-1]) >= self.rows.bend(here) / 2)[loose]))
         return here.f == 0 or self.rows.has_moved(here, there)

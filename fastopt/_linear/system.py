@@ -121,7 +121,7 @@ class System:
             self.ridge = np.where(self.ridge > np.finfo(float).tiny, self.ridge, self.idle())
 
     def _most_hidden(self, classes: int) -> float:
-        """The most by which the preconditioner overstates a curvature, of which the ridge is a floor.
+        """The most that the preconditioner overstates a curvature, of which the ridge is a floor.
 
         An intercept's is known. Softmax has none at all where the classes move together.
         """
