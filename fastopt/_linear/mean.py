@@ -25,6 +25,11 @@ class Point(NamedTuple):
     slopes: Array
 
 
+def _others(shares: Array) -> Array:
+    """For each class, the sum over the rest. It does not cancel as the total less its own would."""
+    return shares @ (1 - np.eye(shares.shape[1]))
+
+
 class MeanLoss:
     """Over every row, or one in about `thinning`. `charge(share)` is told of each pass."""
 
@@ -54,9 +59,9 @@ class MeanLoss:
         """
         classes, is_dense = self.shape[1], isinstance(self.model.X, np.ndarray)
         size, grams = width * classes, max(classes * (classes - 1) // 2, 1)
-        pairs = min(self.pairs, self.rows * width**2 / 2) / (40 if is_dense else 2)
+        pairs = min(self.pairs, self.rows * width**2 / 2) / (9 if is_dense else 4)
         product = self.entries * (1 + (classes - 1) / (8 if is_dense else 4)) + 10 * size + 3e4
-        return float((grams * (self.entries + pairs + 1e4) + size**3 / 90 + 5 * size**2) / product)
+        return float((grams * (self.entries + pairs + 1e4) + size**3 / 150 + 5 * size**2) / product)
 
     def thinned(self, thinning: int) -> "MeanLoss":
         return MeanLoss(self.model, self.ranks, self.threads, self.charge, self.thinning * thinning)
@@ -75,7 +80,7 @@ class MeanLoss:
         """The curvature along each class's intercept."""
         by_row = self.curvature(point, 0).by_row
         if self.shape[1] > 1:
-            by_row = by_row * (by_row @ (1 - np.eye(self.shape[1])))
+            by_row = by_row * _others(by_row)
         return self.ranks.add_up(by_row.sum(axis=0))
 
     def has_moved(self, before: Point, after: Point) -> bool:
@@ -105,8 +110,7 @@ class Curvature:
 
         by_row, classes = self.by_row, self.loss.shape[1]
         if classes > 1:
-            before = by_row[:, :-1].cumsum(axis=1)
-            by_row = np.einsum("ij,ij->i", before, by_row[:, 1:]) * (2 / (classes - 1))
+            by_row = np.einsum("ij,ij->i", by_row, _others(by_row)) / (classes - 1)
         sums = self._passes().moments(by_row)
         sums[0] = by_row.sum()
         return self.loss.ranks.add_up(sums)

@@ -80,7 +80,7 @@ cdef class Model(Rowwise):
             self.p.weights = strided(weights)
         if is_sparse:
             self.p.sparse = Sparse(
-                address(X.data), address(X.indices), address(X.indptr),
+                address(X.data), address(X.indices), address(X.indptr), X.data.size,
                 X.data.itemsize == 8, X.indices.itemsize == 8,
             )
             self.block = SPARSE_BLOCK

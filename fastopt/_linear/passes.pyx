@@ -7,9 +7,10 @@ thread count changes no bit.
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk
 
+from fastopt._exact.linalg cimport add_multiple
 from fastopt._kernels.address cimport address
 from fastopt._kernels.threads cimport Team
 from fastopt._linear.blocks cimport (
@@ -25,11 +26,12 @@ import numpy as np
 cdef enum:
     BLOCK = 1 << 14  # entries of X at a time, but at least
     FEWEST_ROWS = 32
+    MARGINS = 1 << 16  # at a time on sparse rows, where w and its gradient compete for the cache
     PIECES = 16
     PADDING = 16     # doubles after a piece's sums: its loss, and a gap to the next cache line
 
 cdef double GRAIN = 1e5  # the fewest operations that are worth a piece,
-cdef double WORTH = 16   # and the fewest for each of its sums
+cdef double WORTH = 3    # and the fewest products of an entry and a class for each of its sums
 cdef double ROUND = 3e8  # operations of a piece between looks for Ctrl-C
 
 cdef enum Mode:
@@ -69,8 +71,10 @@ cdef class Passes:
     cdef double* by_row  # slopes, curvatures or weights
     cdef double share
     cdef Chosen chosen
-    cdef double[:, ::1] sums
-    cdef Py_ssize_t done, stride
+    cdef double* total   # the first piece's sums,
+    cdef double* others  # and the rest, in `spare`: new pages would cost as much as a wide pass
+    cdef object spare
+    cdef Py_ssize_t pieces, length, done, stride
     cdef bint starved
 
     def __init__(self, Model model, threads, rows=None):
@@ -87,6 +91,8 @@ cdef class Passes:
             self.longest = max(self.longest, length)
         self.entries, self.pairs = entries, pairs
         self.block = max(BLOCK * self.count // max(entries, 1) // 4, FEWEST_ROWS)
+        if model.p.classes > 1 and not model.p.dense.data:
+            self.block = max(self.block, MARGINS // model.p.classes)
 
     def evaluate(self, w, double share):
         """The loss and its gradient, times `share`; and each row's margins and plain slopes."""
@@ -155,10 +161,15 @@ cdef class Passes:
 
     cdef run(self, Mode mode, by_row, Py_ssize_t size, double work):
         cdef Py_ssize_t k, pieces = 1
-        while pieces < PIECES and work > 2 * pieces * max(GRAIN, WORTH * size):
+        cdef double most = self.entries * self.shape[1]  # sums in all, so memory follows the data
+        while pieces < PIECES and 2 * pieces <= min(work / GRAIN, most / (WORTH * size)):
             pieces *= 2
         self.mode, self.by_row, self.done = mode, <double*>address(by_row), 0
-        self.sums = sums = np.zeros((pieces, size + PADDING))
+        if self.spare is None or self.spare.size < (pieces - 1) * (size + PADDING):
+            self.spare = np.empty((pieces - 1) * (size + PADDING))
+        total = np.empty(size + PADDING) if self.count else np.zeros(size + PADDING)
+        self.total, self.others = <double*>address(total), <double*>address(self.spare)
+        self.pieces, self.length = pieces, size + PADDING
         self.stride = max(<Py_ssize_t>(self.count * min(ROUND / max(work, 1), 1)), 1)
         while self.done * pieces < self.count:
             if self.done and self.between is not None:
@@ -169,11 +180,8 @@ cdef class Passes:
                 raise MemoryError
             PyErr_CheckSignals()
             self.done += self.stride
-        self.sums, total = None, sums[0]
-        if pieces > 1:
-            total = total + sums[1]
-        for k in range(2, pieces):
-            total += sums[k]
+        for k in range(pieces - 1):
+            add_multiple(self.total, 1, self.others + k * self.length, size + 1)
         return total
 
 
@@ -186,13 +194,15 @@ cdef void run_pieces(void* passes, Py_ssize_t first, Py_ssize_t stop) noexcept n
 cdef void run_piece(Passes self, Py_ssize_t k) noexcept nogil:
     """This round's rows of one piece."""
     cdef Task p = self.model.p
-    cdef Py_ssize_t pieces = self.sums.shape[0], block = self.block * (1 + 3 * (self.mode == GRAM))
+    cdef Py_ssize_t pieces = self.pieces, block = self.block * (1 + 3 * (self.mode == GRAM))
     cdef Py_ssize_t first = k * self.count // pieces + self.done
     cdef Py_ssize_t stop = min((k + 1) * self.count // pieces, first + self.stride)
     cdef Py_ssize_t gathered = block * self.longest if p.dense.data else 2 * self.longest
     cdef double* room = <double*>malloc((gathered + block * p.classes + 1) * sizeof(double))
-    cdef double* sums = &self.sums[k, 0]
+    cdef double* sums = self.others + (k - 1) * self.length if k else self.total
     cdef Block b
+    if not self.done:
+        memset(sums, 0, self.length * sizeof(double))
     if room == NULL:
         self.starved = True
     while room and first < stop:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt._input.layout import Box
+from fastopt._linear.broadcast import add_product
 from fastopt._linear.face import Face
 from fastopt._linear.model import Model
 from fastopt._linear.system import inner
@@ -47,7 +48,7 @@ class Penalty(NamedTuple):
 
         As in OWL-QN, a step stays in one orthant, and may leave 0 on the side that falls.
         """
-        slope = g + self.ridge * x
+        slope = add_product(g.copy(), self.ridge, x)
         if self.is_smooth:
             return slope, None
         positive = (x > 0) | ((x == 0) & (slope < -self.l1))

@@ -12,6 +12,7 @@ cdef struct Sparse:
     const void* values
     const void* columns
     const void* starts
+    Py_ssize_t entries
     bint wide_values
     bint wide_indices
 
@@ -54,6 +55,14 @@ cdef inline void look_ahead(
         prefetch_range(<const char*>X.values + first * size, count * size)
 
 
+cdef inline void fetch_weights(
+    Sparse X, Py_ssize_t k, const real* w, Py_ssize_t classes
+) noexcept nogil:
+    """With many classes `w` outgrows the cache, so ask early for a later entry's row of it."""
+    if k + 16 < X.entries:
+        prefetch_range(<const char*>(w + column(X, k + 16) * classes), classes * sizeof(real))
+
+
 cdef inline void row_times(
     Sparse X, Py_ssize_t row, const real* w, Py_ssize_t classes, real* z
 ) noexcept nogil:
@@ -73,6 +82,7 @@ cdef inline void row_times(
     for c in range(classes):
         z[c] = 0
     for k in range(first, last):
+        fetch_weights(X, k, w, classes)
         value, weights = <real>entry(X, k), w + column(X, k) * classes
         for c in range(classes):
             z[c] += value * weights[c]
@@ -90,6 +100,7 @@ cdef inline void add_outer(
             g[column(X, k)] += <real>entry(X, k) * slope
         return
     for k in range(first, last):
+        fetch_weights(X, k, <const real*>g, classes)
         value, target = <real>entry(X, k), g + column(X, k) * classes
         for c in range(classes):
             target[c] += value * z[c]

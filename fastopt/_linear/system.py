@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from fastopt._linear.broadcast import add_product
 from fastopt._types import Array
 
 CHEAP = 8  # products with a vector, that a Hessian may cost and be formed at once
@@ -135,9 +136,7 @@ class System:
         if self.direct and self.trusted:
             return (self.matrix @ v.ravel()).reshape(v.shape)
         self.products += 1
-        product = self.hessian.product(v)
-        product += self.ridge * v
-        return product
+        return add_product(self.hessian.product(v), self.ridge, v)
 
     def solve(self, slope: Array, free: Array | None, goal: Goal) -> tuple[Array, float]:
         """Newton's step over the `free` variables, and a bound on the fall that it misses."""
@@ -194,8 +193,7 @@ class System:
         gain = self.total / (1 + self.total * (self.means @ pulled))
 
         def precondition(r: Array) -> Array:
-            z: Array = r * inverse
-            z -= pulled * (gain * (self.means @ z))
-            return z
+            z = r * inverse
+            return add_product(z, pulled, -gain * (self.means @ z)[None])
 
         return precondition

@@ -1,0 +1,3 @@
+from fastopt._types import Array
+
+def add_product(out: Array, a: Array, b: Array) -> Array: ...
