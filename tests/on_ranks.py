@@ -175,6 +175,18 @@ def test_linear_on_sparse_rows_matches_the_python_objective(shards, sampling):
 
 
 @pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
+@pytest.mark.parametrize(("width", "l1"), [(5, 0), (4000, 0), (4000, 0.05)])
+def test_linear_divides_the_weights_by_their_mean_over_all_ranks(shards, width, l1):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(50, width)), rng.integers(3, size=50), np.geomspace(1e-3, 1, 50)
+    options = {"fun": Linear("softmax", 0.1), "x0": np.zeros((width, 3)), "l1": l1}
+    options |= {"method": "lbfgs", "epochs": None}
+    result = agreed(data=shard(shards, *data), **options)
+    assert result.success
+    assert_allclose(result.x, agreed(data=data, comm=None, **options).x, atol=1e-5)
+
+
+@pytest.mark.parametrize("shards", SHARDS[:2], ids=str)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize("way", [{"method": "lbfgs"}, {"polish": True}], ids=str)
 def test_the_finish_converges_on_every_ranks_rows(shards, objective, way):

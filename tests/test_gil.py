@@ -39,13 +39,10 @@ def unstarted(fun, x0, **options):
     return runs[0].descent
 
 
-def steps_while_the_gil_is_held(descent, steps, spare=0):
-    """This thread gets the GIL when the stretch releases it, and never offers it back.
-
-    The stretch has `spare` more turns, for evaluations that are no steps.
-    """
+def steps_while_the_gil_is_held(descent, steps):
+    """This thread gets the GIL when the stretch releases it, and never offers it back."""
     first, interval = descent.nit, sys.getswitchinterval()
-    worker = threading.Thread(target=descent.advance, args=(first + steps + spare, None))
+    worker = threading.Thread(target=descent.advance, args=(first + steps, None))
     sys.setswitchinterval(1e3)
     try:
         worker.start()
@@ -68,15 +65,6 @@ def test_a_method_steps_without_the_gil(dtype, options):
     descent = descent_of(dtype, options)
     descent.advance(1, None)
     assert steps_while_the_gil_is_held(descent, 20) == 20
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("decay", [0, 0.1])
-def test_the_finish_steps_without_the_gil(dtype, decay):
-    descent = descent_of(dtype, {"method": "lbfgs", "weight_decay": decay, **WHOLE})
-    descent.advance(1, None)
-    assert descent.polishing
-    assert steps_while_the_gil_is_held(descent, 10, spare=20) >= 10
 
 
 def test_a_noisy_run_keeps_its_sums_without_the_gil():
@@ -128,9 +116,9 @@ def steps_after_the_gil_is_taken(descent):
         for method in sorted(set(NAMES) - {"muon"})  # Muon calls NumPy's BLAS
         for options in [
             {},
-            {"lr": 1e-6},
+            {"weight_decay": 0.1} if "bfgs" in method else {"lr": 1e-6},
             {"lr": 1e-6, "data": np.zeros(500), "batch_size": 1, "rng": 0},
-        ][: 1 if "bfgs" in method else 3]
+        ][: 2 if "bfgs" in method else 3]
     ],
 )
 def test_every_method_steps_a_low_level_callable_without_the_gil(

@@ -301,7 +301,7 @@ def test_single_rows_survive_any_shrinking_of_the_weights(l2):
 
 PATHS = pytest.mark.parametrize(
     "options",
-    [{"batch_size": 8}, {"method": "sgd", "batch_size": 1}, {"method": "gd"}],
+    [{"batch_size": 8}, {"method": "sgd", "batch_size": 1}, {"method": "gd", "polish": False}],
     ids=["minibatch", "lazy", "exact"],
 )
 

@@ -14,7 +14,9 @@ from fastopt._types import Array
 
 def by_feature(model: Model, weight: float) -> Array:
     """A penalty's weight as a column, which spares any intercept."""
-    return np.vstack([np.full((model.X.shape[1], 1), weight), np.zeros((int(model.spec.intercept), 1))])
+    return np.vstack(
+        [np.full((model.X.shape[1], 1), weight), np.zeros((int(model.spec.intercept), 1))]
+    )
 
 
 class Penalty(NamedTuple):

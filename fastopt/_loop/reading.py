@@ -115,7 +115,7 @@ def read_problem(
             ranks.gather(tuple(map(checksums.of_column, table.columns if table else ())))
         ),
     )
-    _check_ranks_agree(problem)
+    _check_ranks_agree(problem, isinstance(fun, binding.Compiled))
     if start.state is not None:
         check_identity(start.state, identity, start.source)
     return problem, feed, start
@@ -177,10 +177,12 @@ def _read_feed(
     raise TypeError(f"batches must be an iterable or a function of rng, not {given!r}")
 
 
-def _check_ranks_agree(problem: Problem) -> None:
+def _check_ranks_agree(problem: Problem, binds_data: bool) -> None:
     schedule = problem.schedule
     mine = {
         **problem.identity,
+        "use of a Linear fun": binds_data,
+        "the count of arrays in data": len(problem.checksums[problem.ranks.rank]),
         "lr": problem.rates,
         "polish": bool(problem.pairs),
         **{name: problem.options.get(name) for name in SHARED},

@@ -84,7 +84,8 @@ class Ending(Enum):
         2,
         "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "
         "mended here: that takes at most 512 variables, free of bounds, l1 and decoupled decay, "
-        "and enough batches. Centre the features, and divide each by its standard deviation.",
+        "and enough batches. Centre the features, and divide each by its standard deviation; or "
+        "with data, use method='lbfgs'.",
     )
     UNIMPROVED = (
         2,

@@ -73,10 +73,14 @@ class Preconditioner(Saved):
         problem = self.problem
         if self.basis or not self.descent.objective.feed.varies:
             return
-        if (x.size > MOST and self._standardise()) or not scaling.dense(samples).any():
+        measures = probes.rows, self.rounding
+        if x.size > MOST and (basis := self._standardise()):
+            samples = np.array([basis.pull(probes(x, k)[1])[shown] for k in range(len(samples))])
+            self.suspect = 0 if scaling.spread(samples, *measures, 0.1) > UNEVEN else math.inf
+            return
+        if not scaling.dense(samples).any():
             return
         possible = x.size <= MOST and not problem.drifts  # decay has its meaning in x alone
-        measures = probes.rows, self.rounding
         hopeless = not possible and scaling.broad_spread(samples, *measures) > HOPELESS
         doubtful = not possible and scaling.spread(samples, *measures, 0.1) > UNEVEN
         if not (hopeless or doubtful or self._is_uneven(probes, samples)):
@@ -122,12 +126,13 @@ class Preconditioner(Saved):
         hessian = self.hessian[np.ix_(free, free)]
         return scaling.greatest_fall(hessian, slope[free], low[free], high[free]) > tolerance
 
-    def _standardise(self) -> bool:
+    def _standardise(self) -> Standardising | None:
         """Take the objective's own basis, if it has one."""
-        if basis := not self.problem.drifts and self.descent.objective.own_basis(self.problem):
+        basis: Standardising | None = None
+        if not self.problem.drifts and (basis := self.descent.objective.own_basis(self.problem)):
             vars(self).update(basis._asdict(), suspect=0)
             self._install()
-        return bool(basis)
+        return basis
 
     def _install(self) -> None:
         if basis := self.basis:
