@@ -8,7 +8,7 @@ sections, and their parts for --only:
   runs         overhead, large, mlp, blas, memory, lbfgs
                                              whole calls of minimize
   rows         tables                        sparse row updates
-  linear       sooner, epoch, softmax, scaling, curves
+  linear       curves, text, epoch, softmax, scaling
                                              the compiled linear objective
   many         fits, scaling                 thousands of problems in one call
   compiled     minibatch                     a compiled fun beside a NumPy one

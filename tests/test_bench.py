@@ -51,7 +51,7 @@ def test_steps_writes_its_tables_and_names_a_missing_peer(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(
     ("section", "part", "name", "source"),
-    [("convergence", "nist", "nist", "itl.nist.gov"), ("linear", "sooner", "w8a", "libsvmtools")],
+    [("convergence", "nist", "nist", "itl.nist.gov"), ("linear", "curves", "w8a", "libsvmtools")],
 )
 def test_missing_data_is_skipped_with_its_source(section, part, name, source, tmp_path, capsys):
     main([section, "--only", part, "--data", str(tmp_path)])

@@ -24,7 +24,6 @@ from fastopt._run.endings import Ending
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
-    "fastopt.sklearn",
     module.name
     for module in pkgutil.walk_packages(fastopt.__path__, "fastopt.")
     if "_avx" not in module.name  # this CPU may lack their instructions

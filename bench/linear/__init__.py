@@ -1,6 +1,8 @@
 """`fastopt.objectives.Linear` beside scikit-learn. Every time is that of a whole call."""
 
-from .logistic import curves, epoch, scaling, sooner
+from .gaps import curves
+from .logistic import epoch, scaling
 from .multiclass import softmax
+from .text import text
 
-PARTS = {part.__name__: part for part in (sooner, epoch, softmax, scaling, curves)}
+PARTS = {part.__name__: part for part in (curves, text, epoch, softmax, scaling)}

@@ -1,7 +1,6 @@
 """Two-class logistic regression with a penalty of |w|²/(2·rows), and no intercept."""
 
 import warnings
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +14,11 @@ from fastopt.objectives import Linear
 from ..memory import peak_bytes
 from ..problems import datasets
 from ..problems.datasets import Array
-from ..problems.training import LOGISTIC_MINIMA
 from ..report import Report, power
 from ..settings import Settings
-from ..timing import Timing, interleave
+from ..timing import interleave
 
 BUDGETS = 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 1_000
-GAPS = 1e-2, 1e-3, 1e-4, 1e-6
 
 
 class Task(NamedTuple):
@@ -36,6 +33,10 @@ class Task(NamedTuple):
     def fastopt(self, epochs: int, seed: int = 0, **options: Any) -> Array:
         model, w0 = Linear("logistic", l2=1 / len(self.y)), np.zeros(self.X.shape[1])
         return fastopt.minimize(model, w0, data=tuple(self), epochs=epochs, rng=seed, **options).x
+
+    def newton(self, steps: int | None = None) -> Array:
+        model, w0 = Linear("logistic", l2=1 / len(self.y)), np.zeros(self.X.shape[1])
+        return fastopt.minimize(model, w0, method="lbfgs", data=tuple(self), maxiter=steps).x
 
     def sgd_classifier(self, epochs: int, seed: int = 0, **options: Any) -> Array:
         from sklearn.linear_model import SGDClassifier
@@ -55,38 +56,10 @@ class Task(NamedTuple):
 
 
 @cache
-def _load(folder: Path, name: str) -> Task:
+def load(folder: Path, name: str) -> Task:
     X, y = datasets.libsvm(folder, name)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for scikit-learn
     return Task(X, np.where(y == 1, 1.0, -1.0))  # news20: its first class against the rest
-
-
-def _median_loss(task: Task, fit: Callable[..., Array], epochs: int, seeds: int) -> float:
-    return float(np.median([task.loss(fit(epochs, seed)) for seed in range(seeds)]))
-
-
-def sooner(settings: Settings, report: Report) -> None:
-    """The fewest epochs with no lr that match `SGDClassifier`'s 100, in the median over seeds."""
-    rows, seeds = [], settings.repeats(5)
-    for name, bound in ("a9a", 10), ("w8a", 3):
-        with report.skipping(name):
-            task = _load(settings.data, name)
-            goal = _median_loss(task, task.sgd_classifier, 100, seeds)
-            for epochs in BUDGETS:
-                if (loss := _median_loss(task, task.fastopt, epochs, seeds)) <= goal:
-                    break
-            calls = {
-                "fastopt": partial(task.fastopt, epochs),
-                "SGDClassifier": partial(task.sgd_classifier, 100),
-            }
-            times, least = interleave(calls, seeds), LOGISTIC_MINIMA[name]
-            gaps = {"fastopt's gap": loss - least, "SGDClassifier's gap": goal - least}
-            rows.append({"data": name, "fastopt's epochs": epochs, **times, **gaps})
-            ratio = times["SGDClassifier"] / times["fastopt"] if loss <= goal else 0.0
-            report.target(f"{name}: times sooner to SGDClassifier's loss", ratio, "≥", bound)
-    report.table(
-        "To the loss of SGDClassifier's 100 epochs, with no lr and the fewest epochs", rows
-    )
 
 
 def epoch(settings: Settings, report: Report) -> None:
@@ -95,7 +68,7 @@ def epoch(settings: Settings, report: Report) -> None:
     plain = {"method": "sgd", "batch_size": 1, "lr": lr}
     for name, width in ("a9a", None), ("a9a", 123_000), ("news20", None):
         with report.skipping(name):
-            X, y = _load(settings.data, name)
+            X, y = load(settings.data, name)
             X = sparse.csr_matrix((X.data, X.indices, X.indptr), (len(y), width or X.shape[1]))
             task = Task(X, y)
             calls = {
@@ -143,53 +116,7 @@ def scaling(settings: Settings, report: Report) -> None:
         ratio, growth = times[large] / times[small], (peaks[large] - peaks[small]) / (many - few)
         report.target(f"{form}, ten times the rows: time, as a ratio", ratio, "≤", 13)
         report.target(f"{form}: bytes per added row (an index has 8)", round(growth, 1), "≤", 8)
-    report.table("Five epochs as the rows grow", rows)
-
-
-def curves(settings: Settings, report: Report) -> None:
-    """The gap against time. Each point is a new fit with a larger budget."""
-    results = {}
-    for name in "a9a", "w8a":
-        with report.skipping(name):
-            results[name] = _trace(_load(settings.data, name), LOGISTIC_MINIMA[name], settings)
-    rows = []
-    for name, points in results.items():
-        for gap in GAPS:
-            firsts = {
-                solver: min((time for time, reached in curve if reached <= gap), default=None)
-                for solver, curve in points.items()
-            }
-            winner = min((s for s in firsts if firsts[s]), key=firsts.__getitem__, default=None)
-            rows.append({"data": name, "gap": power(gap), **firsts, "first": winner})
-    report.table(
-        "Time to a gap f − f* (–: not by the first fit that took over half a second)", rows
-    )
-    if report.out and results:
-        with report.figure("linear", 1, len(results)) as grid:
-            for axes, (name, points) in zip(grid.flat, results.items(), strict=True):
-                for (solver, curve), colour in zip(points.items(), "301294", strict=True):
-                    seconds, gaps = [t.median for t, _ in curve], [gap for _, gap in curve]
-                    axes.loglog(seconds, gaps, f"C{colour}.-", label=solver)
-                axes.set(title=name, xlabel="seconds", ylabel="f − f*", ylim=(1e-8, 1))
-
-
-def _trace(task: Task, least: float, settings: Settings) -> dict[str, list[tuple[Timing, float]]]:
-    running = {
-        "fastopt, no lr": task.fastopt,
-        "SGDClassifier": task.sgd_classifier,
-        "liblinear": partial(task.solver, "liblinear"),
-        "liblinear, dual": partial(task.solver, "liblinear", dual=True),
-        "SAGA": partial(task.solver, "saga"),
-        "L-BFGS": partial(task.solver, "lbfgs"),
-    }
-    points: dict[str, list[tuple[Timing, float]]] = {name: [] for name in running}
-    for budget in (1, 2, 3, 5, 8, 13, 20, 35, 60, 100, 170, 300, 500)[
-        :: 4 if settings.quick else 1
-    ]:
-        calls = {name: partial(fit, budget) for name, fit in running.items()}
-        gaps = {name: task.loss(call()) - least for name, call in calls.items()}
-        for name, time in interleave(calls, settings.repeats(3), warm=False).items():
-            points[name].append((time, gaps[name]))
-            if gaps[name] < 1e-8 or time.median > 0.5:
-                del running[name]
-    return points
+        fits = interleave({power(n): Task(X[:n], y[:n]).newton for n in (few, many)}, 5)
+        rows += [{"X": f"{form}, lbfgs", "rows": n, "time": time} for n, time in fits.items()]
+        report.target(f"{form}, lbfgs: the same ratio of times", fits[large] / fits[small], "≤", 13)
+    report.table("Five epochs, and a converged fit, as the rows grow", rows)

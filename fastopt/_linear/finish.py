@@ -27,8 +27,10 @@ from fastopt._types import Array
 SINGULAR = 1e-14  # the reciprocal condition number of the Hessian, with a unit diagonal
 
 
-def all_rows(model: Model, problem: Problem) -> Objective:
-    return AllRows(model, problem)
+def all_rows(model: Model, problem: Problem) -> Objective | None:
+    """A `gtol` of 0 asks for the whole budget of the method's own steps."""
+    endless = problem.options.get("gtol") == 0 and not problem.method.quasi_newton
+    return None if endless else AllRows(model, problem)
 
 
 class AllRows(Wrapper):

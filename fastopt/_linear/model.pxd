@@ -9,3 +9,5 @@ cdef class Model(Rowwise):
     cdef Py_ssize_t block
     cdef char* margins
     cdef char* gathered
+
+    cdef int allocate(self) except -1

@@ -88,10 +88,16 @@ cdef class Model(Rowwise):
             self.p.dense = strided(X)
             self.block = max(BLOCK_BYTES // (self.p.features * layout.dtype.itemsize), 1)
         self.block = min(self.block, max(self.total, 1), SPARSE_BLOCK)
-        margins = np.empty(self.block * self.p.classes, layout.dtype)
-        gathered = np.empty(self.block * self.p.features * (not is_sparse), layout.dtype)
-        self.margins, self.gathered = address(margins), address(gathered)
-        self.held = [y, weights, margins, gathered]
+        self.held = [y, weights]
+
+    cdef int allocate(self) except -1:
+        """Newton's finish never needs this room."""
+        cdef Py_ssize_t margins = self.block * self.p.classes
+        cdef Py_ssize_t gathered = self.block * self.p.features * (self.p.dense.data != NULL)
+        self.held.append(room := np.empty(margins + gathered, self.layout.dtype))
+        self.margins = address(room)
+        self.gathered = self.margins + margins * <Py_ssize_t>room.itemsize
+        return 0
 
     def save(self):
         return {**super().save(), "mean_weight": self.p.mean_weight}
@@ -103,6 +109,9 @@ cdef class Model(Rowwise):
 
     cdef int evaluate(self, const char* x) except -1 nogil:
         self.prepare()
+        if self.margins == NULL:
+            with gil:
+                self.allocate()
         if self.wide:
             add_up(self, <double*>x, <double*>self.g)
         else:

@@ -22,7 +22,7 @@ from fastopt._objective.ranks import Solo
 from fastopt._types import Array
 
 WHOLE = 256  # up to so many variables, the whole Hessian is kept; above, only its moments
-STEPS = 4  # for a batch: more would overfit the first few
+STEPS = 2  # for a batch: more would overfit the first few
 
 
 class Memory(NamedTuple):
@@ -38,6 +38,8 @@ class Memory(NamedTuple):
         if v.size <= WHOLE:
             return (self.curvature @ v.ravel()).reshape(v.shape)
         total, means, variances = summarise(self.curvature)
+        if v.shape[1] > 1:  # softmax ignores what all classes share
+            v = v - v @ np.full((v.shape[1], 1), 1 / v.shape[1])
         product: Array = variances * v + np.outer(total * means, means @ v)
         return product
 
@@ -93,9 +95,13 @@ class SoFar:
         new = self.rows.curvature(point, damping)
         return Blend(new, self.old, self.share) if self.old else new
 
-    def remember(self, point: Point) -> Memory:
-        """Rows where the loss is straight are damped, or they would hold nothing in place."""
-        hessian = self.curvature(point, 1)
+    def remember(self, point: Point, met: Point) -> Memory:
+        """The curvature is from where the rows were `met`, as in the extended Kalman filter.
+
+        Once fitted, they look surer than new ones will. Where the loss is straight it is damped, or
+        they would hold nothing in place.
+        """
+        hessian = self.curvature(met, 1)
         curvature = hessian.matrix() if self.is_whole else hessian.moments()
         return Memory(self.weight, point.x, point.f, point.g, curvature)
 
@@ -104,7 +110,7 @@ def remember(spec: Any, data: tuple[Any, ...], w: Array) -> Memory:
     """All that later batches need to know of a fit."""
     with serial_blas(), np.errstate(all="ignore"):
         loss = SoFar(spec, data, w, None)
-        return loss.remember(loss.evaluate(w.reshape(len(w), -1)))
+        return loss.remember(point := loss.evaluate(w.reshape(len(w), -1)), point)
 
 
 def update(spec: Any, l1: float, data: tuple[Any, ...], w: Array, old: Memory | None) -> Memory:
@@ -114,11 +120,11 @@ def update(spec: Any, l1: float, data: tuple[Any, ...], w: Array, old: Memory | 
         model, control = loss.rows.model, Control(damping=0.01)
         penalty = Penalty(by_feature(model, spec.l2), by_feature(model, l1), None)
         newton = Newton(loss.rows, penalty, np.dtype(float), loss=loss)
-        point = loss.evaluate(old.x if old else w.reshape(len(w), -1))
+        point = met = loss.evaluate(old.x if old else w.reshape(len(w), -1))
         first = newton.value(point)
         for _ in range(STEPS):
             step = newton.step(point, first, control)
             point, control = step.point or point, step.control
             if step.verdict:
                 break
-        return loss.remember(point)
+        return loss.remember(point, met)

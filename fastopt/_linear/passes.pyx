@@ -320,7 +320,7 @@ cdef void sparse_gram(
     const Task* p, Block b, Chosen chosen, double* values, Py_ssize_t* columns,
     double* weights, double* G,
 ) noexcept nogil:
-    """Each pair of columns goes to one side of the diagonal, as the row has it: G + G.T is whole."""
+    """A pair of columns goes to one side of the diagonal, as the row has it: G + G.T is whole."""
     cdef Py_ssize_t i, j, k, n, row, width = chosen.width
     cdef Sparse X = p.sparse
     cdef double* upper
