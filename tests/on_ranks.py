@@ -468,13 +468,18 @@ def test_exceptions_on_all_ranks_stay_their_own():
         ({"x0": [np.nan, 0, 0]}, "x0"),
         ({"data": (X, Y[1:])}, "equally many rows"),
         ({"bounds": [(1, 0)] * 3}, "bound"),
-        ({"fun": Linear("logistic")}, "labels"),
         ({"fun": lambda w, X, y: (1.0, np.ones(4))}, "shape"),
         ({"jac": "4-point"}, "jac"),
     ],
 )
 def test_bad_input_on_one_rank_ends_all(odd, changes, words):
     assert_ends_all(outcomes(odd, changes), odd, (TypeError, ValueError), words)
+
+
+@each_rank
+def test_bad_labels_on_one_rank_end_all(odd):
+    errors = outcomes(odd, {"fun": Linear("logistic")}, fun=Linear("squared"))
+    assert_ends_all(errors, odd, ValueError, "labels")
 
 
 @pytest.mark.parametrize(

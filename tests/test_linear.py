@@ -374,6 +374,7 @@ def test_usable_features_are_not_copied(method, size, kind, tmp_path):
     X = {**STORAGES, "Fortran": np.asfortranarray}.get(kind, np.asanyarray)(X)
     data = X, np.ones(4000)
     options = {"method": method, "data": data, "batch_size": size, "epochs": 2}
+    train(method="lbfgs")  # the first looks for the BLAS libraries
     assert peak_memory(minimize, Linear("logistic"), np.zeros(250), **options) < 4000 * 250 / 2
 
 

@@ -25,7 +25,7 @@ TRIALS = 200  # in a line search
 SHORT = 0.2  # a step is lengthened if it leaves this share of the slope
 STEEP = 0.9  # and so is one that was cut back, if it leaves this much
 PATIENCE = 5  # steps without progress
-THINNING = 16  # the first step comes from so many times fewer rows,
+THINNING = 4, 16  # the first step comes from so many times fewer rows,
 ROWS_EACH = 40  # if that leaves so many for each variable
 FEWEST_ROWS = 2_000
 
@@ -96,8 +96,9 @@ class Newton:
         origin = np.clip(0 * here.x, *self.penalty.box or (0, 0))
         if (origin != here.x).any() and self.value(point := self.loss.evaluate(origin)) < first:
             return Step(point, 1, Control())
-        if self.rows.rows >= THINNING * max(ROWS_EACH * size, FEWEST_ROWS):
-            sample = Newton(self.rows.thinned(THINNING), self.penalty, self.dtype)
+        thinning = min(int(self.rows.rows / max(ROWS_EACH * size, FEWEST_ROWS)), THINNING[1])
+        if thinning >= THINNING[0]:
+            sample = Newton(self.rows.thinned(thinning), self.penalty, self.dtype)
             point = sample.loss.evaluate(here.x)
             start, step = sample.value(point), sample.first_step(point)
             while step.point and not step.verdict:

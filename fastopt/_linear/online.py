@@ -22,6 +22,7 @@ from fastopt._objective.ranks import Solo
 from fastopt._types import Array
 
 WHOLE = 256  # up to so many variables, the whole Hessian is kept; above, only its moments
+SPREAD = 3.0
 STEPS = 2  # for a batch: more would overfit the first few
 
 
@@ -33,6 +34,8 @@ class Memory(NamedTuple):
     f: float
     g: Array
     curvature: Array
+    columns: Array  # their `Passes.moments`, as sums
+    count: int  # of the rows
 
     def product(self, v: Array) -> Array:
         if v.size <= WHOLE:
@@ -77,7 +80,21 @@ class SoFar:
         self.rows, self.old = MeanLoss(model, Solo(), None), old
         weight = float(data[2].sum()) if len(data) > 2 else len(data[1])
         self.weight = weight + (old.weight if old else 0)
+        self.count = len(data[1]) + (old.count if old else 0)
         self.share, self.is_whole = weight / self.weight, w.size <= WHOLE
+        passes = self.rows.passes
+        self.columns = passes.moments(passes.weights(weight / passes.count))
+        self.columns += old.columns if old else 0
+
+    def prior(self) -> Array:
+        """A ridge that fades as rows come, and keeps the first few from making a classifier sure.
+
+        It is a normal prior under which the margins spread by about `SPREAD`.
+        """
+        present, means, squares = self.columns / self.weight
+        variances = (squares - means**2).clip(0) / np.where(present, present, 1)
+        prior: Array = variances[:, None] * present.sum() / (SPREAD**2 * self.count)
+        return prior
 
     def price(self, width: int) -> float:
         """The memory allows only one way of solving."""
@@ -103,7 +120,7 @@ class SoFar:
         """
         hessian = self.curvature(met, 1)
         curvature = hessian.matrix() if self.is_whole else hessian.moments()
-        return Memory(self.weight, point.x, point.f, point.g, curvature)
+        return Memory(self.weight, point.x, point.f, point.g, curvature, self.columns, self.count)
 
 
 def remember(spec: Any, data: tuple[Any, ...], w: Array) -> Memory:
@@ -118,7 +135,9 @@ def update(spec: Any, l1: float, data: tuple[Any, ...], w: Array, old: Memory | 
     with serial_blas(), np.errstate(all="ignore"):
         loss = SoFar(spec, data, w, old)
         model, control = loss.rows.model, Control(damping=0.01)
-        penalty = Penalty(by_feature(model, spec.l2), by_feature(model, l1), None)
+        classifies = spec.loss in ("logistic", "softmax", "squared_hinge")
+        ridge = by_feature(model, spec.l2) + by_feature(model, classifies) * loss.prior()
+        penalty = Penalty(ridge, by_feature(model, l1), None)
         newton = Newton(loss.rows, penalty, np.dtype(float), loss=loss)
         point = met = loss.evaluate(old.x if old else w.reshape(len(w), -1))
         first = newton.value(point)
