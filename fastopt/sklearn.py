@@ -1,7 +1,9 @@
 """scikit-learn estimators for `fastopt.objectives.Linear`. They need the ``sklearn`` extra."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +17,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
-from fastopt._input.options import Options
+from fastopt._input.options import CHECKS, Options
 from fastopt._linear import inputs, online
 from fastopt._methods import Method, configure
 from fastopt._minimize import minimize
@@ -25,7 +27,24 @@ from fastopt.objectives import Linear
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _Task = tuple[str, Array, tuple[int, ...]]  # a loss, its labels, and any classes of its weights
+
+
+def _whole_or_not(fit: Callable[_P, _T]) -> Callable[_P, _T]:
+    """A fit that fails leaves the estimator as it was."""
+
+    @wraps(fit)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        before = dict(vars(args[0]))
+        try:
+            return fit(*args, **kwargs)
+        except BaseException:
+            args[0].__dict__ = before
+            raise
+
+    return guarded
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -73,6 +92,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, tasks: list[_Task], X: Any, weights: Array | None) -> Self:
         converges = configure(self.method, {}, Options)[0].quasi_newton
+        if self.max_iter is not None:
+            CHECKS["maxiter"]("max_iter", self.max_iter)
         budget: Any = {"maxiter" if converges else "epochs": self.max_iter}
         seed = 0 if converges else check_random_state(self.random_state).randint(2**31)
         memories, iterations = [], 0
@@ -96,6 +117,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         l1, memories = checks.nonnegative("l1", self.l1), []
         for task, old in zip(tasks, olds, strict=True):
             model, data, w = self._pose(task, X, weights)
+            if old and old.x.size != w.size:
+                raise ValueError("loss or fit_intercept has changed since the last call; use fit")
             memories.append(online.update(model, l1, data, w, old))
         return self._keep(memories, 1)
 
@@ -167,6 +190,7 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         super().__init__(loss, l2, l1, fit_intercept, method, tol, max_iter, random_state)
         self.class_weight = class_weight
 
+    @_whole_or_not
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from the start. It warns with `ConvergenceWarning` if it does not converge."""
         X, y, weights = self._read(X, y, sample_weight, reset=True)
@@ -176,6 +200,7 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self._fit(tasks, X, weights).classes_ = classes
         return self
 
+    @_whole_or_not
     def partial_fit(
         self,
         X: Any,
@@ -275,11 +300,13 @@ class LinearRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
+    @_whole_or_not
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from the start. It warns with `ConvergenceWarning` if it does not converge."""
         X, y, weights = self._read(X, y, sample_weight, reset=True)
         return self._fit([(self.loss, y, ())], X, weights)
 
+    @_whole_or_not
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Take in more rows."""
         X, y, weights = self._read(X, y, sample_weight, reset=not hasattr(self, "coef_"))

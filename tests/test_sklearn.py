@@ -108,3 +108,21 @@ def test_a_stream_refuses_a_new_label_and_loses_nothing():
     with pytest.raises(ValueError, match="y holds c"):
         model.partial_fit([[2]], ["c"])
     assert_array_equal(model.coef_, before)
+
+
+@pytest.mark.parametrize("loss", ["huber", "poisson"])
+def test_a_stream_of_targets_far_from_zero(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 5))
+    y, model = rng.poisson(np.exp(9 + 0.02 * X.sum(1))), LinearRegressor(loss)
+    for rows in np.array_split(np.arange(len(y)), 3):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X, y) > LinearRegressor(loss).fit(X, y).score(X, y) - 0.01
+
+
+def test_a_failed_fit_leaves_the_last_one():
+    X, y = datasets.load_iris(return_X_y=True)
+    model = LinearClassifier().fit(X, y)
+    with pytest.raises(ValueError, match="two classes"):
+        model.fit(X[:, :2], 0 * y)
+    assert model.score(X, y) > 0.9

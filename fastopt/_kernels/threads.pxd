@@ -24,6 +24,7 @@ cdef class Team:
     cdef readonly Governor governor
     cdef int cap
     cdef double busy, turn_began
+    cdef double debt, rest_until  # of `deal`
 
     cdef void run(
         self, Pass work, bint light, const Step* step, const Span* spans, Py_ssize_t count,

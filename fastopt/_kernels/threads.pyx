@@ -32,6 +32,9 @@ cdef extern from *:
 
 OPENMP = HAS_OPENMP
 
+cdef double DEBT = 0.01  # seconds
+cdef double REST = 50    # times as long as was lost
+
 
 def _forked_before_import():
     """Linux flags a process that has forked but not run a new program (PF_FORKNOEXEC)."""
@@ -166,11 +169,21 @@ cdef class Team:
         self.end_turn()
 
     cdef void deal(self, Chore chore, void* work, Py_ssize_t count) noexcept nogil:
-        """Do long items of unknown length. Nothing else runs meanwhile, so threads always pay."""
+        """Do items of unknown length, on threads from the first.
+
+        On a busy machine, waiting for a thread can take longer than all the items. Once that has
+        cost `DEBT`, the threads rest.
+        """
         cdef Py_ssize_t k
         cdef int threads = min(available(), self.cap, count)
-        if threads > 1:
-            for k in prange(count, num_threads=threads, schedule="dynamic"):
-                chore(work, k, k + 1)
-        else:
+        cdef double start, spent = 0, began = omp_get_wtime()
+        if threads < 2 or began < self.rest_until:
             chore(work, 0, count)
+            return
+        for k in prange(count, num_threads=threads, schedule="dynamic"):
+            start = omp_get_wtime()
+            chore(work, k, k + 1)
+            spent += omp_get_wtime() - start
+        self.debt = max(self.debt + (omp_get_wtime() - began) - spent, -DEBT)
+        if self.debt > DEBT:
+            self.rest_until, self.debt = began + REST * self.debt, 0

@@ -23,7 +23,8 @@ from fastopt._types import Array
 
 WHOLE = 256  # up to so many variables, the whole Hessian is kept; above, only its moments
 SPREAD = 3.0
-STEPS = 2  # for a batch: more would overfit the first few
+CLASSIFIER_STEPS = 2  # for a batch: more would overfit the first few
+REGRESSOR_STEPS = 100  # its targets may be far from 0, so it goes all the way
 
 
 class Memory(NamedTuple):
@@ -35,7 +36,7 @@ class Memory(NamedTuple):
     g: Array
     curvature: Array
     columns: Array  # their `Passes.moments`, as sums
-    count: int  # of the rows
+    rows: int
 
     def product(self, v: Array) -> Array:
         if v.size <= WHOLE:
@@ -80,7 +81,7 @@ class SoFar:
         self.rows, self.old = MeanLoss(model, Solo(), None), old
         weight = float(data[2].sum()) if len(data) > 2 else len(data[1])
         self.weight = weight + (old.weight if old else 0)
-        self.count = len(data[1]) + (old.count if old else 0)
+        self.count = len(data[1]) + (old.rows if old else 0)
         self.share, self.is_whole = weight / self.weight, w.size <= WHOLE
         passes = self.rows.passes
         self.columns = passes.moments(passes.weights(weight / passes.count))
@@ -115,7 +116,7 @@ class SoFar:
     def remember(self, point: Point, met: Point) -> Memory:
         """The curvature is from where the rows were `met`, as in the extended Kalman filter.
 
-        Once fitted, they look surer than new ones will. Where the loss is straight it is damped, or
+        Once fitted, a classifier's look surer than new ones will. Where the loss is straight it is damped, or
         they would hold nothing in place.
         """
         hessian = self.curvature(met, 1)
@@ -141,9 +142,9 @@ def update(spec: Any, l1: float, data: tuple[Any, ...], w: Array, old: Memory | 
         newton = Newton(loss.rows, penalty, np.dtype(float), loss=loss)
         point = met = loss.evaluate(old.x if old else w.reshape(len(w), -1))
         first = newton.value(point)
-        for _ in range(STEPS):
+        for _ in range(CLASSIFIER_STEPS if classifies else REGRESSOR_STEPS):
             step = newton.step(point, first, control)
             point, control = step.point or point, step.control
             if step.verdict:
                 break
-        return loss.remember(point, met)
+        return loss.remember(point, met if classifies else point)

@@ -42,8 +42,8 @@ class Ending(Enum):
     GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
     ROUNDED = (
         2,
-        f"Progress has stalled in rounding, and {_UNMET} Use a float64 x0, add a penalty, or "
-        "drop columns that others almost repeat.",
+        f"Progress has stalled in rounding, and {_UNMET} Centre any column whose mean is over 1e8 "
+        "times its spread, add a penalty, and if x0 is float32, make it float64.",
     )
     WRONG_ENTRY = (
         2,
@@ -58,7 +58,7 @@ class Ending(Enum):
     RUNAWAY = (
         2,
         "No minimum was found: fun keeps falling as x runs away. Add bounds or a penalty. In a "
-        "classifier, the classes may be separable.",
+        "classifier, the classes may be separable, or one may have no rows or no weight.",
     )
     SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
     PLATEAU = 2, "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
