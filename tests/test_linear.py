@@ -48,11 +48,12 @@ def row_losses(model, z, y):
     }[model.loss]()
 
 
-def reference(model):
+def reference(model, mean_weight=None):
     """The same objective in plain NumPy."""
 
     def fun(w, X, y, weights=1.0):
         X = X.toarray() if sparse.issparse(X) else X
+        weights = weights / (mean_weight or np.mean(weights))
         w, penalised = w.astype(float), w.astype(float)
         if model.intercept:
             X, penalised[-1] = np.column_stack([X, np.ones(len(X))]), 0
@@ -245,7 +246,8 @@ def both_paths(model, store, weighted=False, **options):
     w, X, y, weights = problem(model)
     data = (store(X), y, *[weights] * weighted)
     options = {"data": data, "batch_size": 8, "epochs": 5, "rng": 0, **options}
-    res, python = minimize(model, w, **options), minimize(reference(model), w, jac=True, **options)
+    fun = reference(model, weights.mean() if weighted else None)
+    res, python = minimize(model, w, **options), minimize(fun, w, jac=True, **options)
     assert (res.nit, res.status) == (python.nit, python.status)
     for name in ("x", "fun", "jac"):
         assert_allclose(res[name], python[name], rtol=1e-8, atol=1e-8, err_msg=name)
@@ -266,7 +268,7 @@ def test_every_method_matches_the_python_path(method, store, lr):
 @pytest.mark.parametrize(("method", "size"), [("adam", 8), ("sgd", 1), ("adam", 45)])
 def test_every_loss_matches_the_python_path(method, size, loss, store, lr):
     model = Linear(loss, 0.1, intercept=True)
-    both_paths(model, store, True, method=method, batch_size=size, lr=lr, epochs=3)
+    both_paths(model, store, True, method=method, batch_size=size, lr=lr, epochs=3, polish=False)
 
 
 @pytest.mark.parametrize(("method", "size"), [("adam", 8), ("sgd", 1)])
@@ -299,7 +301,7 @@ def test_single_rows_survive_any_shrinking_of_the_weights(l2):
 
 PATHS = pytest.mark.parametrize(
     "options",
-    [{"batch_size": 8}, {"method": "sgd", "batch_size": 1}, {"method": "gd"}],
+    [{"batch_size": 8}, {"method": "sgd", "batch_size": 1}, {"method": "gd", "polish": False}],
     ids=["minibatch", "lazy", "exact"],
 )
 
@@ -372,6 +374,7 @@ def test_usable_features_are_not_copied(method, size, kind, tmp_path):
     X = {**STORAGES, "Fortran": np.asfortranarray}.get(kind, np.asanyarray)(X)
     data = X, np.ones(4000)
     options = {"method": method, "data": data, "batch_size": size, "epochs": 2}
+    train(method="lbfgs")  # the first looks for the BLAS libraries
     assert peak_memory(minimize, Linear("logistic"), np.zeros(250), **options) < 4000 * 250 / 2
 
 
@@ -388,7 +391,7 @@ def test_memory_grows_only_by_the_shuffled_indices(store):
 def test_logistic_regression_matches_scikit_learn(way):
     model = Linear("logistic", 0.01, intercept=True)
     w, X, y, weights = problem(model)
-    peer = LogisticRegression(C=1 / (45 * 0.01), tol=1e-12).fit(X, y, weights)
+    peer = LogisticRegression(C=1 / (weights.sum() * 0.01), tol=1e-12).fit(X, y, weights)
     data = X, y, weights
     options = {
         "gd": {"data": data, "method": "gd"},

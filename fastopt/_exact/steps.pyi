@@ -9,6 +9,7 @@ COLLAPSES: int
 ROUNDINGS: int
 
 class Exact(Descent):
+    saved: tuple[str, ...]
     g: Array
     x0: Array | None
     penalty: float
@@ -18,6 +19,7 @@ class Exact(Descent):
         self, objective: Objective, direction: Direction, x: Array, problem: Problem
     ) -> None: ...
     def take(self, f: float, g: Array) -> None: ...
+    def finish_to(self, x: Array, f: float, g: Array, length: float) -> None: ...
 
 class Backtracking(Exact):
     doubling: bool

@@ -40,6 +40,11 @@ class Ending(Enum):
         "may be the cause. Give bounds for an edge, use l1 for a penalty, or try another x0.",
     )
     GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
+    ROUNDED = (
+        2,
+        f"Progress has stalled in rounding, and {_UNMET} Centre any column whose mean is over 1e8 "
+        "times its spread, add a penalty, and if x0 is float32, make it float64.",
+    )
     WRONG_ENTRY = (
         2,
         "Stalled, because jac is not the gradient of fun: near x, {entry} is {given:.4g}, but the "
@@ -53,7 +58,7 @@ class Ending(Enum):
     RUNAWAY = (
         2,
         "No minimum was found: fun keeps falling as x runs away. Add bounds or a penalty. In a "
-        "classifier, the classes may be separable.",
+        "classifier, the classes may be separable, or one may have no rows or no weight.",
     )
     SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
     PLATEAU = 2, "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
@@ -79,7 +84,8 @@ class Ending(Enum):
         2,
         "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "
         "mended here: that takes at most 512 variables, free of bounds, l1 and decoupled decay, "
-        "and enough batches. Centre the features, and divide each by its standard deviation.",
+        "and enough batches. Centre the features, and divide each by its standard deviation; or "
+        "with data, use method='lbfgs'.",
     )
     UNIMPROVED = (
         2,
