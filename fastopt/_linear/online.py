@@ -116,8 +116,8 @@ class SoFar:
     def remember(self, point: Point, met: Point) -> Memory:
         """The curvature is from where the rows were `met`, as in the extended Kalman filter.
 
-        Once fitted, a classifier's look surer than new ones will. Where the loss is straight it is damped, or
-        they would hold nothing in place.
+        Once fitted, a classifier's look surer than new ones will. Where the loss is straight it is
+        damped, or they would hold nothing in place.
         """
         hessian = self.curvature(met, 1)
         curvature = hessian.matrix() if self.is_whole else hessian.moments()
