@@ -169,12 +169,13 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         problem, feed, start = read_problem(
             fun, x0, method, clean, bounds, callback, ranks, checkpoint
         )
-        args, scheme = args if isinstance(args, tuple) else (args,), clean.get("diff_scheme")
+        args = args if isinstance(args, tuple) else (args,)
         objective = bind(
             fun,
             jac,
             args,
-            scheme,
+            clean,
+            problem.seed,
             problem.layout,
             feed,
             ranks,

@@ -18,7 +18,9 @@ Count = Annotated[int, checks.whole(1)]
 
 DEFAULT_BATCH_SIZE = 128
 DEFAULT_STEPS = 20_000
-SCHEMES = ("2-point", "3-point", "cs")
+DIFFERENCES = ("2-point", "3-point", "cs")
+LIBRARIES = ("jax", "torch", "autograd")
+SCHEMES = (*DIFFERENCES, "spsa", *LIBRARIES)
 
 
 class MethodOptions(TypedDict, total=False):
@@ -72,6 +74,7 @@ class Options(StepOptions, total=False):
     batches: Iterable[Any] | Callable[[np.random.Generator], Any]
     rng: Any
     diff_scheme: Annotated[str, checks.one_of(*SCHEMES)]
+    finite_diff_rel_step: Any
     maxfev: Count
     maxtime: Annotated[float, checks.duration]
     polish: Flag

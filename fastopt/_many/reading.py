@@ -10,7 +10,7 @@ from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
 from fastopt._input.bounds import has_room, read_sides, rounded
 from fastopt._input.layout import Box, working_type
-from fastopt._input.options import DEFAULT_STEPS, SCHEMES, ManyOptions
+from fastopt._input.options import DEFAULT_STEPS, DIFFERENCES, ManyOptions
 from fastopt._input.table import Table
 from fastopt._methods import LBFGS, configure
 from fastopt._run.budget import check_maxfev
@@ -69,7 +69,7 @@ def read_settings(x: Array, jac: Any, bounds: Any, given: dict[str, Any]) -> Set
         raise ValueError("minimize_many runs only method='lbfgs', with no weight_decay")
     (k, n), scheme = x.shape, None
     if not (jac is True or callable(jac)):
-        scheme = options.get("diff_scheme") or checks.one_of(*SCHEMES)("jac", jac or SCHEMES[0])
+        scheme = checks.one_of(*DIFFERENCES)("jac", options.get("diff_scheme") or jac or "2-point")
     maxfev = options.get("maxfev", checks.UNLIMITED)
     check_maxfev(maxfev, 1 + n * (2 if scheme == "3-point" else scheme is not None))
     if options.get("hess_inv") and k * n * n > MOST_ENTRIES:

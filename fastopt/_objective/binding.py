@@ -8,8 +8,8 @@ from scipy import LowLevelCallable
 
 from fastopt._input import checks
 from fastopt._input.layout import Box, Layout, Leaf
-from fastopt._input.options import SCHEMES
-from fastopt._objective.differences import Differences
+from fastopt._input.options import SCHEMES, Options
+from fastopt._objective.differences import from_values
 from fastopt._objective.feeds import Feed
 from fastopt._objective.lowlevel import LowLevel, refuse_bare, refuse_extras
 from fastopt._objective.native import Native
@@ -51,7 +51,8 @@ def bind(
     fun: Any,
     jac: Any,
     args: tuple[Any, ...],
-    scheme: str | None,
+    options: Options,
+    seed: int,
     layout: Layout,
     feed: Feed,
     ranks: Solo,
@@ -59,7 +60,8 @@ def bind(
     x0: Array,
     forgiving: bool,
 ) -> Objective:
-    """This rank's objective. Only finite differences use `scheme` and the last three."""
+    """This rank's objective. Only a gradient from values uses `seed` and the last three."""
+    scheme = options.get("diff_scheme")
     if isinstance(fun, LowLevelCallable):
         refuse_extras(scheme or jac, args)
         return Native(LowLevel(fun), layout, feed)
@@ -71,4 +73,5 @@ def bind(
     if jac is True or callable(jac):
         return Function(layout, feed, fun, jac, args)
     scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))
-    return Differences(Function(layout, feed, fun, None, args), scheme, box, x0, forgiving)
+    function = Function(layout, feed, fun, None, args)
+    return from_values(function, scheme, options, seed, box, x0, forgiving)

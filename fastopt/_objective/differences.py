@@ -10,6 +10,7 @@ import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
 from fastopt._input.layout import Box
+from fastopt._input.options import Options
 from fastopt._objective.objective import BudgetSpent, Function, Objective
 from fastopt._objective.stencil import differentiate
 from fastopt._types import Array
@@ -133,6 +134,19 @@ class Differences(Objective):
             return math.nan
         finally:
             x[i] = here
+
+
+def from_values(
+    function: Function,
+    scheme: str | None,
+    options: Options,
+    seed: int,
+    box: Box | None,
+    x0: Array,
+    forgiving: bool,
+) -> Objective:
+    """The objective of a `fun` that has no gradient."""
+    return Differences(function, scheme, box, x0, forgiving)
 
 
 def complex_step(fun: Callable[[Array], Any], x: Array, precision: float) -> Array:
