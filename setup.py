@@ -15,7 +15,8 @@ from setuptools.errors import CompileError, LinkError
 
 # Instruction set: its flags for GCC and clang, and for MSVC. `_kernels/isa.py` picks at import.
 INSTRUCTION_SETS = {"baseline": ("", "")}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+UNIVERSAL = sysconfig.get_platform().endswith("universal2")  # x86-64 and ARM in one macOS binary
+if UNIVERSAL or sysconfig.get_platform().endswith(("x86_64", "amd64")):
     INSTRUCTION_SETS["avx2"] = ("-mavx2", "/arch:AVX2")
     INSTRUCTION_SETS["avx512"] = (
         "-mavx512f -mavx512vl -mavx512dq -mavx512bw -mprefer-vector-width=512",
@@ -51,8 +52,9 @@ class Build(build_ext):
         msvc = self.compiler.compiler_type == "msvc"
         for extension in self.extensions:
             isa = extension.name.rpartition("_")[2]
-            flags = f"{FLAGS[msvc]} {INSTRUCTION_SETS.get(isa, ('', ''))[msvc]}"
-            extension.extra_compile_args = flags.split()
+            extension.extra_compile_args = FLAGS[msvc].split()
+            for flag in INSTRUCTION_SETS.get(isa, ("", ""))[msvc].split():
+                extension.extra_compile_args += ["-Xarch_x86_64", flag] if UNIVERSAL else [flag]
             if extension.name == THREADED and self.links_with(OPENMP[msvc]):
                 extension.extra_compile_args.append(OPENMP[msvc])
                 extension.extra_link_args = [] if msvc else [OPENMP[msvc]]

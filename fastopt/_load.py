@@ -11,6 +11,7 @@ from fastopt._input.form import rebuild
 from fastopt._input.layout import Layout
 from fastopt._loop.epochs import ends_lowest, validation_curve
 from fastopt._run.records import History
+from fastopt._run.result import Result
 from fastopt._state import reading
 
 
@@ -48,7 +49,7 @@ def load(path: str | PathLike[str]) -> OptimizeResult:
         leaves = layout.export(parts["descent"]["x"] if best is None else best)
         history = History(averaged=False)
         history.load(parts["history"])
-        result = OptimizeResult(
+        result = Result(
             x=rebuild(parts["run"]["form"], iter(leaves.values())),
             nit=parts["descent"]["nit"],
             npolish=parts["descent"]["npolish"],

@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from fastopt._input.checks import Default, suggest
 from fastopt._input.layout import Leaf
-from fastopt._input.options import Options, checked, field_checks
+from fastopt._input.options import Nested, Options, checked, field_checks
 from fastopt._step.elementwise import Elementwise
 from fastopt._step.muon import Orthogonalised, is_matrix
 from fastopt._step.regulariser import Regulariser
@@ -28,18 +28,44 @@ class _Custom(str):
         )
 
 
+def _has_rate(lr: Any) -> bool:
+    """Whether an `lr` does more than to freeze some arrays."""
+    if isinstance(lr, Mapping | list):
+        return any(map(_has_rate, lr.values() if isinstance(lr, Mapping) else lr))
+    return bool(lr)
+
+
 @dataclass(frozen=True)
 class Method:
     """What every method has. An instance can be SciPy's ``method=``."""
 
-    lr: float | Mapping[Any, float] | None = None
+    lr: Nested | None = None
     _: KW_ONLY
-    weight_decay: float | Mapping[Any, float] = 0.0
+    weight_decay: Nested = 0.0
 
     published_lr: ClassVar[float] = 1e-3
     decoupled: ClassVar[bool] = False
     quasi_newton: ClassVar[bool] = False
     _minimize: ClassVar[Callable[..., OptimizeResult]]  # set by the module that defines it
+
+    def __init_subclass__(cls) -> None:
+        """`dataclass` keeps these, where its own would not tell a `Default` from a given value."""
+        for name in ("__eq__", "__repr__"):
+            if name not in vars(cls):
+                setattr(cls, name, getattr(cls, name))
+
+    def _given(self) -> dict[str, Any]:
+        """The fields, but for the defaults that a run with no `lr` adapts."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        adapts = not _has_rate(self.lr)
+        return {k: v for k, v in values.items() if not (adapts and isinstance(v, Default))}
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and self._given() == other._given()
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
+        return f"{type(self).__qualname__}({settings})"
 
     def __post_init__(self) -> None:
         checks = field_checks(cast(type, type(self)))
@@ -245,7 +271,7 @@ class AdamW(Adam):
         When `minimize` finds the rate, the default is 0: decay moves x off the minimum.
     """
 
-    weight_decay: float | Mapping[Any, float] = Default(0.01)
+    weight_decay: float | Nested = Default(0.01)
 
     decoupled = True
 
@@ -429,7 +455,7 @@ class LBFGS(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.lr is not None:
+        if self.lr is not None and (_has_rate(self.lr) or self.lr == 0):
             raise ValueError("lbfgs takes no lr: a line search sets the length of each step")
 
     def rule(self) -> Rule:

@@ -15,6 +15,7 @@ from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
 from fastopt._objective.binding import bind, running
+from fastopt._objective.errstate import honouring
 from fastopt._objective.ranks import Ranks, Solo
 from fastopt._types import Tree
 
@@ -170,6 +171,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             fun, x0, method, clean, bounds, callback, ranks, checkpoint
         )
         args = args if isinstance(args, tuple) else (args,)
+        feed.suit(fun, args)
+        fun, jac = honouring(fun), honouring(jac)
         objective = bind(
             fun,
             jac,

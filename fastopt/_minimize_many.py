@@ -13,6 +13,7 @@ from fastopt._many.loop import run
 from fastopt._many.reading import read_settings, read_starts, read_table
 from fastopt._many.vectorised import Vectorised
 from fastopt._objective import binding
+from fastopt._objective.errstate import honouring
 from fastopt._objective.lowlevel import LowLevel, as_matrix, refuse_extras
 
 
@@ -85,6 +86,7 @@ def minimize_many(
     x, args = read_starts(x0), args if isinstance(args, tuple) else (args,)
     table = read_table(data, len(x))
     settings = read_settings(x, jac or isinstance(fun, LowLevelCallable), bounds, given)
+    fun, jac = honouring(fun), honouring(jac)
     with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
         if isinstance(fun, LowLevelCallable):
             refuse_extras(given.get("diff_scheme", jac), args)

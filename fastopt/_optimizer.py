@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Final, Literal, Unpack
@@ -16,13 +17,13 @@ from fastopt._input.arrays import as_gradient
 from fastopt._input.bounds import read_bounds
 from fastopt._input.form import Form
 from fastopt._input.layout import Box, Leaf, describe
-from fastopt._input.options import OptimizerOptions
+from fastopt._input.options import Nested, OptimizerOptions
 from fastopt._input.rows import Rows
 from fastopt._methods import SGD, Method, configure
 from fastopt._state import State, check_identity, plain
 from fastopt._state.parts import Versioned
 from fastopt._step.inplace import InPlace, is_direct
-from fastopt._step.leaves import identify, with_options
+from fastopt._step.leaves import identify, read_rates, with_options
 from fastopt._step.parameters import Parameters
 from fastopt._step.rate import GradientRate
 from fastopt._step.regulariser import Regulariser
@@ -139,19 +140,18 @@ class Optimizer:
         leaves = describe(form, arrays)
         extents = _extents(arrays, leaves)
 
-        self._lr = self._method.published_lr if self._method.lr is None else self._method.lr
+        self._lr: Any = self._method.published_lr if self._method.lr is None else self._method.lr
+        rates = read_rates(form, self._lr)
         bounds = options.get("bounds")
         boxes = [None] * len(leaves) if bounds is None else read_bounds(bounds, form, leaves)
-        leaves = with_options(
-            leaves, form, self._lr, self._method.weight_decay, clean.get("l1", 0.0)
-        )
+        leaves = with_options(leaves, form, rates, self._method.weight_decay, clean.get("l1", 0.0))
         leaves = list(map(_laid_out, leaves, arrays, boxes))
         parameters = Parameters(leaves, None, clean.get("threads"))
         clip_norm = clean.get("clip_norm", math.inf)
         regulariser = Regulariser(parameters, self._method.decoupled)
         self._direction = self._method._direction(regulariser, clip_norm)
         self._identity = {"owner": "Optimizer", **identify(self._method, clip_norm, leaves, leaves)}
-        self._first_lr: Any = form.spread(self._lr, "lr")
+        self._first_lr: Any = rates
         whole = list(map(self._method._couples, leaves))
         self._in_place = InPlace(
             self._direction,
@@ -166,6 +166,8 @@ class Optimizer:
         if automatic:
             self.lr = AUTO
             self._first_lr = AUTO
+        elif None in rates:
+            self.lr = self._lr
         if "state" in clean:
             self._load(clean["state"], automatic or self._method.lr is not None)
 
@@ -175,7 +177,8 @@ class Optimizer:
         Parameters
         ----------
         grads : same form as `params`
-            The gradients, which are never written to. Any of them may be `Rows`.
+            The gradients, which are never written to. Any of them may be `Rows`, or None to leave
+            that array and its state as they are.
 
         Raises
         ------
@@ -191,30 +194,32 @@ class Optimizer:
         return self._form.build(iter(self._params))
 
     @property
-    def lr(self) -> float | Mapping[Any, float]:
+    def lr(self) -> Nested:
         """The learning rate, before any schedule. Assign a number, a whole dict by key or "auto".
 
         An automatic rate shows as that of the next step, and as 0 before the first.
         """
         if control := self._in_place.control:
             return control.distance.rate
-        return MappingProxyType(self._lr) if isinstance(self._lr, Mapping) else self._lr
+        lr: Nested = deepcopy(self._lr)  # a change to it would reach no step
+        return MappingProxyType(lr) if isinstance(lr, Mapping) else lr
 
     @lr.setter
-    def lr(self, value: float | Mapping[Any, float] | Literal["auto"]) -> None:
-        if _is_auto(value):
+    def lr(self, value: Nested | Literal["auto"]) -> None:
+        lr = AUTO if _is_auto(value) else checks.by_key("lr", value)
+        rates = read_rates(self._form, None if lr is AUTO else lr)
+        if None in rates:
             control = GradientRate(self._direction, self._length, isinstance(self._method, SGD))
-            self._in_place.set_lr([1.0] * len(self._params), control)
-            return
-        lr = checks.by_key("lr", value)
-        self._in_place.set_lr(self._form.spread(lr, "lr"))
+            self._in_place.set_lr([float(rate is None) for rate in rates], control)
+        else:
+            self._in_place.set_lr(rates)
         self._lr = lr
 
     @property
     def state(self) -> State:
         """A snapshot of the moments, the step count and the learning rate."""
         parts, automatic = self._in_place.snapshot(), self._automatic_parts()
-        parts["lr"] = {"first": self._first_lr, "now": AUTO if automatic else self._lr}
+        parts["lr"] = {"first": self._first_lr, "now": self._lr}
         versions = {name: part.version for name, part in automatic.items()}
         return State(plain(self._identity), parts, versions)
 

@@ -63,8 +63,8 @@ class Linear(Compiled):
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, _CHECKS[name](name, value))
+        for name in filter(_CHECKS.__contains__, vars(self)):  # a subclass checks its own
+            object.__setattr__(self, name, _CHECKS[name](name, getattr(self, name)))
 
     def __call__(
         self, w: ArrayLike, X: Any, y: ArrayLike, weights: ArrayLike | None = None

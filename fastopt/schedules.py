@@ -55,8 +55,8 @@ class Schedule:
     needs_length: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, _CHECKS[name](name, value))
+        for name in filter(_CHECKS.__contains__, vars(self)):  # a subclass checks its own
+            object.__setattr__(self, name, _CHECKS[name](name, getattr(self, name)))
 
     def __call__(self, step: int, length: int | None = None) -> float:
         """The factor at one step of a run of `length` steps."""

@@ -87,6 +87,23 @@ def test_pools_of_processes_finish_after_a_threaded_step(fresh_python):
     assert fresh_python(code, **FOUR_THREADS).splitlines() == [expected] * 3
 
 
+@needs_fork
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_pytorch_runs_in_a_child_forked_after_a_threaded_step(fresh_python):
+    code = """
+        import multiprocessing, torch
+        from tests.test_process import threaded
+
+        def work():
+            return torch.ones(10**6).exp().sum().item() > 0
+
+        threaded(0)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply_async(work).get(timeout=30))
+    """
+    assert fresh_python(code, **FOUR_THREADS).strip() == "True"
+
+
 @pytest.mark.skipif(
     not (os_threads() and fastopt.show_config("dicts")["openmp"]), reason="needs OpenMP and /proc"
 )

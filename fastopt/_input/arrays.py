@@ -18,12 +18,20 @@ def as_array(value: Any, name: str) -> Array:
         kinds = {(t.categories.dtype if hasattr(t, "categories") else t).kind for t in dtypes}
         array = value.to_numpy()
         if array.dtype == object and kinds <= set("biuf"):
-            array = value.to_numpy(dtype=float, na_value=np.nan)
+            if "f" in kinds or np.any(value.isna()):
+                array = value.to_numpy(dtype=float, na_value=np.nan)
+            else:
+                array = array.astype({"b": bool, "u": np.uint64}.get("".join(kinds), np.int64))
         return np.ascontiguousarray(array)
+    if hasattr(value, "resolve_conj"):  # PyTorch
+        value = value.detach().to_dense()
+        value = (value.float() if "bfloat" in str(value.dtype) else value).numpy(force=True)
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    is_exotic = array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32)  # as bfloat16 is
+    return array.astype(np.float32) if is_exotic else array
 
 
 def as_numbers(value: Any, name: str) -> Array:

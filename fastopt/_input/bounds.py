@@ -19,6 +19,8 @@ def read_sides(bounds: Any, name: str) -> list[Array]:
     else:
         is_array = isinstance(bounds, np.ndarray)
         pairs = as_array(bounds, name) if is_array else np.array(list(bounds), dtype=object)
+        if pairs.shape[-2:] == (2, 1):  # each limit is an array of one, as SciPy allows
+            pairs = pairs[..., 0]
         if pairs.shape[-1:] != (2,):
             raise ValueError(
                 f"{name} must be (low, high) pairs, but has shape {pairs.shape}; "
@@ -28,11 +30,14 @@ def read_sides(bounds: Any, name: str) -> list[Array]:
     return [_limits(sides[0], -np.inf, name), _limits(sides[1], np.inf, name)]
 
 
+def _number(limit: Any) -> Any:
+    return limit if isinstance(limit, float | int) else np.asarray(limit).item()
+
+
 def _limits(side: Array, free: float, name: str) -> Array:
     if side.dtype == object:
-        side = np.array([free if limit is None else limit for limit in side.flat]).reshape(
-            side.shape
-        )
+        limits = [free if limit is None else _number(limit) for limit in side.flat]
+        side = np.array(limits).reshape(side.shape)
     if side.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers or None, not {side.dtype}")
     return side
@@ -77,10 +82,26 @@ def _inward(box: Box, leaf: Leaf) -> Box:
     return Box(*(side.repeat(repeats) for side in rounded(box, leaf.dtype)))
 
 
+def _is_pair(item: Any) -> bool:
+    return (isinstance(item, list | tuple) and len(item) > 1) or np.size(item) > 1
+
+
 def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:
     """One box for each leaf. A key that a dict of bounds leaves out is free."""
-    if isinstance(bounds, Mapping):
-        pairs = zip(form.spread(bounds, "bounds", missing=None), leaves, strict=True)
+    sizes = {leaf.path: math.prod(leaf.shape) for leaf in leaves}
+
+    def follows(node: Form, value: Any) -> bool:
+        """Whether a list has an item for each child, and is not one pair, or a pair an entry."""
+        if not node.kind or node.kind is dict or len(value) != len(node.keys):
+            return False
+        if any(isinstance(item, Mapping) or hasattr(item, "lb") for item in value):
+            return True
+        below = {sum(sizes.values())} if node is form else set(map(sizes.get, node.paths()))
+        by_entry = below == {len(value)} and not any(item is None for item in value)
+        return not by_entry and (len(value) != 2 or any(map(_is_pair, value)))
+
+    if isinstance(bounds, Mapping) or (isinstance(bounds, list | tuple) and follows(form, bounds)):
+        pairs = zip(form.spread(bounds, "bounds", None, follows), leaves, strict=True)
         return [_inward(_read(item, [leaf], f"bounds{leaf.path}"), leaf) for item, leaf in pairs]
     if not hasattr(bounds, "lb") and not np.iterable(bounds):
         raise TypeError(f"bounds must be (low, high) pairs or a Bounds, not {bounds!r}")

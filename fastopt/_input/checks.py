@@ -1,11 +1,13 @@
 """Checks on single option values. Each takes the name and the value, and returns it clean."""
 
 import difflib
+import inspect
 import math
 import numbers
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +82,16 @@ def coefficients(name: str, value: Any) -> tuple[float, ...]:
     return tuple(within("finite", math.isfinite)(f"{name}[{k}]", value[k]) for k in range(3))
 
 
-def by_key(name: str, value: Any) -> float | dict[Any, float]:
+def by_key(name: str, value: Any) -> Any:
+    """A number, or dicts, lists and tuples of numbers and None."""
+
+    def inner(key: Any, item: Any) -> Any:
+        return None if item is None else by_key(f"{name}[{key!r}]", item)
+
     if isinstance(value, Mapping):
-        return {key: nonnegative(f"{name}[{key!r}]", item) for key, item in value.items()}
+        return {key: inner(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [inner(key, item) for key, item in enumerate(value)]
     return nonnegative(name, value)
 
 
@@ -98,7 +107,19 @@ def one_of(*choices: str) -> Callable[[str, Any], str]:
 def function(name: str, value: Any) -> Any:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
-    return value
+    return value or partial(value)  # an empty list that records its calls must not pass for None
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    """None for one that has none, as some built-in functions do. No annotation is evaluated."""
+    try:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.FORWARDREF)
+        return inspect.signature(function)
+    except ValueError:
+        return None
 
 
 def path(name: str, value: Any) -> Path:

@@ -59,7 +59,8 @@ class Layout:
             array = as_numbers(value, f"x0{path}")
             if finite and not np.isfinite(array).all():
                 raise ValueError(f"x0{path} holds NaN or infinity")
-            arrays.append(array if path and isinstance(value, np.ndarray) else np.atleast_1d(array))
+            is_array = hasattr(value, "ndim") and not isinstance(value, np.generic)
+            arrays.append(array if path and is_array else np.atleast_1d(array))
         self.leaves = describe(self.form, arrays)
         self.size: int = self.leaves[-1].place.stop if arrays else 0
         if not self.size:
@@ -98,11 +99,14 @@ class Layout:
         return self.unflatten(flat.copy())
 
     def flatten(self, tree: Tree, name: str, out: Array | None = None) -> Array:
-        """A flat copy of a tree in the user's form, such as a gradient."""
+        """A flat copy of a tree in the user's form, such as a gradient. A None in it is 0."""
         out = np.empty(self.size, self.dtype) if out is None else out
-        for leaf, value in zip(self.leaves, self.form.leaves(tree, name), strict=True):
+        given = self.form.leaves(tree, name)
+        for leaf, value in zip(self.leaves, given, strict=True):
             view = self._view(out, leaf)
-            if isinstance(value, Rows):
+            if value is None and any(other is not None for other in given):
+                view[...] = 0
+            elif isinstance(value, Rows):
                 rows, values = value.summed(leaf.shape, view.dtype, name + leaf.path)
                 view[...] = 0
                 view[rows] = values

@@ -1,6 +1,6 @@
 """Every option's name, type and check, stated once."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
 from typing import Annotated, Any, Literal, TypedDict, cast, get_type_hints
@@ -10,7 +10,8 @@ import numpy as np
 from fastopt._input import checks
 from fastopt._state import State
 
-ByKey = Annotated[float | Mapping[Any, float], checks.by_key]
+Nested = float | Mapping[Any, Any] | Sequence[Any]  # a number, or one for each array
+ByKey = Annotated[Nested, checks.by_key]
 Flag = Annotated[bool, checks.flag]
 NonNegative = Annotated[float, checks.nonnegative]
 Memory = Annotated[float, checks.memory]
@@ -26,7 +27,7 @@ SCHEMES = (*DIFFERENCES, "spsa", *LIBRARIES)
 class MethodOptions(TypedDict, total=False):
     """Hyper-parameters, for editors. A method takes the fields of its class, listed here or not."""
 
-    lr: Annotated[float | Mapping[Any, float] | Literal["auto"], checks.by_key]  # "auto": Optimizer
+    lr: Annotated[Nested | Literal["auto"], checks.by_key]  # "auto": Optimizer
     weight_decay: ByKey
     adam_eps: Annotated[float, checks.positive]
     alpha: Memory

@@ -6,6 +6,8 @@ from libc.string cimport memset
 from fastopt._kernels.jobs cimport PEAKS
 from fastopt._kernels.spans cimport ADDED, SUMS
 
+import ctypes
+import os
 from pathlib import Path
 
 cdef extern from *:
@@ -41,6 +43,16 @@ def _forked_before_import():
     stat = Path("/proc/self/stat")
     return stat.exists() and int(stat.read_bytes().rpartition(b")")[2].split()[6]) & 0x40
 
+
+def _pause():
+    """End this thread's idle workers. After a fork, any user of GNU OpenMP would wait for them."""
+    pause = getattr(ctypes.CDLL(__file__), "omp_pause_resource_all", None)  # from OpenMP 5
+    if pause and available() > 1:
+        pause(1)
+
+
+if OPENMP and hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause)
 
 cdef int importer = -1 if _forked_before_import() else getpid()
 

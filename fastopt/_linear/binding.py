@@ -76,7 +76,7 @@ class Batchwise(Function):
         given = getattr(feed, "batches", None)
         known = [feed.table.columns] if feed.table else given if isinstance(given, Sequence) else []
         if known:
-            weights = (batch[2] for batch in known if isinstance(batch, tuple) and len(batch) == 3)
+            weights = (b[2] for b in known if isinstance(b, tuple | list) and len(b) == 3)
             self.mean = inputs.mean_weight((as_column(a, "weights") for a in weights), ranks)
 
     def _evaluate(self, w: Array, *data: Any) -> tuple[float, Array]:

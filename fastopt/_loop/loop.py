@@ -20,6 +20,7 @@ from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
+from fastopt._run.result import attach
 from fastopt._state import State
 
 
@@ -30,7 +31,7 @@ def run(
     try:
         ready = Run(problem, objective, start, checkpoint)
     except BaseException as error:
-        vars(error)["result"] = unstarted_result(problem, objective, start)
+        attach(error, unstarted_result(problem, objective, start))
         raise
     with ready.watching_signals():
         return ready.go()
@@ -159,7 +160,7 @@ class Run:
         best, loss, _ = self.epochs.choice()
         if best is not None:
             outcome = outcome._replace(x=best, f=loss, g=None)
-        vars(error)["result"] = self._result(outcome)
+        attach(error, self._result(outcome))
 
     def _result(self, outcome: Outcome) -> OptimizeResult:
         result = build_result(self.problem, self.descent, outcome, self.last)

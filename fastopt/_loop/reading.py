@@ -1,7 +1,7 @@
 """Reads the arguments of `minimize`. It raises on any bad one, before `fun` is called."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
@@ -12,7 +12,7 @@ from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input import checks, checksums
 from fastopt._input.bounds import read_bounds
-from fastopt._input.layout import Box, Layout
+from fastopt._input.layout import Box, Layout, Leaf
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
 from fastopt._input.table import Table
 from fastopt._loop import finishing
@@ -22,7 +22,7 @@ from fastopt._objective.ranks import Solo
 from fastopt._objective.sampler import Sampler
 from fastopt._run.problem import Problem
 from fastopt._state import State, check_identity, plain
-from fastopt._step.leaves import identify, with_options
+from fastopt._step.leaves import identify, read_rates, with_options
 from fastopt._types import Array, Tree
 from fastopt._vectors import peak
 
@@ -53,22 +53,25 @@ def read_problem(
     method: Method,
     options: Options,
     bounds: Any,
-    callback: Callable[..., Any] | None,
+    callback: Any,
     ranks: Solo,
     checkpoint: Checkpoint | None,
 ) -> tuple[Problem, feeds.Feed, Start]:
     """The problem, its batches and its start. Only rank 0 has a `checkpoint`."""
     _check_combination(options)
     binding.check(fun)
-    callback = callback and checks.function("callback", callback)
+    given = callback is not None and callback is not False
+    callback = checks.function("callback", callback) if given else None
     schedule = schedules._read(options["schedule"]) if "schedule" in options else None
+    layout = Layout(x0)
+    rates = read_rates(layout.form, method.lr)
+    if None in rates and method.lr is not None:
+        method = replace(method, lr=None)
     if method.lr is None and isinstance(method.weight_decay, checks.Default):
         method = replace(method, weight_decay=0.0)
-    layout = Layout(x0)
     box = _read_box(bounds, layout)
-    lr = 1.0 if method.lr is None else method.lr
     leaves = with_options(
-        layout.leaves, layout.form, lr, method.weight_decay, options.get("l1", 0.0)
+        layout.leaves, layout.form, rates, method.weight_decay, options.get("l1", 0.0)
     )
     table = Table(options["data"]) if "data" in options else None
 
@@ -95,10 +98,12 @@ def read_problem(
         "kind of batches": isinstance(feed, batches.Draws),
         "use of batches": "batches" in options,
     }
+    if start.state is not None:
+        check_identity(start.state, identity, start.source)
     problem = Problem(
         layout=layout,
         leaves=tuple(binding.refine(fun, leaves)),
-        box=box,
+        box=_frozen(box, leaves, start),
         method=method,
         options=cast(Options, MappingProxyType(options)),
         schedule=schedule,
@@ -116,8 +121,6 @@ def read_problem(
         ),
     )
     _check_ranks_agree(problem, isinstance(fun, binding.Compiled))
-    if start.state is not None:
-        check_identity(start.state, identity, start.source)
     return problem, feed, start
 
 
@@ -146,6 +149,19 @@ def _read_box(bounds: Any, layout: Layout) -> Box | None:
     return box if np.isfinite(box.lower).any() or np.isfinite(box.upper).any() else None
 
 
+def _frozen(box: Box | None, leaves: list[Leaf], start: Start) -> Box | None:
+    """An array with an `lr` of 0 gets equal bounds, so that no test of the run asks it to move."""
+    if all(leaf.lr for leaf in leaves) or not any(leaf.lr for leaf in leaves):
+        return box
+    x = start.state.parts["descent"]["x"] if start.state else start.x
+    sides = np.array(np.broadcast_arrays(*box or (-np.inf, np.inf), x)[:2], x.dtype)
+    for leaf in leaves:
+        if not leaf.lr:
+            sides[:, leaf.place] = x[leaf.place]
+    sides.flags.writeable = False
+    return Box(*sides)
+
+
 def _read_feed(
     table: Table | None, options: Options, shards: list[Any], rank: int, seed: int
 ) -> feeds.Feed:
@@ -156,11 +172,13 @@ def _read_feed(
         sampler = Sampler(shards, rank, size, options.get("sampling", "shuffle"), seed)
         if sampler.per_epoch > 1:
             return feeds.Minibatches(table, sampler)
-    given = options.get("batches")
+    given: Any = options.get("batches")
     if given is None:
         return feeds.Feed(table)
     if len(shards) > 1:
         raise ValueError("comm works with data, not with batches")
+    if isinstance(getattr(given, "iterable", None), Iterator):  # tqdm only looks repeatable
+        given = iter(given)
     if isinstance(given, Iterator):
         if options.get("epochs", 1) > 1:
             raise ValueError(
@@ -184,6 +202,7 @@ def _check_ranks_agree(problem: Problem, binds_data: bool) -> None:
         "use of a Linear fun": binds_data,
         "the count of arrays in data": len(problem.checksums[problem.ranks.rank]),
         "lr": problem.rates,
+        "what is frozen": problem.frozen,
         "polish": bool(problem.pairs),
         **{name: problem.options.get(name) for name in SHARED},
         "use of a schedule": schedule is not None,

@@ -1,25 +1,23 @@
 """What the user sees of a run as it goes: the callback, the iterates and the progress bar."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from scipy.optimize import OptimizeResult
 from tqdm import tqdm
 
-from fastopt._input.checks import UNLIMITED
+from fastopt._input.checks import UNLIMITED, signature
 from fastopt._loop.epochs import Epochs
 from fastopt._run.descent import Descent
 from fastopt._run.problem import Problem
+from fastopt._run.result import Result
 from fastopt._types import Tree
 
 
 def _wants_result(callback: Callable[..., Any]) -> bool:
     """As in SciPy, the parameter's name selects the callback's form."""
-    try:
-        return set(inspect.signature(callback).parameters) == {"intermediate_result"}
-    except ValueError:  # some built-in functions have no signature
-        return False
+    found = signature(callback)
+    return found is not None and set(found.parameters) == {"intermediate_result"}
 
 
 class Report:
@@ -59,7 +57,7 @@ class Report:
         x, nit = self.export(descent.x), descent.nit
         try:
             if self.wants_result:
-                now = OptimizeResult(x=x, fun=descent.f, nit=nit, epoch=nit // descent.per_epoch)
+                now = Result(x=x, fun=descent.f, nit=nit, epoch=nit // descent.per_epoch)
                 self.callback(intermediate_result=now)
             else:
                 self.callback(x)

@@ -10,6 +10,7 @@ from fastopt._run.descent import Descent
 from fastopt._run.endings import SAMPLED, Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._run.records import History
+from fastopt._run.result import Result
 from fastopt._state import State
 from fastopt._vectors import detached
 
@@ -50,7 +51,7 @@ def _result(
     problem: Problem, objective: Objective, outcome: Outcome, history: History, state: State | None
 ) -> OptimizeResult:
     ending, x, f, g = outcome[:4]
-    return OptimizeResult(
+    return Result(
         message=ending.message,
         success=ending.status == 0,
         status=ending.status,

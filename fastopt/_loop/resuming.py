@@ -58,6 +58,7 @@ class Snapshots:
         run = {
             "form": problem.layout.form.outline(),
             "lr": problem.rates,
+            "frozen": problem.frozen,
             "reach": problem.reach,
             "per_epoch": self.descent.per_epoch,  # this and the schedule's name are for plots
             "schedule": problem.schedule and schedules._name(problem.schedule),
@@ -82,6 +83,7 @@ class Snapshots:
             self.closing, old, failed = run["closing"], run["lr"], run["failed"]
             self.untried = run["untried"] or old != problem.rates
             restarts = old != problem.rates or (failed and problem.automatic)
+            restarts |= problem.automatic and run.get("frozen", []) != problem.frozen
             restarts |= _current(self.parts.controllers, state) != self.parts.controllers
             parts = {**self.core, **_current(self.parts.records, state)}
             if not restarts:

@@ -17,6 +17,7 @@ from fastopt._objective.lowlevel import LowLevel
 from fastopt._objective.trap import Hook
 from fastopt._run.budget import STRETCH
 from fastopt._run.endings import Ending
+from fastopt._run.result import attach
 from fastopt._types import Array
 
 FEWEST = 8  # problems in a block of rows, for each lane
@@ -53,7 +54,7 @@ def run(
             raise caller.error
         return res
     except BaseException as error:
-        vars(error).setdefault("result", result(Ending.INTERRUPTED))
+        attach(error, result(Ending.INTERRUPTED))
         raise
 
 

@@ -5,6 +5,7 @@ from scipy.optimize import OptimizeResult
 
 from fastopt._many.answers import Answers, End
 from fastopt._run.endings import Ending
+from fastopt._run.result import Result
 
 # Other endings say what they do in `minimize`.
 MESSAGES = {
@@ -35,7 +36,7 @@ def build_result(
     lines = [f"{np.count_nonzero(success):,} of {answers.k:,} problems converged.", *causes]
     if errors:
         lines.append(f"fun raised at {errors:,} points, which counted as not finite: {error!r}")
-    result = OptimizeResult(
+    result = Result(
         message="\n".join(lines),
         success=success,
         status=status,

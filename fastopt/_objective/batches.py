@@ -4,11 +4,12 @@ import copy
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, cast
 
 import numpy as np
 
+from fastopt._input import checks
 from fastopt._input.checksums import of_batch, total
 from fastopt._objective.feeds import NOMINAL_EPOCH, Feed
 
@@ -39,6 +40,7 @@ class Batches(Feed):
 
     varies = True
     per_epoch = NOMINAL_EPOCH
+    unpacked: tuple[type[Sequence[Any]], ...] = (tuple,)  # into arguments
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +54,15 @@ class Batches(Feed):
         return batch
 
     def arguments(self, token: Any) -> tuple[Any, ...]:
-        return token if isinstance(token, tuple) else (token,)
+        return tuple(token) if isinstance(token, self.unpacked) else (token,)
+
+    def suit(self, fun: Any, args: tuple[Any, ...]) -> None:
+        """A list, as from a `DataLoader`, is unpacked too if `fun` cannot take it whole."""
+        if callable(fun) and (parameters := checks.signature(fun)):
+            try:
+                parameters.bind("x", "batch", *args)
+            except TypeError:
+                self.unpacked = tuple, list
 
     def weight(self, token: Any) -> int:
         """Its rows, if its arrays agree on them."""
@@ -141,11 +151,12 @@ class Cycle(Batches):
         """Without a length, a pass is counted, up to the `most` steps that the run can take."""
         super().__init__()
         self.batches = batches
-        if isinstance(batches, Sized):
-            self.per_epoch = len(batches)
-        elif most:
-            self.per_epoch = sum(1 for _ in itertools.islice(batches, most + 1))
-        self.counted = isinstance(batches, Sized) or (bool(most) and self.per_epoch <= most)
+        try:
+            self.per_epoch, self.counted = len(cast(Sized, batches)), True
+        except TypeError:  # a loader may have the method, and no length
+            if most:
+                self.per_epoch = sum(1 for _ in itertools.islice(batches, most + 1))
+            self.counted = bool(most) and self.per_epoch <= most
         if not self.per_epoch:
             raise ValueError("batches is empty")
         self.current: Iterator[Any] | None = None

@@ -21,7 +21,8 @@ def seed_from(rng: Any) -> int:
     if rng is None:
         return secrets.randbits(63)
     try:
-        return int(np.random.default_rng(rng).integers(2**63))
+        bits = getattr(rng, "_bit_generator", rng)  # NumPy 2.0 takes no RandomState itself
+        return int(np.random.default_rng(bits).integers(2**63))
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from None
 
@@ -48,6 +49,9 @@ class Feed:
 
     def arguments(self, token: Any) -> tuple[Any, ...]:
         return self.table.take(token) if self.table else ()
+
+    def suit(self, fun: Any, args: tuple[Any, ...]) -> None:
+        """Take note of what the batches are for."""
 
     def weight(self, token: Any) -> int:
         """How much a batch counts against other batches, or other ranks'."""

@@ -41,3 +41,8 @@ class Problem:
     def rates(self) -> list[float] | None:
         """The `lr` of each array of x0, if one was given."""
         return None if self.automatic else self.layout.form.spread(self.method.lr, "lr")
+
+    @property
+    def frozen(self) -> list[str]:
+        """The paths of the arrays that have an `lr` of 0."""
+        return [leaf.path for leaf in self.leaves if not leaf.lr]

@@ -71,12 +71,17 @@ def plain(identity: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(identity)))
 
 
+def _alike(name: str, value: Any) -> Any:
+    """Format 1 gave some 0-d arrays the shape (1,)."""
+    return [[path, shape or [1]] for path, shape in value] if name == "shapes" else value
+
+
 def check_identity(state: Any, identity: Mapping[str, Any], source: str = "state") -> None:
     """Raise unless `state` belongs to the same problem."""
     if not isinstance(state, State):
         raise TypeError(f"state must be a result's or an Optimizer's .state, not {type(state)}")
     for name, value in plain(identity).items():
-        if state.identity.get(name) != value:
+        if _alike(name, state.identity.get(name)) != _alike(name, value):
             raise ValueError(
                 f"{source} is from another problem: its {name} "
                 f"{state.identity.get(name)!r} does not match {value!r}"

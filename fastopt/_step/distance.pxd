@@ -9,6 +9,7 @@ cdef struct Watch:
     Py_ssize_t first
     double weight_decay
     double l1
+    bint frozen
 
 
 cdef class Distance:

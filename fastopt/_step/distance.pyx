@@ -52,7 +52,9 @@ cdef class Distance:
             while size and math.gcd(stride, size) > 1:  # or it would miss whole columns
                 stride += 1
             decay = 0 if decoupled else leaf.weight_decay
-            self.watches[k] = Watch(leaf.place.start, size, stride, count, decay, leaf.l1)
+            self.watches[k] = Watch(
+                leaf.place.start, size, stride, count, decay, leaf.l1, not leaf.lr
+            )
             count += (size + stride - 1) // stride
         self.table = np.empty((count, KEPT))
         self.entries = <double*>address(self.table)
@@ -115,6 +117,8 @@ cdef class Distance:
         cdef Py_ssize_t k
         for k in range(self.leaves):
             watch = self.watches[k]
+            if watch.frozen:
+                continue
             if penalised:
                 watch.weight_decay = watch.l1 = 0
             if wide:

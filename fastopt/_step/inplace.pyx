@@ -24,6 +24,8 @@ from fastopt._vectors import peak
 
 cnp.import_array()
 
+EMPTY = np.empty(0)
+
 
 def is_direct(array):
     """Whether the kernels can work on an array where it lies. Others are copied, and back."""
@@ -49,7 +51,7 @@ cdef class InPlace:
     cdef bint reading
     cdef object reader
     cdef Span* spans
-    cdef Py_ssize_t count, capacity
+    cdef Py_ssize_t count, capacity, skipped
     cdef list held, borrowed
     cdef readonly object control
     cdef Distance distance
@@ -134,6 +136,8 @@ cdef class InPlace:
             self.control.start(self.arrays, slope)
         self.distance.begin_step(factor)
         for k, (first, rows, gradient) in enumerate(self.seen):
+            if not self.parameters.own[k].lr:
+                continue
             if rows is None:
                 self.distance.observe(k, &self.spans[first], 0)
             elif len(rows):
@@ -169,7 +173,7 @@ cdef class InPlace:
     cdef int begin(self) except -1:
         if self.stepping:
             raise RuntimeError("this Optimizer is already stepping in another thread")
-        self.stepping, self.count = PyThread_get_thread_ident(), 0
+        self.stepping, self.count, self.skipped = PyThread_get_thread_ident(), 0, 0
         return 0
 
     cdef int add(self, Py_ssize_t k, gradient) except -1:
@@ -177,6 +181,13 @@ cdef class InPlace:
         cdef cnp.ndarray array = <cnp.ndarray>self.arrays[k]
         cdef Span span = self.parameters.own[k]
         rows = None
+        if gradient is None:
+            self.skipped += 1
+            if self.skipped < len(self.arrays):  # else `conform` refuses it
+                if self.distance is not None:
+                    self.seen.append((self.count, (), EMPTY))
+                span.size = 0
+                return self.append(span)
         if span.x == NULL or not self.usable(array, gradient):
             rows, gradient = self.conform(k, gradient)
             order = "F" if rows is None and span.x and array.flags.fnc else "C"

@@ -2,24 +2,42 @@
 
 import zlib
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from fastopt._input.form import Form
 from fastopt._input.layout import Leaf
 
 
+def read_rates(form: Form, lr: Any) -> list[Any]:
+    """Each array's `lr`, which must name every key. None is automatic, and 0 freezes."""
+    rates = form.spread(lr, "lr")
+    if None in rates and any(rates):
+        raise ValueError("an lr of None mixes only with 0: give every array a rate, or none")
+    return rates
+
+
 def with_options(
-    leaves: Sequence[Leaf], form: Form, lr: Any, weight_decay: Any, l1: Any
+    leaves: Sequence[Leaf], form: Form, rates: list[Any], weight_decay: Any, l1: Any
 ) -> list[Leaf]:
-    """`lr` must name every key; the penalties are 0 where they name none."""
+    """An automatic rate multiplies 1. The penalties are 0 where they name no key."""
     options = zip(
         leaves,
-        form.spread(lr, "lr"),
+        [1.0 if rate is None else rate for rate in rates],
         form.spread(weight_decay, "weight_decay", missing=0.0),
         form.spread(l1, "l1", missing=0.0),
         strict=True,
     )
-    return [leaf._replace(lr=lr, weight_decay=decay, l1=l1) for leaf, lr, decay, l1 in options]
+    return [
+        leaf._replace(lr=lr, weight_decay=decay or 0.0, l1=l1 or 0.0)
+        for leaf, lr, decay, l1 in options
+    ]
+
+
+def _settings(method: Any) -> list[str]:
+    """Its fields but `lr`; of a subclass's own, those that a state can hold."""
+    plain = str, int, float, tuple, NoneType
+    return [k for k, value in vars(method).items() if k != "lr" and isinstance(value, plain)]
 
 
 def identify(
@@ -29,7 +47,7 @@ def identify(
     sides = [side for array in arrays for side in array.box or ()]
     return {
         "method": type(method).__name__,
-        **{name: value for name, value in vars(method).items() if name != "lr"},
+        **{name: getattr(method, name) for name in _settings(method)},
         "weight_decay": [leaf.weight_decay for leaf in leaves],
         "l1": [leaf.l1 for leaf in leaves],
         "clip_norm": clip_norm,

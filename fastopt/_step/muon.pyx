@@ -182,8 +182,9 @@ cdef class Orthogonalised(Elementwise):
         for k in range(p.count):
             span = p.spans[k]
             span.offset = 0
-            if span.size and span.slots[1] == NULL:
-                self.update_matrix(next(matrices), span)
+            matrix = next(matrices) if span.slots[0] and span.slots[1] == NULL else None
+            if span.size and matrix is not None:
+                self.update_matrix(matrix, span)
             else:
                 self.run(p.passes.update, &self.step, &span)
         return 0
