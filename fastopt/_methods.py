@@ -271,7 +271,7 @@ class AdamW(Adam):
         When `minimize` finds the rate, the default is 0: decay moves x off the minimum.
     """
 
-    weight_decay: float | Nested = Default(0.01)
+    weight_decay: Nested = Default(0.01)
 
     decoupled = True
 

@@ -89,7 +89,7 @@ def test_the_table_of_methods_gives_the_true_class_and_defaults(name):
     assert row[1] == type(method).__name__
     assert float(row[3]) == method.published_lr
     stated = {key: literal_eval(value) for key, value in re.findall(r"`(\w+)=(.*?)`", row[2])}
-    assert type(method)(**stated) == method
+    assert vars(type(method)(**stated)) == vars(method)
     if name == row[1].lower() and "As `" not in row[2]:
         assert stated.keys() == {field.name for field in fields(method)} - {"lr", "weight_decay"}
 
