@@ -12,6 +12,7 @@ sections, and their parts for --only:
                                              the compiled linear objective
   many         fits, scaling                 thousands of problems in one call
   compiled     minibatch                     a compiled fun beside a NumPy one
+  gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, hopping,
                minibatch, known, raw, rows, networks, patience
@@ -28,7 +29,7 @@ from .peers.rules import RULES
 from .report import Report, machine
 from .settings import Settings
 
-SECTIONS = "steps", "runs", "rows", "linear", "many", "compiled", "mpi", "convergence"
+SECTIONS = "steps", "runs", "rows", "linear", "many", "compiled", "gradients", "mpi", "convergence"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

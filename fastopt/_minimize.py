@@ -14,7 +14,7 @@ from fastopt._input.options import Options, merged
 from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
-from fastopt._objective.binding import bind, running
+from fastopt._objective.binding import adapt, bind, running
 from fastopt._objective.errstate import honouring
 from fastopt._objective.ranks import Ranks, Solo
 from fastopt._types import Tree
@@ -168,7 +168,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         if "checkpoint" in clean and not ranks.rank:
             checkpoint = Checkpoint(clean)
         problem, feed, start = read_problem(
-            fun, x0, method, clean, bounds, callback, ranks, checkpoint
+            fun, x0, method, adapt(clean, jac), bounds, callback, ranks, checkpoint
         )
         args = args if isinstance(args, tuple) else (args,)
         feed.suit(fun, args)

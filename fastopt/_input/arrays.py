@@ -8,6 +8,8 @@ from scipy import sparse
 
 from fastopt._types import Array
 
+IMAGINARY = 1e-5  # the share of a loss that rounding may leave imaginary, as in z.conj() @ A @ z
+
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as a NumPy array, not copied if it is one. Tables pair by position."""
@@ -70,7 +72,7 @@ def as_scalar(value: Any, name: str = "fun") -> Any:
 
 def as_loss(value: Any, name: str = "fun") -> float:
     scalar = as_scalar(value, name)
-    if scalar.imag != 0 and np.isfinite(scalar):
+    if abs(scalar.imag) > IMAGINARY * abs(scalar.real) and np.isfinite(scalar):
         raise TypeError(f"{name} must return a real number, not {scalar}")
     return float(scalar.real)
 

@@ -75,7 +75,7 @@ class Form:
             return next(leaves)
         if self.kind is NoneType:
             return None
-        items = [child.build(leaves) for child in self.children]
+        items = [child.build(leaves) if child.kind else next(leaves) for child in self.children]
         if self.kind is dict:
             return dict(zip(self.keys, items, strict=True))
         return getattr(self.kind, "_make", self.kind)(items)

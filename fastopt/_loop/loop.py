@@ -9,6 +9,7 @@ from scipy.optimize import OptimizeResult
 from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._checkpoint.signals import Termination
+from fastopt._loop import conjugate
 from fastopt._loop.assembly import Watcher, assemble, run_on
 from fastopt._loop.epochs import Epochs, validation_curve
 from fastopt._loop.reading import Start
@@ -77,6 +78,7 @@ class Run:
             self._save()
             outcome = self.judge.conclude(ending, *self.epochs.choice()[:2])
             outcome = outcome._replace(ending=self.epochs.objection(outcome.ending))
+            outcome = conjugate.explain(self.problem, self.descent, self.budget, outcome)
             outcome = self.snapshots.verify(outcome)
             self.last = self.snapshots.close(state, outcome)
             if self.last is not state:

@@ -8,7 +8,8 @@ from scipy import LowLevelCallable
 
 from fastopt._input import checks
 from fastopt._input.layout import Box, Layout, Leaf
-from fastopt._input.options import SCHEMES, Options
+from fastopt._input.options import LIBRARIES, SCHEMES, Options
+from fastopt._objective import libraries
 from fastopt._objective.differences import from_values
 from fastopt._objective.feeds import Feed
 from fastopt._objective.lowlevel import LowLevel, refuse_bare, refuse_extras
@@ -47,6 +48,14 @@ def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
     return fun._refine(leaves) if isinstance(fun, Compiled) else leaves
 
 
+def adapt(options: Options, jac: Any) -> Options:
+    """The options, with a `validation` that gets x in the arrays that `fun` does."""
+    scheme = None if jac is True or callable(jac) else options.get("diff_scheme", jac)
+    if "validation" not in options or scheme not in LIBRARIES:
+        return options
+    return {**options, "validation": libraries.in_arrays_of(scheme, options["validation"])}
+
+
 def bind(
     fun: Any,
     jac: Any,
@@ -73,5 +82,8 @@ def bind(
     if jac is True or callable(jac):
         return Function(layout, feed, fun, jac, args)
     scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))
+    if scheme in LIBRARIES:
+        bridge = libraries.bridge_to(scheme)(fun, layout, feed, args)
+        return Function(layout, feed, bridge, True, ())
     function = Function(layout, feed, fun, None, args)
     return from_values(function, scheme, options, seed, box, x0, forgiving)

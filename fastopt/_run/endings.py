@@ -80,6 +80,11 @@ class Ending(Enum):
         "rises or is level. Check each entry of jac against finite differences. To hold a "
         "variable still, give it equal bounds.",
     )
+    CONJUGATE = (
+        2,
+        "jac is the conjugate of the gradient, as from jax.grad or autograd.grad: its imaginary "
+        "part has the wrong sign. Return its conjugate, or pass jac='jax' or jac='autograd'.",
+    )
     BADLY_SCALED = (
         2,
         "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "

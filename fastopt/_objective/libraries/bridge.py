@@ -1,0 +1,79 @@
+"""What the libraries have in common: the form of x, and the arrays among `fun`'s arguments."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastopt._input.arrays import as_array
+from fastopt._input.layout import Layout
+from fastopt._objective.feeds import Feed
+from fastopt._types import Array, Tree
+
+
+def mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
+    """A nest of dicts, lists and tuples with each array changed. Any other part is not copied."""
+    if hasattr(tree, "__dlpack__") or sparse.issparse(tree):
+        return change(tree)
+    if not isinstance(tree, tuple | list | Mapping):
+        return tree
+    old = tree.values() if isinstance(tree, Mapping) else tree
+    new = [mapped(change, item) for item in old]
+    if all(map(operator.is_, old, new)):
+        return tree
+    if isinstance(tree, Mapping):
+        return dict(zip(tree, new, strict=True))
+    return getattr(tree, "_make", type(tree))(new)
+
+
+class Bridge:
+    """`fun` as `jac=True` would have it: from NumPy's arrays to the value and NumPy's gradient.
+
+    The `constants` are the arguments that every call ends with. They are converted once.
+    """
+
+    def __init__(
+        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+    ) -> None:
+        self.fun, self.form, self.varies = fun, layout.form, feed.varies
+        self.constants = mapped(self.convert, args if feed.varies else feed.arguments(None) + args)
+
+    def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
+        batch = tuple([mapped(self.convert, item) for item in batch]) if self.varies else ()
+        value, gradients = self.differentiate(list(self.form.leaves(x, "x")), batch)
+        return value, self.form.build(iter(gradients))
+
+    def loss(self, leaves: Sequence[Any], *arguments: Any) -> Any:
+        """The one number that `fun` returns."""
+        value = self.fun(self.form.build(iter(leaves)), *arguments)
+        shape = getattr(value, "shape", ())
+        if math.prod(shape) != 1:
+            raise ValueError(f"fun must return one number, not an array of shape {tuple(shape)}")
+        if value is None or isinstance(value, tuple | list | dict):
+            raise TypeError(f"fun must return the loss alone, not {type(value).__name__}")
+        return value.reshape(()) if shape else value
+
+    def convert(self, array: Any) -> Any:
+        """Any library's array among the arguments, as `fun` gets it."""
+        if sparse.issparse(array):
+            return self.adopt_sparse(array)
+        array = array if type(array) is np.ndarray else as_array(array, "an argument of fun")
+        return self.adopt_data(array) if array.dtype.kind in "biufc" else array
+
+    @staticmethod
+    def adopt(array: Array) -> Any:
+        """NumPy's array as the library's."""
+        return array
+
+    def adopt_data(self, array: Array) -> Any:
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    def adopt_sparse(self, matrix: Any) -> Any:
+        raise NotImplementedError
+
+    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+        """The value and each leaf's gradient, which for a complex one is ∂f/∂re + i·∂f/∂im."""
+        raise NotImplementedError

@@ -1,0 +1,133 @@
+"""`jac="jax"`."""
+
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+
+from fastopt._input.layout import Layout
+from fastopt._objective.feeds import Feed
+from fastopt._objective.libraries.bridge import Bridge, mapped
+from fastopt._types import Array
+
+GROWTH = 4  # of the count of calls, from one comparison of traces to the next
+LONGEST_WAIT = 1024  # calls between two of them
+
+
+class Jax(Bridge):
+    """A jit would freeze whatever `fun` reads from Python, such as NumPy's random numbers. So
+    `fun` is traced again now and then, and is `jitted` only while it gives the same program.
+
+    The `arrays` among the constants are the jit's arguments, so that it holds no copy of them.
+    """
+
+    def __init__(
+        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+    ) -> None:
+        super().__init__(fun, layout, feed, args)
+        # Unless it is told otherwise, JAX rounds a float64 x to float32.
+        layout.precision = max(layout.precision, float(jnp.finfo(jnp.result_type(float)).eps))
+        self.arrays: list[Any] = []
+        mapped(self._collect, self.constants)
+        self.eager = jax.value_and_grad(self._parts, has_aux=True)
+        self.jitted = None if jax.config.jax_disable_jit else jax.jit(self._program)
+        self.calls = self.due = 0
+        self.specimen: Any = None  # the shapes and types of the first call
+        self.fingerprint: list[Any] = []
+
+    @staticmethod
+    def adopt(array: Array) -> Any:
+        return jnp.asarray(array)
+
+    def convert(self, array: Any) -> Any:
+        return array if isinstance(array, jax.Array) else super().convert(array)
+
+    def adopt_sparse(self, matrix: Any) -> Any:
+        """Zeros pad it to a power of two, since each count of entries is compiled anew."""
+        entries = matrix.tocoo()
+        padding = 0, (1 << entries.nnz.bit_length()) - entries.nnz
+        values = np.pad(entries.data, padding)
+        places = np.pad(np.column_stack(entries.coords), (padding, (0, 0)))
+        return BCOO((values, places), shape=entries.shape)
+
+    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+        answer = obstacle = None
+        if self.jitted:
+            try:
+                obstacle = self._change(leaves, batch) if self.calls == self.due else None
+                answer = None if obstacle else self.jitted(leaves, batch, self.arrays)
+            except Exception as error:  # if the jit is not to blame, it is raised again below
+                obstacle = f"tracing it raised {type(error).__name__}"
+            self.calls += 1
+        (_, value), gradients = answer or self.eager(
+            *mapped(self._placed, (leaves, batch)), self.arrays
+        )
+        if obstacle:
+            self.jitted = None
+            warnings.warn(
+                f"From call {self.calls} on, fun runs without jax.jit, and is slower: {obstacle}. "
+                "Under `with jax.disable_jit()` it does so from the start, with no warning.",
+                stacklevel=1,
+            )
+        return np.asarray(value).item(), [np.asarray(g).conj() for g in gradients]
+
+    def _parts(self, leaves: Any, batch: Any, arrays: list[Any]) -> tuple[Any, Any]:
+        """The real part of the loss, and all of it."""
+        rest = iter(arrays)
+        constants = mapped(lambda old: next(rest) if _is_numeric(old) else old, self.constants)
+        value = self.loss(leaves, *batch, *constants)
+        return jnp.real(value) * 1.0, value
+
+    def _traced(self, *arguments: Any) -> tuple[Any, Any]:
+        with jax.ensure_compile_time_eval():  # so a key that fun splits and keeps stays usable
+            return self._parts(*arguments)
+
+    def _program(self, *arguments: Any) -> Any:
+        return jax.value_and_grad(self._traced, has_aux=True)(*arguments)
+
+    def _change(self, leaves: list[Array], batch: tuple[Any, ...]) -> str | None:
+        """What is wrong, if `fun` no longer gives the program that it first did."""
+        self.due = min(GROWTH * self.calls or 1, self.calls + LONGEST_WAIT)
+        if not self.calls:
+            self.specimen = jax.eval_shape(lambda *given: given, leaves, batch)
+            self.fingerprint = self._trace()
+        if self._trace() == self.fingerprint:
+            return None
+        return "it reads Python state that changes, such as NumPy's random numbers"
+
+    def _trace(self) -> list[Any]:
+        anew = jax.make_jaxpr(lambda *given: self._traced(*given))  # JAX caches by function
+        program = anew(*self.specimen, self.arrays)
+        return [str(program), *_checksums(program)]
+
+    def _collect(self, array: Any) -> Any:
+        if _is_numeric(array):
+            self.arrays.append(self._placed(array))
+        return array
+
+    @staticmethod
+    def _placed(array: Any) -> Any:
+        return jax.device_put(array) if _is_numeric(array) else array
+
+
+def _is_numeric(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.dtype.kind in "biufc"
+
+
+def _checksums(program: Any) -> Iterator[int]:
+    """Of the arrays that a program holds, which its text leaves out."""
+    for array in program.consts:
+        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        yield zlib.crc32(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+    for equation in program.eqns:
+        for inner in equation.params.values():
+            if hasattr(inner, "consts"):
+                yield from _checksums(inner)
+
+
+BRIDGE = Jax

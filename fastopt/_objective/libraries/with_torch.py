@@ -1,0 +1,73 @@
+"""`jac="torch"`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastopt._input.layout import Layout
+from fastopt._objective.feeds import Feed
+from fastopt._objective.libraries.bridge import Bridge
+from fastopt._types import Array
+
+
+class Torch(Bridge):
+    """PyTorch's products refuse mixed precisions, so data takes that of the largest parameter."""
+
+    def __init__(
+        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+    ) -> None:
+        largest = max(layout.leaves, key=lambda leaf: math.prod(leaf.shape))
+        self.real = getattr(torch, np.finfo(largest.dtype).dtype.name)
+        self.first = True
+        super().__init__(fun, layout, feed, args)
+
+    @staticmethod
+    def adopt(array: Array) -> Any:
+        return torch.from_numpy(array if array.flags.carray else array.copy())
+
+    def convert(self, array: Any) -> Any:
+        return self._cast(array) if isinstance(array, torch.Tensor) else super().convert(array)
+
+    def adopt_data(self, array: Array) -> Any:
+        return self._cast(self.adopt(super().adopt_data(array)))
+
+    def adopt_sparse(self, matrix: Any) -> Any:
+        entries = matrix.tocoo()
+        places, values = np.array(entries.coords, np.int64), self.adopt_data(entries.data)
+        values = values if values.is_complex() else values.to(self.real)
+        return torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=False)
+
+    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+        tensors = [torch.from_numpy(leaf).requires_grad_() for leaf in leaves]
+        with torch.enable_grad():
+            value = self.loss(tensors, *batch, *self.constants)
+            found: Any = [None] * len(leaves)
+            if getattr(value, "requires_grad", False):
+                real = value.real if value.is_complex() else value
+                found = torch.autograd.grad(real, tensors, allow_unused=True)
+        value = value.item() if isinstance(value, torch.Tensor) else value
+        # Later on, a constant may stand for a point that is out of bounds.
+        if self.first and all(g is None for g in found) and np.isfinite(value):
+            raise TypeError(
+                "PyTorch cannot trace the value of fun back to x. Compute it from the tensors in "
+                "x, with no .item(), .detach(), NumPy or inference_mode. For a Module, use "
+                "torch.func.functional_call(module, x, inputs)."
+            )
+        self.first = False
+        return value, [
+            np.zeros_like(leaf) if g is None else g.to_dense().numpy(force=True)
+            for leaf, g in zip(leaves, found, strict=True)
+        ]
+
+    def _cast(self, tensor: Any) -> Any:
+        if tensor.dtype is self.real:
+            return tensor
+        if tensor.is_complex():
+            return tensor.to(self.real.to_complex())
+        return tensor.to(self.real) if tensor.is_floating_point() else tensor
+
+
+BRIDGE = Torch
