@@ -15,7 +15,7 @@ sections, and their parts for --only:
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, hopping,
-               minibatch, known, raw, rows, networks, patience
+               minibatch, known, raw, rows, networks, patience, spsa
                                              runs with no learning rate
 """
 

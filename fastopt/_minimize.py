@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import Options, merged
+from fastopt._loop.differencing import read_differencing
 from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
@@ -98,6 +99,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         Fixes the batches.
     diff_scheme : {"2-point", "3-point", "cs"}
         Like `jac`, for calls through SciPy, which drops those names.
+    finite_diff_rel_step : float or array_like
+        The difference step, as a share of ``abs(x)``. Left out, it suits the noise in `fun`.
     maxiter, maxfev, maxtime
         Hard budgets in steps, calls of `fun` and seconds. With none: 20,000 steps, or with
         minibatches of `data` 20 epochs and at least 2,000 steps.
@@ -164,6 +167,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             given.setdefault("batch_size", UNLIMITED)
         if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
             fun, jac = vars(fun)["fun"], True  # SciPy's cache is keyed on x, and blind to batches
+        read_differencing(given, fun, jac, method or "adam")
         method, clean = configure(method or "adam", given, Options)
         if "checkpoint" in clean and not ranks.rank:
             checkpoint = Checkpoint(clean)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict, cast, get_type_hints
 import numpy as np
 
 from fastopt._input import checks
+from fastopt._input.differencing import check_step
 from fastopt._state import State
 
 Nested = float | Mapping[Any, Any] | Sequence[Any]  # a number, or one for each array
@@ -75,7 +76,7 @@ class Options(StepOptions, total=False):
     batches: Iterable[Any] | Callable[[np.random.Generator], Any]
     rng: Any
     diff_scheme: Annotated[str, checks.one_of(*SCHEMES)]
-    finite_diff_rel_step: Any
+    finite_diff_rel_step: Annotated[Any, check_step]
     maxfev: Count
     maxtime: Annotated[float, checks.duration]
     polish: Flag

@@ -15,6 +15,7 @@ from fastopt._objective.differences import Scales
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._objective.sample import Sample
+from fastopt._objective.values import values_in
 from fastopt._run.budget import Budget
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
@@ -27,7 +28,9 @@ from fastopt._step.parameters import Parameters
 from fastopt._step.regulariser import Regulariser
 from fastopt._stochastic.judge import StochasticJudge
 from fastopt._stochastic.rate import AutomaticRate
+from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
+from fastopt._stochastic.value_judge import ValueJudge
 from fastopt._types import Array
 
 
@@ -69,7 +72,7 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
     if start.state is not None:
         with reading(start.source):
             objective.load(start.state.parts["objective"])  # it says whether fun is noisy
-    elif not objective.feed.varies:
+    elif not (objective.feed.varies or objective.noisy):
         first = _open(problem, objective, start.x)
     # A noisy sample is given up at the first look, for its minibatches.
     noisy = objective.noisy and not isinstance(objective, Sample)
@@ -105,7 +108,11 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
     # The line search finds noise by itself, but differences must know of it at once.
     searches = problem.method.quasi_newton and not objective.differenced
     ignores = not problem.automatic and problem.options.get("gtol") == 0
-    if not (objective.deterministic or searches or ignores):
+    if objective.deterministic or searches or ignores:
+        return f, g
+    if objective.differenced and problem.automatic:
+        noise.listen_closely(objective, x, f)
+    else:
         # Differences have moved an inner solver's warm start, so a faint change means nothing.
         least = noise.audible(f, f, problem.layout.precision) * objective.differenced
         noise.listen(objective, x, f, g, 1, least)
@@ -132,16 +139,26 @@ def _stochastic(
     feed = objective.feed
     per_epoch = NOMINAL_EPOCH if objective.noisy and not feed.table else feed.per_epoch
     descent = (objective.own_steps(direction) or Stochastic)(objective, direction, x, per_epoch)
-    judge = StochasticJudge(problem, descent, budget)
+    values, spacing = values_in(objective), None
+    if values and (problem.automatic or values.simultaneous):
+        spacing = Spacing(problem, descent, budget, values)
+    if spacing and objective.noisy and not feed.varies:
+        judge: StochasticJudge = ValueJudge(problem, descent, budget, spacing)
+    else:
+        judge = StochasticJudge(problem, descent, budget)
+    watchers: list[Watcher] = [judge, budget]
     controllers: dict[str, Versioned] = {"steps": Attributes(descent), "judge": judge}
     records: dict[str, Versioned] = {"opening": judge.opening}
     if judge.recent:
         records["estimates"] = judge.recent
+    first: list[Watcher] = []
+    if spacing:
+        records["spacing"], first = spacing, [spacing]
     if not problem.automatic:
-        return Parts(descent, judge, [judge, budget], controllers, records)
-    rate = AutomaticRate(problem, descent, budget)
+        return Parts(descent, judge, [*first, *watchers], controllers, records)
+    rate = AutomaticRate(problem, descent, budget, spacing)
     judge.falls_short = rate.falls_short
     controllers |= {"rate": rate, "distance": rate.distance, "window": descent.window}
     controllers |= {"preconditioner": rate.preconditioner}
     decay = schedules.inverse_time(0.01, power=0.5) if budget.open_ended else schedules.linear()
-    return Parts(descent, judge, [rate, judge, budget], controllers, records, decay)
+    return Parts(descent, judge, [*first, rate, *watchers], controllers, records, decay)

@@ -12,6 +12,10 @@ LARGEST_HESSIAN = 10_000  # variables, for `hess_inv`: it takes a few arrays of 
 def pairs_to_keep(method: Method, options: Options, size: int, feed: Feed, drifts: bool) -> int:
     """The length of the finish's history, or 0 for no finish. `drifts` is for decoupled decay."""
     name = "lbfgs" if method.quasi_newton else "polish=True"
+    if options.get("diff_scheme") == "spsa":
+        if method.quasi_newton or options.get("polish"):
+            raise ValueError(f"{name} needs whole gradients, so it cannot use 'spsa'")
+        return 0
     if isinstance(method, LBFGS):
         if unused := options.keys() & {"schedule", "clip_norm"}:
             raise ValueError(f"lbfgs takes no {min(unused)}: a line search sets each step")
@@ -31,6 +35,8 @@ def pairs_to_keep(method: Method, options: Options, size: int, feed: Feed, drift
 
 
 def check_hess_inv(options: Options, size: int, stochastic: bool) -> None:
+    if options.get("hess_inv") and options.get("diff_scheme") == "spsa":
+        raise ValueError("hess_inv needs whole gradients, so it cannot use 'spsa'")
     if options.get("hess_inv") and stochastic:
         raise ValueError("hess_inv needs an exact run; with data, add polish=True")
     if options.get("hess_inv") and size > LARGEST_HESSIAN:

@@ -21,7 +21,7 @@ from fastopt._state.parts import Stateful, Versioned
 # After these, going on as before would end the run again at once.
 FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED, Ending.PLATEAU)
 # These blame the run, though it may be its data that has changed since.
-REPROACHES = (Ending.NO_PROGRESS, Ending.STEEP, Ending.WRONG_JAC, Ending.DIVERGED)
+REPROACHES = (Ending.NO_PROGRESS, Ending.NO_SIGNAL, Ending.STEEP, Ending.WRONG_JAC, Ending.DIVERGED)
 ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
 
 

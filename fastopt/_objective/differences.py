@@ -1,6 +1,7 @@
 """A gradient from values of `fun`: on one batch, inside the bounds, in the units of x."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,12 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
+from fastopt._input.differencing import GivenStep
 from fastopt._input.layout import Box
 from fastopt._input.options import Options
-from fastopt._objective.objective import BudgetSpent, Function, Objective
-from fastopt._objective.stencil import differentiate
+from fastopt._objective.objective import Function, Objective
+from fastopt._objective.spsa import Simultaneous
+from fastopt._objective.stencil import differentiate, precision_of
+from fastopt._objective.values import Values
 from fastopt._types import Array
 from fastopt._vectors import first_sizes, own_sizes, peak
+
+MANY = 10_000  # variables, above which differences that were not asked for get a warning
 
 
 class Scales(NamedTuple):
@@ -30,21 +36,27 @@ class Scales(NamedTuple):
         return cls(own_sizes(x, reach), math.inf, precision)
 
 
-class Differences(Objective):
+class Differences(Values):
     """Forward differences, unless `central`.
 
     A step is a share of its variable's `size` at the start, or of its value. Where a solver gives
-    `scales` to follow, it is a share of those, and is cut if it proves too long.
+    `scales` to follow, it is a share of those, and is cut if it proves too long. A `given` step
+    comes before either, as do the `steps` that were measured for a noisy `fun`.
     """
 
     def __init__(
-        self, function: Function, scheme: str | None, box: Box | None, x0: Array, forgiving: bool
+        self,
+        function: Function,
+        scheme: str | None,
+        box: Box | None,
+        x0: Array,
+        forgiving: bool,
+        given: GivenStep | None,
     ) -> None:
-        super().__init__(function.layout, function.feed)
+        super().__init__(function, box, not given and scheme != "cs")
         if scheme == "cs" and self.layout.is_complex:
             raise ValueError("the complex step ('cs') needs real parameters; use '3-point'")
-        self.function, self.box, self.differenced = function, box, True
-        self.forgiving = forgiving
+        self.forgiving, self.given = forgiving, given
         self.complex_step = scheme == "cs"
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)
@@ -80,6 +92,10 @@ class Differences(Objective):
         self.noise, self.scales = max(self.noise, noise), None
         self.sharpen()
 
+    def adopt(self, steps: Array, lift: float) -> None:
+        super().adopt(steps, lift)
+        self.sharpen()
+
     def follow(self, scales: Any) -> None:
         self.scales = scales and Scales(*(getattr(scales, name) for name in Scales._fields))
 
@@ -96,16 +112,16 @@ class Differences(Objective):
         self.central = central and not self.complex_step
         self.cost = 1 + self.layout.size * (2 if self.central else 1)
 
-    def value(self, x: Array, batch: Any = None) -> float:
-        self.function.choose(batch)
-        return as_loss(self._call(x))
-
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         f = self.value(x, batch)
         if not math.isfinite(f):
             return f, np.full_like(x, np.nan)
         if self.complex_step:
             g = complex_step(lambda z: as_scalar(self._call(z)), x, self.layout.precision)
+        elif self.given:
+            g = self._at_given_steps(x, f, self.given)
+        elif self.steps is not None:
+            g = self._at_steps(x, f, self.steps)
         else:
             unguided = self.size, None, self.layout.precision, self.noise
             scale, level, precision, noise = self.scales or unguided
@@ -114,13 +130,29 @@ class Differences(Objective):
         self.njev += 1
         return f, g
 
-    def _call(self, x: Array) -> Any:
-        if self.nfev >= self.limit:
-            raise BudgetSpent
-        if self.tick:
-            self.tick()
-        self.nfev += 1
-        return self.function.call(x)
+    def _at_given_steps(self, x: Array, f: float, given: GivenStep) -> Array:
+        """As in SciPy, a relative step leads away from 0, and one that rounding loses is replaced."""
+        steps = given.size * (abs(x) if given.relative else np.ones_like(x))
+        usual = self._share(self.layout.precision) * np.maximum(abs(x), 1)
+        steps = np.where((x + steps).astype(x.dtype) == x, usual, steps)
+        return self._at_steps(x, f, steps, (x < 0) & given.relative)
+
+    def _at_steps(self, x: Array, f: float, steps: Array, backwards: Any = False) -> Array:
+        """The stencil only steps forwards, so the variables that go `backwards` are mirrored."""
+        precision, sign = self.layout.precision, np.where(backwards, -1, np.ones_like(x))
+        scale, box = steps / self._share(precision_of(f, precision)), self.box
+        box = box and Box(*np.sort([sign * box.lower, sign * box.upper], axis=0))
+
+        def at(i: int, coordinate: float, may_fail: bool) -> float:
+            return self._at(x, i, sign[i] * coordinate, may_fail)
+
+        g: Array = differentiate(at, sign * x, f, box, scale, self.central, precision, math.inf, 0)
+        g *= sign
+        return g
+
+    def _share(self, precision: float) -> float:
+        """The usual step, as a share of a variable's scale."""
+        return math.cbrt(precision) if self.central else math.sqrt(precision)
 
     def _at(self, x: Array, i: int, coordinate: float, may_fail: bool) -> float:
         """The value with x[i] moved. In an exact run with no `lr`, an error may count as NaN."""
@@ -146,7 +178,20 @@ def from_values(
     forgiving: bool,
 ) -> Objective:
     """The objective of a `fun` that has no gradient."""
-    return Differences(function, scheme, box, x0, forgiving)
+    given: GivenStep | None = options.get("finite_diff_rel_step")
+    if given and given.size.size not in (1, x0.size):
+        raise ValueError(f"{given.name} has {given.size.size} entries, but x0 has {x0.size}")
+    if scheme == "spsa":
+        return Simultaneous(function, box, seed, given.size if given else None)
+    if not scheme and x0.size > MANY:
+        warnings.warn(
+            f"with no jac, each gradient takes {x0.size + 1:,} calls of fun. Give jac; or let "
+            "jac='jax', 'torch' or 'autograd' derive it; or use jac='spsa', which takes two calls "
+            "a step. jac='2-point' goes on without this warning",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return Differences(function, scheme, box, x0, forgiving, given)
 
 
 def complex_step(fun: Callable[[Array], Any], x: Array, precision: float) -> Array:

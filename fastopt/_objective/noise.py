@@ -41,5 +41,24 @@ def listen(
         del slope
 
 
+def listen_closely(objective: Objective, x: Array, f: float) -> None:
+    """At the start of a run on differences, where a large `f` may hide noise that will matter.
+
+    Differences have moved an inner solver's warm start, so one faint change means nothing. But such
+    a solver then repeats itself.
+    """
+    precision = objective.layout.precision
+    for least in (audible(f, f, precision), audible(0, 1, precision)):
+        if objective.nfev + 2 * objective.cost > objective.limit:
+            return
+        again = objective.value(x)
+        if agrees(f, again, precision):
+            return
+        if abs(f - again) > least:
+            objective.allow_for(_share(f, again))
+            return
+        f = again
+
+
 def _share(f: float, again: float) -> float:
     return abs(f - again) / (max(abs(f), abs(again)) or 1)

@@ -69,6 +69,11 @@ class Ending(Enum):
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
         "check jac; if you gave an lr, try another or leave it out.",
     )
+    NO_SIGNAL = (
+        2,
+        "The run made no progress beyond the noise in fun. Try more steps, less noise or another "
+        "x0; if you gave an lr or a finite_diff_rel_step, try another or leave it out.",
+    )
     STEEP = (
         2,
         "The loss fell, but its gradient is as it was at x0, so the run made little progress. "

@@ -134,6 +134,8 @@ class StochasticJudge(Judge):
             and self.within_gtol(x, end.g, end.g_error)
         ):
             ending = Ending.GTOL
+        if ending is Ending.NO_PROGRESS and self.objective.differenced:
+            ending = Ending.NO_SIGNAL  # there is no jac to check
         self.answer = x
         if not (ending is Ending.CALLBACK and self.objective.noisy):  # a resume needs that noise
             self._leave_at(x)

@@ -18,6 +18,7 @@ from fastopt._vectors import dot, largest, peak
 MOST = 512  # variables that can be whitened
 UNEVEN = 30  # the spread of scales above which whitening pays, with few variables
 HOPELESS = 500  # the spread above which a run that cannot be whitened is not to be trusted
+UNEVEN_STEPS = 4  # the spread of measured difference steps that chance does not explain
 CONFIRMING = 32  # probes
 TINY = 2.0**-60  # times x stands for 0, where fun may not be defined
 
@@ -113,6 +114,12 @@ class Preconditioner(Saved):
             if self._standardise():
                 return
         self.unscaled, self.suspect = possible or hopeless, 0
+
+    def follow(self, scales: Array) -> None:
+        """Step in units of these `scales`, if they are uneven, unless there is a basis."""
+        if scales.max() > UNEVEN_STEPS * scales.min() and not (self.basis or self.problem.drifts):
+            self.means, self.scale = np.zeros(scales.size), scales / scales.max()
+            self._install()
 
     def falls_short(self, x: Array, g: Array, tolerance: float) -> bool:
         """Whether scaling may have left the loss at `x` more than `tolerance` above the least."""

@@ -18,10 +18,11 @@ from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._step.distance import Distance
-from fastopt._step.rate import RateControl, window_end
+from fastopt._step.rate import GROWTH, RateControl, window_end
 from fastopt._stochastic.preconditioner import Preconditioner, shown_entries
 from fastopt._stochastic.probes import Probes, first_length, is_finite
 from fastopt._stochastic.shortfall import Shortfall
+from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
 from fastopt._vectors import peak, watched
@@ -32,6 +33,7 @@ BLOW_UP = 0.1  # the share of all the progress that a rise must give back
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
+STIR = 0.15  # the least mean step of SPSA before the decay, as a share of its perturbation
 LATE = 0.7  # of the run
 
 
@@ -76,8 +78,12 @@ class AutomaticRate(RateControl):
     safe: Array  # where the last window without a rise began
     waypoint: Array  # a sample of x from `LATE` in the run, if scaling is in doubt
 
-    def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
+    def __init__(
+        self, problem: Problem, descent: Stochastic, budget: Budget, spacing: Spacing | None
+    ) -> None:
         self.problem, self.descent, self.budget = problem, descent, budget
+        self.spacing = spacing
+        self.simultaneous = bool(spacing and spacing.values.simultaneous)
         feed = descent.objective.feed
         self.sampler = sampler = feed.sampler if isinstance(feed, Minibatches) else None
         self.epoch = sampler.per_epoch if sampler else 0
@@ -105,6 +111,8 @@ class AutomaticRate(RateControl):
 
     def falls_short(self, x: Array, f: float, g: Array) -> bool:
         """Whether bad scaling has left much of the loss, or may have. It may call `fun`."""
+        if self.simultaneous:  # its gradients show nothing of the scales
+            return False
         spread = Losses(*self.kept).spread if self.kept else 0.0
         rows = self.sampler.batch_size if self.sampler else DEFAULT_BATCH_SIZE
         if self.preconditioner.falls_short(x, g, spread * math.sqrt(rows) / 100):
@@ -142,7 +150,10 @@ class AutomaticRate(RateControl):
             shown = shown if k else shown_entries(g)
             samples.append(g[shown])
             del g
-        self.preconditioner.measure(probes, x, np.array(samples, float), shown)
+        if self.spacing and self.spacing.steps.size:
+            self.preconditioner.follow(self.spacing.scales)
+        elif not self.simultaneous:
+            self.preconditioner.measure(probes, x, np.array(samples, float), shown)
         del samples
         self._start_rate(probes, x, int(np.argmax(peaks)))
         window = {"began": self.descent.nit, "position": self._position(x), "move": None}
@@ -177,7 +188,10 @@ class AutomaticRate(RateControl):
         g, size = slope(g), peak(basis.coordinates(x) if basis else x)
         self.descent.direction.normalise(peak(g))
         self.descent.direction.reset()
-        length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)
+        if self.simultaneous and self.spacing:  # no two of its gradients can be compared
+            length = self.spacing.first_length(x)
+        else:
+            length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)
         left = max(self.budget.length - self.descent.nit, WARM_UP / 4)
         self.distance.start(length * (1 + WARM_UP / left), 1)  # a short run must be bolder
 
@@ -211,10 +225,22 @@ class AutomaticRate(RateControl):
             self.kept = None
             return
         cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
+        if self.simultaneous:
+            cap = max(cap, min(self._least_rate(), GROWTH * self.distance.rate))
         safe = self.last if rise <= RISE else self.safe
         if self.preconditioner.suspect == 0 and descent.nit <= LATE * self.budget.length:
             window["waypoint"] = watched(x)
         self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
+
+    def _least_rate(self) -> float:
+        """The rate at which SPSA's steps are a share of its perturbation.
+
+        Cooling further would stall the faint directions, and the decay removes the noise anyway.
+        """
+        assert self.spacing
+        *_, moved, pushed = self.distance.save()["sums"]
+        length = self.spacing.share * float(self.spacing.steps.max(initial=0))
+        return float(STIR * length * pushed / moved) if moved else 0.0
 
     def _has_outgrown_rate(self, losses: Losses) -> bool:
         """With raw features x0 may be so far off that the cap could not come down in time."""

@@ -1,0 +1,54 @@
+"""What the objectives share that have only the values of `fun`."""
+
+from typing import Any
+
+from fastopt._input.arrays import as_loss
+from fastopt._input.layout import Box
+from fastopt._objective.objective import BudgetSpent, Function, Objective
+from fastopt._types import Array
+
+
+class Values(Objective):
+    """`steps` are the difference steps that suit the noise in `fun`, once that has been measured.
+
+    It is `adaptable` if it takes such steps. A `simultaneous` one moves all the variables at once.
+    """
+
+    simultaneous = False
+
+    def __init__(self, function: Function, box: Box | None, adaptable: bool) -> None:
+        super().__init__(function.layout, function.feed)
+        self.function, self.box, self.differenced = function, box, True
+        self.adaptable = adaptable
+        self.steps: Array | None = None
+
+    def adopt(self, steps: Array, lift: float) -> None:
+        """Use these steps. On average, the values at their two ends are `lift` above the middle."""
+        self.steps = steps
+
+    def value(self, x: Array, batch: Any = None) -> float:
+        self.function.choose(batch)
+        return as_loss(self._call(x))
+
+    def _call(self, x: Array) -> Any:
+        if self.nfev >= self.limit:
+            raise BudgetSpent
+        if self.tick:
+            self.tick()
+        self.nfev += 1
+        return self.function.call(x)
+
+
+def values_in(objective: Objective) -> Values | None:
+    """The objective inside any wrappers, if it has only values."""
+    while hasattr(objective, "inner"):
+        objective = objective.inner
+    return objective if isinstance(objective, Values) else None
+
+
+def ends(x: Array, shift: Array, box: Box | None) -> tuple[Array, Array, Array]:
+    """`x - shift`, `x` and `x + shift`, all moved as little as it takes to be inside the bounds."""
+    middle = x.clip(box.lower + abs(shift), box.upper - abs(shift)) if box else x
+    points = ((middle + side * shift).astype(x.dtype) for side in (-1, 0, 1))
+    behind, here, ahead = (point.clip(*box) if box else point for point in points)
+    return behind, here, ahead
