@@ -131,7 +131,7 @@ class Differences(Values):
         return f, g
 
     def _at_given_steps(self, x: Array, f: float, given: GivenStep) -> Array:
-        """As in SciPy, a relative step leads away from 0, and one that rounding loses is replaced."""
+        """As in SciPy, a relative step leads away from 0. One that rounding loses is replaced."""
         steps = given.size * (abs(x) if given.relative else np.ones_like(x))
         usual = self._share(self.layout.precision) * np.maximum(abs(x), 1)
         steps = np.where((x + steps).astype(x.dtype) == x, usual, steps)

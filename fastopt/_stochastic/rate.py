@@ -18,7 +18,7 @@ from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._step.distance import Distance
-from fastopt._step.rate import GROWTH, RateControl, window_end
+from fastopt._step.rate import RateControl, window_end
 from fastopt._stochastic.preconditioner import Preconditioner, shown_entries
 from fastopt._stochastic.probes import Probes, first_length, is_finite
 from fastopt._stochastic.shortfall import Shortfall
@@ -33,7 +33,6 @@ BLOW_UP = 0.1  # the share of all the progress that a rise must give back
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
-STIR = 0.15  # the least mean step of SPSA before the decay, as a share of its perturbation
 LATE = 0.7  # of the run
 
 
@@ -225,22 +224,10 @@ class AutomaticRate(RateControl):
             self.kept = None
             return
         cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
-        if self.simultaneous:
-            cap = max(cap, min(self._least_rate(), GROWTH * self.distance.rate))
         safe = self.last if rise <= RISE else self.safe
         if self.preconditioner.suspect == 0 and descent.nit <= LATE * self.budget.length:
             window["waypoint"] = watched(x)
         self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
-
-    def _least_rate(self) -> float:
-        """The rate at which SPSA's steps are a share of its perturbation.
-
-        Cooling further would stall the faint directions, and the decay removes the noise anyway.
-        """
-        assert self.spacing
-        *_, moved, pushed = self.distance.save()["sums"]
-        length = self.spacing.share * float(self.spacing.steps.max(initial=0))
-        return float(STIR * length * pushed / moved) if moved else 0.0
 
     def _has_outgrown_rate(self, losses: Losses) -> bool:
         """With raw features x0 may be so far off that the cap could not come down in time."""

@@ -27,9 +27,8 @@ from fastopt._vectors import peak
 REPEATS = 8  # calls that measure the noise; twice as many the first time
 DIRECTIONS = 3  # along which a simultaneous step is tried
 BEND = 10.0  # the lift that a step aims at, in deviations of the noise
-SHORTER = 1 / 3  # on a step along one variable, where averaging removes noise but not bias
-BLUR = 0.15  # the most of the run's fall that a simultaneous step's lift may be,
-SHORTEST = 0.5  # unless it takes less than this share of the step
+SHORTER = 1 / 3  # the share of that step to take, since averaging removes noise but not bias
+BLUR = 0.07  # a simultaneous step takes more, until its lift is this share of the run's fall
 HEARD = 4.0  # deviations that are more than noise
 ROUNDINGS = 100  # of a value, that count as its noise
 FIRST_REVIEW = 32  # steps
@@ -129,9 +128,9 @@ class Spacing(Saved):
         values = [self.budget.probe_value(x, batch)]
         while len(values) < count and fits(False):
             values.append(self.budget.probe_value(x, batch))
-            if len(values) == 2 and not self.values.noisy:
-                if not abs(values[1] - values[0]) > self.rounding(values[0]):
-                    return np.array(values[:1])
+            same = not abs(values[-1] - values[0]) > self.rounding(values[0])
+            if same and len(values) == 2 and not self.values.noisy:
+                return np.array(values[:1])
         return np.array(values)
 
     @property
@@ -192,9 +191,7 @@ class Spacing(Saved):
         share = SHORTER
         if self.values.simultaneous:
             fall = float(self.opening.mean() - repeats.mean()) if self.opening.size else 0.0
-            share = float(
-                np.sqrt(np.clip(BLUR * fall / (BEND * noise or math.inf), SHORTEST**2, 1))
-            )
+            share = math.sqrt(min(max(SHORTER**2, BLUR * fall / (BEND * noise or math.inf)), 1))
         return {
             "share": share,
             "steps": np.minimum(lengths, most),
