@@ -8,7 +8,7 @@ from fastopt._objective.objective import BudgetSpent
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
-from fastopt._stochastic.estimates import Survey
+from fastopt._stochastic.estimates import Estimate, Survey
 from fastopt._stochastic.judge import CLOSING, StochasticJudge
 from fastopt._stochastic.spacing import REPEATS, Spacing
 from fastopt._stochastic.steps import Stochastic
@@ -44,6 +44,10 @@ class ValueJudge(StochasticJudge):
             return survey
         self.passes.latest = x
         return survey._replace(estimate=survey.estimate._replace(f=float(self.last.mean())))
+
+    def _verdict(self, ending: Ending, progress: Progress, x: Array, end: Estimate) -> Ending:
+        ending = super()._verdict(ending, progress, x, end)
+        return Ending.STEEP if ending is Ending.FALLING and not self.spacing.bent else ending
 
     def _progress(self, x: Array, survey: Survey, bowl: bool) -> Progress:
         progress, spacing = super()._progress(x, survey, bowl), self.spacing
