@@ -13,13 +13,14 @@ from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._stochastic.gauge import Gauge, rounding
-from fastopt._stochastic.step_search import BEND, NEAR, TRIALS
+from fastopt._stochastic.step_search import BEND, TRIALS
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.verdict import UNPAIRED
 from fastopt._types import Array
 from fastopt._vectors import peak
 
-REPEATS = 8  # calls that measure the noise; twice as many the first time
+REPEATS = 16  # calls that measure the noise
+LATER = 6  # longer steps that a search tries, after the first
 DIRECTIONS = 3  # along which a simultaneous step is tried
 SHORTER = 1 / 3  # the share of a measured step to take, since averaging removes noise but not bias
 BLUR = 0.07  # a simultaneous step takes more, until its lift is this share of the run's fall
@@ -58,7 +59,7 @@ class Spacing(Saved):
             return
         x, batch = descent.x.copy(), descent.objective.feed.spare(0)
         fits = self.budget.allowance(SHARE, 3 * DIRECTIONS)
-        repeats = self.repeat(x, batch, fits, REPEATS * (1 if self.due else 2))
+        repeats = self.repeat(x, batch, fits, REPEATS)
         new: dict[str, Any] = {"due": max(2 * descent.nit, FIRST_REVIEW)}
         if not self.due:
             new["opening"] = repeats + self._earlier_fall(repeats)
@@ -105,7 +106,7 @@ class Spacing(Saved):
 
     def _measure(self, gauge: Gauge) -> dict[str, Any]:
         x, first = gauge.x, not self.steps.size
-        tries = TRIALS if first else NEAR
+        tries = TRIALS if first else LATER
         guesses = 0.2 * np.where(x != 0, abs(x), peak(x) or 1) if first else self.steps
         if self.values.simultaneous:
             return self._measure_together(gauge, peak(guesses), tries)

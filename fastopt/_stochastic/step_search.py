@@ -56,15 +56,17 @@ def search(
             break
         if not math.isfinite(now.size):  # the domain of fun has ended
             return Step(max(length / 4, least))
-        if earlier > HEARD and now.size < GROWN * earlier:
-            return Step(max(length / 8, least)) if trial <= NEAR or earlier > BEND else unheard
+        if earlier > BEND and now.size < GROWN * earlier:
+            return Step(max(length / 8, least))
         if now.even > BEND / 2:
             further = respond(2 * length) if trial > NEAR and 2 * length <= most else None
             if further and further.size < min(GROWN * now.size, 2 * BEND):
                 return unheard
             share = min(max(math.sqrt(BEND / now.even), least / length), most / length)
             return Step(share * length, share**2 * now.lift, length * now.odd / (2 * now.even))
-        if min(before, now.size) > HEARD and before < BEND:
+        if now.size <= BEND:
+            best = unheard
+        elif before <= BEND:  # a slope, which will do if no curvature shows
             best = Step(length)
         if length >= most or trial == tries:
             break
