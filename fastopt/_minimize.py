@@ -53,8 +53,10 @@ def minimize(
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
         ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion``,
         ``muon``, ``lbfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
-    jac : callable, True, or {None, "2-point", "3-point", "cs"}
-        The gradient; True if `fun` returns ``(value, gradient)``; otherwise finite differences.
+    jac : callable, True, None or str
+        The gradient, or True if `fun` returns ``(value, gradient)``. "jax", "torch" or "autograd"
+        lets that library differentiate `fun`. None, "2-point", "3-point" or "cs" takes finite
+        differences, and "spsa" takes two calls a step, for a noisy `fun` of many variables.
     hess, hessp, constraints
         For SciPy's sake. The first two are unused, and constraints are refused.
     bounds : sequence of (low, high), scipy.optimize.Bounds, or dict of them by key
@@ -97,7 +99,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         Instead of `data`. A batch that is a tuple is unpacked into arguments.
     rng : int or numpy.random.Generator
         Fixes the batches.
-    diff_scheme : {"2-point", "3-point", "cs"}
+    diff_scheme : str
         Like `jac`, for calls through SciPy, which drops those names.
     finite_diff_rel_step : float or array_like
         The difference step, as a share of ``abs(x)``. Left out, it suits the noise in `fun`.

@@ -46,8 +46,8 @@ def examples(name):
 @pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_and_prints_what_it_shows(page, tmp_path):
     script = code(page)
-    for optional in ("mpi4py", "numba"):
-        if optional in script:
+    for optional in ("mpi4py", "numba", "jax", "torch"):
+        if re.search(rf"^(import|from) {optional}", script, re.M):
             pytest.importorskip(optional)
     run = subprocess.run(
         [sys.executable, "-W", "error::RuntimeWarning", "-c", script],

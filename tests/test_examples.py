@@ -93,3 +93,9 @@ def test_parameter_map(run, tmp_path):
 
 def test_multi_start(run):
     assert vector(run("multi_start")["frequencies"]) == pytest.approx([2.3, 7.1], abs=0.02)
+
+
+def test_variational_circuit(run):
+    printed = run("variational_circuit")
+    first, last, ground = (float(printed[f"{name} energy"]) for name in ("first", "last", "ground"))
+    assert 0 <= last - ground < 0.05 * (first - ground)

@@ -50,7 +50,7 @@ def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
 
 def adapt(options: Options, jac: Any) -> Options:
     """The options, with a `validation` that gets x in the arrays that `fun` does."""
-    scheme = None if jac is True or callable(jac) else options.get("diff_scheme", jac)
+    scheme = None if jac is True or callable(jac) else options.get("diff_scheme", str(jac).lower())
     if "validation" not in options or scheme not in LIBRARIES:
         return options
     return {**options, "validation": libraries.in_arrays_of(scheme, options["validation"])}

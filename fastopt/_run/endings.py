@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastopt._types import Array
 
 _BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
-_COMPLETED = "The run completed, and the loss fell by more than the batches' noise."
+_COMPLETED = "The run completed, and the loss fell by more than its noise."
 SAMPLED = (
     " The budget left no room for a whole pass, so fun and jac are estimates from a sample of "
     "{0} of the batches."

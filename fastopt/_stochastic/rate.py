@@ -187,7 +187,7 @@ class AutomaticRate(RateControl):
         g, size = slope(g), peak(basis.coordinates(x) if basis else x)
         self.descent.direction.normalise(peak(g))
         self.descent.direction.reset()
-        if self.simultaneous and self.spacing:  # no two of its gradients can be compared
+        if self.spacing and (self.simultaneous or self.spacing.steps.size):  # too noisy to compare
             length = self.spacing.first_length(x)
         else:
             length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)
