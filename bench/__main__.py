@@ -5,7 +5,7 @@ With no section, this is `steps --quick`: the Adam step, in under a minute.
 sections, and their parts for --only:
   steps        sizes, arrays, automatic, zeros
                                              one Optimizer.step
-  runs         overhead, large, mlp, blas, memory, lbfgs
+  runs         overhead, large, outside, mlp, blas, memory, lbfgs
                                              whole calls of minimize
   rows         tables                        sparse row updates
   linear       curves, text, epoch, softmax, scaling
@@ -15,7 +15,7 @@ sections, and their parts for --only:
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, hopping,
-               minibatch, known, raw, rows, networks, patience, spsa
+               minibatch, known, raw, rows, networks, patience, bowls, spsa
                                              runs with no learning rate
 """
 

@@ -1,10 +1,11 @@
-"""`jac="spsa"` beside textbook SPSA, on variational circuits with shot noise."""
+"""Noisy functions with no gradient: bowls, and variational circuits beside textbook SPSA."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 
 import fastopt
 
@@ -52,15 +53,38 @@ def _gaps(qubits: int, layers: int, field: float, shots: int, seed: int) -> list
     )
     ours = fastopt.minimize(fun, x0, jac="spsa", maxfev=CALLS, rng=seed).x
     theirs = (textbook(fun, x0, CALLS, rng, width) for width in (None, 0.2))
-    return [circuit.energy(x) - circuit.ground for x in (ours, *theirs)]
+    best = minimize(circuit.energy, ours).x
+    return [circuit.energy(x) - circuit.ground for x in (ours, *theirs, best)]
+
+
+def _bowl(jac: str | None, size: int, start: float, seed: int) -> float:
+    rng = np.random.default_rng(seed)
+
+    def fun(x: Array) -> float:
+        return float(np.sum((x - 1) ** 2) + 0.05 * rng.normal())
+
+    x = fastopt.minimize(fun, np.full(size, start), jac=jac, maxfev=CALLS, rng=seed).x
+    return float(np.sum((x - 1) ** 2))
+
+
+def bowls(settings: Settings, report: Report) -> None:
+    """The loss that is left on a bowl with noise of 0.05."""
+    seeds, rows = settings.repeats(21), []
+    for case in (*((None, 3, start) for start in (0.0, 1e-3, 1e3)), ("spsa", 40, 3.0)):
+        left = [_bowl(*case, seed) for seed in range(seeds)]
+        jac, size, start = case
+        rows.append({"jac": str(jac), "variables": size, "start": start})
+        rows[-1] |= {"median": float(np.median(left)), "worst": max(left)}
+    report.table(f"Noisy bowls: the loss after {CALLS:,} calls, in {seeds} runs", rows)
+    report.target("SPSA: the loss left of 160", max(left), "≤", 0.1)
 
 
 def spsa(settings: Settings, report: Report) -> None:
     """The energy that is left above the ground state's, from random angles."""
-    seeds, rows = settings.repeats(9), []
+    seeds, rows = settings.repeats(21), []
     for circuit in CIRCUITS[: 1 if settings.quick else None]:
         gaps = np.median(on_all_cores(_gaps, [(*circuit, seed) for seed in range(seeds)]), axis=0)
-        names = "qubits", "layers", "field", "shots", "fastopt", "Spall", "Spall, c = 0.2"
+        names = "qubits", "layers", "field", "shots", "fastopt", "Spall", "c = 0.2", "no noise"
         rows.append(dict(zip(names, (*circuit, *gaps.tolist()), strict=True)))
     report.table(f"Ising chains: the median energy gap of {seeds} runs of {CALLS:,} calls", rows)
     ratio = np.exp(np.mean([np.log(row["fastopt"] / row["Spall"]) for row in rows]))
