@@ -591,3 +591,23 @@ def test_a_checkpoint_that_cannot_be_written_ends_all(checkpoint, every):
 
     errors = outcomes(checkpoint=checkpoint, checkpoint_every=every, callback=remove_folder)
     assert_ends_all(errors, 0, OSError, "could not write the checkpoint")
+
+
+@each_batching
+def test_spsa_finds_the_minimum(batch_size):
+    options = {"lr": None, "batch_size": batch_size, "epochs": 300, "tol": None}
+    res = agreed(fun=value_of(squares), jac="spsa", **options)
+    assert res.success, res.message
+    assert_allclose(res.x, SOLUTION, atol=0.05)
+
+
+@each_rank
+def test_a_step_search_that_leaves_the_domain_on_one_rank(odd):
+    rng = np.random.default_rng(RANK)
+
+    def fun(w, X, y):
+        if odd == RANK and w[0] < -0.01:
+            raise ValueError("outside")
+        return squares(w, X, y)[0] + 0.05 * rng.normal()
+
+    assert agreed(fun=fun, jac=None, lr=None, batch_size=50, epochs=50, tol=None).nit == 50

@@ -83,6 +83,13 @@ def bowl(p):
     return sum(((a - 3) ** 2).sum() / 2 for a in (p["net"]["first"][0], *p["net"]["last"]))
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_list_of_bounds_goes_by_position_at_any_size(size):
+    x0, bounds = {"a": [np.zeros(size), np.zeros(size)]}, {"a": [(0, 0.5), (0, 0.2)]}
+    res = fastopt.minimize(lambda p: -np.sum(p["a"]), x0, bounds=bounds)
+    assert_allclose(res.x["a"], [[0.5] * size, [0.2] * size])
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -26,7 +26,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
     module.name
     for module in pkgutil.walk_packages(fastopt.__path__, "fastopt.")
-    if "_avx" not in module.name  # this CPU may lack their instructions
+    # This CPU may lack their instructions, and this environment their libraries.
+    if not re.search(r"_avx|\.with_", module.name)
 ]
 
 

@@ -3,10 +3,12 @@
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, sparse
 
@@ -290,3 +292,18 @@ def test_another_failure_is_not_blamed_on_the_conjugate(run, change, lr):
 def test_with_no_calls_left_the_conjugate_is_a_hint():
     res = fastopt.minimize(conjugated, np.zeros(3, complex), (Z, W), jac=True, lr=0.1, maxfev=200)
     assert res.nfev <= 200 and "must return the conjugate" in res.message
+
+
+def test_frames_and_dict_subclasses_in_args(library):
+    def fun(p, X, rest):
+        assert rest["absent"] == []
+        return regression(p, X, rest["y"])
+
+    args = pd.DataFrame(X), defaultdict(list, y=pd.Series(Y))
+    assert_fits(fastopt.minimize(fun, start(), args=args, jac=library))
+
+
+def test_jax_refuses_integers_that_it_would_wrap_around(jax):
+    t = 10**9 * np.arange(10)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        fastopt.minimize(lambda w, t: ((w * t - 2 * t) ** 2).mean(), 0.0, args=(t,), jac="jax")

@@ -68,6 +68,65 @@ def test_every_call_is_inside_the_bounds(jac):
     assert_allclose(res.x, [1, 1.5, 0.25], atol=0.1)
 
 
+def test_a_given_rate_gets_measured_steps_too():
+    res = minimize(noisy(bowl), np.full(3, 1e-3), lr=0.02, maxfev=4000)
+    assert bowl(res.x) < 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda f, rng: round(f, 2),
+        lambda f, rng: round(f + 0.03 * rng.normal(), 1),
+        lambda f, rng: f + (rng.random() < 0.1),
+    ],
+    ids=["rounded", "rounded noise", "rare noise"],
+)
+def test_errors_that_repeats_do_not_show(spoil, seed):
+    rng = np.random.default_rng(seed)
+    res = minimize(lambda x: spoil(bowl(x), rng), np.zeros(3), jac="spsa", maxfev=4000, rng=seed)
+    assert res.success, res.message
+    assert bowl(res.x) < 0.01
+
+
+def test_an_exact_minimum_is_no_divergence():
+    assert minimize(bowl, np.ones(3), jac="spsa", maxfev=2000, rng=0).status != 3
+
+
+def test_a_start_up_a_steep_wall():
+    res = minimize(noisy(lambda x: np.sum(np.exp(x) - np.e * x)), np.full(3, 10.0), maxfev=4000)
+    assert_allclose(res.x, 1, atol=0.05)
+
+
+def test_a_slope_that_l1_balances_is_a_minimum():
+    res = minimize(noisy(bowl), np.full(3, 4.0), l1=1, maxfev=4000)
+    assert res.success, res.message
+    assert_allclose(res.x, 0.5, atol=0.05)
+
+
+@EITHER
+def test_an_error_outside_the_domain_is_forgiven_but_not_one_everywhere(jac):
+    fun = noisy(lambda x: sum(v - math.log(v) for v in x))
+    assert_allclose(minimize(fun, [5, 5], jac=jac, maxfev=4000, rng=0).x, 1, atol=0.2)
+    calls = iter(range(500, -10_000, -1))
+    with pytest.raises(ValueError, match=r"math domain|nonnegative"):
+        minimize(lambda x: fun(x) + 0 * math.sqrt(next(calls)), [5, 5], jac=jac, maxfev=4000)
+
+
+@EITHER
+def test_an_idle_variable_is_tried_only_so_far(jac):
+    seen, fun = [], noisy(lambda x: bowl(x[0]))
+    minimize(lambda x: seen.append(abs(x[1])) or fun(x), [0.5, 0.5], jac=jac, maxfev=500, rng=0)
+    assert 1e5 < max(seen) < 1e8
+
+
+def test_frozen_variables_cost_no_calls():
+    x0, lr = {"held": np.zeros(500), "free": np.zeros(3)}, {"held": 0, "free": None}
+    res = minimize(lambda p: bowl(p["free"]), x0, lr=lr, maxfev=400)
+    assert res.success, res.message
+
+
 def test_rng_fixes_spsa_and_a_resumed_run_repeats_it(tmp_path):
     def stop(intermediate_result):
         if intermediate_result.nit == 70:

@@ -88,7 +88,7 @@ def _is_pair(item: Any) -> bool:
 
 def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:
     """One box for each leaf. A key that a dict of bounds leaves out is free."""
-    sizes = {leaf.path: math.prod(leaf.shape) for leaf in leaves}
+    size = sum(math.prod(leaf.shape) for leaf in leaves)
 
     def follows(node: Form, value: Any) -> bool:
         """Whether a list has an item for each child, and is not one pair, or a pair an entry."""
@@ -96,8 +96,7 @@ def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:
             return False
         if any(isinstance(item, Mapping) or hasattr(item, "lb") for item in value):
             return True
-        below = {sum(sizes.values())} if node is form else set(map(sizes.get, node.paths()))
-        by_entry = below == {len(value)} and not any(item is None for item in value)
+        by_entry = node is form and len(value) == size and all(item is not None for item in value)
         return not by_entry and (len(value) != 2 or any(map(_is_pair, value)))
 
     if isinstance(bounds, Mapping) or (isinstance(bounds, list | tuple) and follows(form, bounds)):

@@ -110,12 +110,10 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
     ignores = not problem.automatic and problem.options.get("gtol") == 0
     if objective.deterministic or searches or ignores:
         return f, g
-    if objective.differenced and problem.automatic:
+    if objective.differenced:
         noise.listen_closely(objective, x, f)
     else:
-        # Differences have moved an inner solver's warm start, so a faint change means nothing.
-        least = noise.audible(f, f, problem.layout.precision) * objective.differenced
-        noise.listen(objective, x, f, g, 1, least)
+        noise.listen(objective, x, f, g, 1)
     return f, g
 
 
@@ -139,9 +137,8 @@ def _stochastic(
     feed = objective.feed
     per_epoch = NOMINAL_EPOCH if objective.noisy and not feed.table else feed.per_epoch
     descent = (objective.own_steps(direction) or Stochastic)(objective, direction, x, per_epoch)
-    values, spacing = values_in(objective), None
-    if values and (problem.automatic or values.simultaneous):
-        spacing = Spacing(problem, descent, budget, values)
+    values = values_in(objective)
+    spacing = Spacing(problem, descent, budget, values) if values else None
     if spacing and objective.noisy and not feed.varies:
         judge: StochasticJudge = ValueJudge(problem, descent, budget, spacing)
     else:

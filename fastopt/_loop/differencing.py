@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from fastopt._input.differencing import check_step
-from fastopt._input.options import DIFFERENCES, Options
+from fastopt._input.options import DIFFERENCES, LIBRARIES, Options
 from fastopt._methods import configure
 from fastopt._objective.binding import Compiled
 
@@ -17,10 +17,10 @@ def read_differencing(given: dict[str, Any], fun: Any, jac: Any, method: Any) ->
         raise ValueError("'spsa' is for a fun with no gradient, but this one has its own")
     if scheme == "spsa":
         given["diff_scheme"] = scheme
-    if own or not callable(fun) or scheme not in DIFFERENCES or "eps" not in given:
+    if own or not callable(fun) or scheme in LIBRARIES or "eps" not in given:
         return
     method = configure(method, {}, Options)[0]
-    if method.quasi_newton:
+    if method.quasi_newton and scheme != "spsa":
         given.setdefault("finite_diff_rel_step", check_step("eps", given.pop("eps")))
         return
     meaning = "the method's own epsilon, as in Adam(eps=...)"

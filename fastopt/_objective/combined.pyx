@@ -8,6 +8,8 @@ from fastopt._objective.wrapper cimport Wrapper
 
 import numpy as np
 
+from fastopt._objective.objective import BudgetSpent
+
 cnp.import_array()
 
 
@@ -21,7 +23,19 @@ cdef class Combined(Wrapper):
 
     def __init__(self, Objective local, ranks):
         super().__init__(local, local.feed)
-        self.ranks, self.bulk = ranks, local.bulk
+        self.ranks, self.bulk, self.noisy = ranks, local.bulk, local.noisy
+
+    def value(self, x, batch=None):
+        if not self.differenced:
+            return super().value(x, batch)
+        if self.nfev >= self.limit:
+            raise BudgetSpent
+        rows, calls = self.feed.weight(batch), self.inner.nfev
+        f = self.inner.value(x, batch) if rows else 0.0
+        nothing = np.zeros_like(self.ranks.buffer[self.ranks.HEAD :])  # so f has the usual bits
+        f, spent = mean(self.ranks, rows, f, self.inner.nfev - calls, nothing)
+        self.nfev += round(spent)
+        return f
 
     def own_finish(self, problem):
         return self.inner.own_finish(problem)

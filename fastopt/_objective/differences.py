@@ -58,6 +58,7 @@ class Differences(Values):
             raise ValueError("the complex step ('cs') needs real parameters; use '3-point'")
         self.forgiving, self.given = forgiving, given
         self.complex_step = scheme == "cs"
+        self.moving = x0.size if self.complex_step else _free(x0, box)
         self.noise = self.layout.precision  # in f, relative to it
         self.size = first_sizes(x0, peak(x0), self.noise)
         self.scales: Scales | None = None
@@ -110,7 +111,7 @@ class Differences(Values):
 
     def _set_central(self, central: bool) -> None:
         self.central = central and not self.complex_step
-        self.cost = 1 + self.layout.size * (2 if self.central else 1)
+        self.cost = 1 + self.moving * (2 if self.central else 1)
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         f = self.value(x, batch)
@@ -168,6 +169,11 @@ class Differences(Values):
             x[i] = here
 
 
+def _free(x: Array, box: Box | None) -> int:
+    """The variables that equal bounds do not hold still."""
+    return int(np.count_nonzero(box.lower < box.upper)) if box else x.size
+
+
 def from_values(
     function: Function,
     scheme: str | None,
@@ -183,9 +189,9 @@ def from_values(
         raise ValueError(f"{given.name} has {given.size.size} entries, but x0 has {x0.size}")
     if scheme == "spsa":
         return Simultaneous(function, box, seed, given.size if given else None)
-    if not scheme and x0.size > MANY:
+    if not scheme and (free := _free(x0, box)) > MANY:
         warnings.warn(
-            f"with no jac, each gradient takes {x0.size + 1:,} calls of fun. Give jac; or let "
+            f"with no jac, each gradient takes {free + 1:,} calls of fun. Give jac; or let "
             "jac='jax', 'torch' or 'autograd' derive it; or use jac='spsa', which takes two calls "
             "a step. jac='2-point' goes on without this warning",
             RuntimeWarning,

@@ -1,5 +1,6 @@
 """What the objectives share that have only the values of `fun`."""
 
+import math
 from typing import Any
 
 from fastopt._input.arrays import as_loss
@@ -12,6 +13,7 @@ class Values(Objective):
     """`steps` are the difference steps that suit the noise in `fun`, once that has been measured.
 
     It is `adaptable` if it takes such steps. A `simultaneous` one moves all the variables at once.
+    Given a `safe` point, a failure of arithmetic elsewhere gives NaN, unless `fun` fails there too.
     """
 
     simultaneous = False
@@ -21,6 +23,7 @@ class Values(Objective):
         self.function, self.box, self.differenced = function, box, True
         self.adaptable = adaptable
         self.steps: Array | None = None
+        self.safe: Array | None = None
 
     def adopt(self, steps: Array, lift: float) -> None:
         """Use these steps. On average, the values at their two ends are `lift` above the middle."""
@@ -28,7 +31,15 @@ class Values(Objective):
 
     def value(self, x: Array, batch: Any = None) -> float:
         self.function.choose(batch)
-        return as_loss(self._call(x))
+        try:
+            returned = self._call(x)
+        except (ValueError, ArithmeticError):
+            if self.safe is None:
+                raise
+            self._call(self.safe)
+            self.errors += 1
+            return math.nan
+        return as_loss(returned)
 
     def _call(self, x: Array) -> Any:
         if self.nfev >= self.limit:

@@ -257,21 +257,24 @@ class Recent(Sums, Saved):
         steps, regulariser, variance = sum(self.counts), self.descent.regulariser, self._variance()
         if steps < self.ENOUGH:
             return False
-        mean = np.zeros_like(x)
-        mean[sample_of(x)] = self.total / steps
-        slope = watched(regulariser.residual(x, mean, out=mean))
+        slope = self._residual(x, self.total / steps)
         return verdict.is_stationary(slope**2, variance / steps, False) and regulariser.is_flat(
             x, g, verdict.CLEAR * math.sqrt(variance.max())
         )
 
-    def is_unbent(self) -> bool:
-        """Whether the last steps' gradient is that of the whole run."""
+    def is_unbent(self, x: Array) -> bool:
+        """Whether the last steps' gradient is that of the whole run, and no penalty balances it."""
         count, steps = self.counts[0] + self.counts[1], sum(self.counts)
         if steps < 2 * count or count < 2:
             return False
-        return verdict.is_unbent(
-            self.total / steps, self._mean(), self._variance().sum() / (count - 1)
-        )
+        slopes = self._residual(x, self.total / steps), self._residual(x, self._mean())
+        return verdict.is_unbent(*slopes, self._variance().sum() / (count - 1))
+
+    def _residual(self, x: Array, slope: Array) -> Array:
+        """These watched entries of a gradient, with what the penalties and bounds add at `x`."""
+        whole = np.zeros_like(x)
+        whole[sample_of(x)] = slope
+        return watched(self.descent.regulariser.residual(x, whole, out=whole))
 
     def holds_at(self, x: Array) -> bool:
         """Whether a few batches give a loss at `x` that is not far above the recent ones."""

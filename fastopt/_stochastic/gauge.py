@@ -16,9 +16,18 @@ from fastopt._types import Array
 from fastopt._vectors import peak
 
 ROUNDINGS = 100  # of a value, that count as its noise
+FARTHEST = 1e7  # the longest step, in units of the largest variable or 1
+LINE = 16  # points on which roughness is measured
+SPACINGS = (1e-3, 1e-2, 1e-1, 1.0)  # of those, to try in turn, as shares of a step
+ORDER = 4  # of the differences that leave only roughness
 
 
-def rounding(f: float, precision: float) -> float:
+def are_tied(values: Array) -> bool:
+    """Whether most are equal, so that their spread may say nothing of the errors in `fun`."""
+    return bool(2 * np.unique(values, return_counts=True)[1].max() > len(values))
+
+
+def roundoff(f: float, precision: float) -> float:
     return ROUNDINGS * precision_of(f, precision) * abs(f)
 
 
@@ -41,10 +50,27 @@ class Gauge:
         self.budget, self.x, self.batch, self.fits = budget, x, batch, fits
         self.level = float(repeats.mean())
         self.noise = float(np.std(repeats, ddof=1)) if len(repeats) > 1 else 0.0
-        self.floor = max(self.noise, rounding(float(repeats[0]), self.precision))
+        self.noise = max(self.noise, roundoff(float(repeats[0]), self.precision))
         box, tiny = self.box, np.finfo(x.dtype).tiny
         self.most = (box.upper.astype(float) - box.lower) / 4 if box else np.full(x.size, math.inf)
+        self.most = self.most.clip(max=FARTHEST * max(peak(x), 1))
         self.least = (ROUNDINGS * self.precision * abs(x.astype(float))).clip(tiny**0.25)
+
+    def roughness(self, way: Array) -> float:
+        """The noise along a short line, as in Moré and Wild's ECnoise. It counts rounded values."""
+        for spacing in SPACINGS:
+            if not self.budget.affords(LINE):
+                break
+            shift = (LINE * spacing / 2 * way).clip(-self.most, self.most)
+            behind, _, ahead = ends(self.x, shift, self.box)
+            line = np.linspace(behind, ahead, LINE, dtype=self.x.dtype)
+            line = line.clip(*self.box) if self.box else line
+            values = np.array([self._value(point) for point in line])
+            if not np.isfinite(values).all():
+                break
+            if 2 * np.count_nonzero(np.diff(values)) > LINE:
+                return math.sqrt(np.mean(np.diff(values, ORDER) ** 2) / math.comb(2 * ORDER, ORDER))
+        return 0.0
 
     def each(self, guesses: Array, tries: int) -> Array:
         """The fields of each variable's `Step`, as three rows."""
@@ -70,7 +96,7 @@ class Gauge:
         lines = (ends(self.x, shift, self.box) for shift in shifts)
         values = np.array([[self._value(point) for point in line] for line in lines])
         behind, middle, ahead = values.T
-        noise = max(self.floor, ROUNDINGS * self.precision * peak(values), np.finfo(float).tiny)
+        noise = max(self.noise, ROUNDINGS * self.precision * peak(values), np.finfo(float).tiny)
         odd, even = (ahead - behind) / 2, (ahead + behind) / 2 - middle
         sizes = (math.sqrt(np.mean((part / noise) ** 2)) for part in (odd, even))
         return Response(next(sizes), next(sizes), float(even.mean()))
@@ -78,7 +104,4 @@ class Gauge:
     def _value(self, point: Array) -> float:
         if np.array_equal(point, self.x):
             return self.level
-        try:
-            return self.budget.probe_value(point, self.batch)
-        except (ValueError, ArithmeticError):  # the step has left the domain of fun
-            return math.nan
+        return self.budget.probe_value(point, self.batch)

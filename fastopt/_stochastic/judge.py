@@ -252,7 +252,7 @@ class StochasticJudge(Judge):
             stationary=progress.stationary
             or perfect
             or bool(recent and recent.is_stationary(x, end.g)),
-            unbent=progress.unbent or bool(recent and recent.is_unbent()),
+            unbent=progress.unbent or bool(recent and recent.is_unbent(x)),
         )
 
     def _verdict(self, ending: Ending, progress: Progress, x: Array, end: Estimate) -> Ending:

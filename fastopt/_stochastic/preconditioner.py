@@ -116,9 +116,11 @@ class Preconditioner(Saved):
         self.unscaled, self.suspect = possible or hopeless, 0
 
     def follow(self, scales: Array) -> None:
-        """Step in units of these `scales`, if they are uneven, unless there is a basis."""
-        if scales.max() > UNEVEN_STEPS * scales.min() and not (self.basis or self.problem.drifts):
-            self.means, self.scale = np.zeros(scales.size), scales / scales.max()
+        """Step in units of these `scales`, if they are uneven or replace earlier ones."""
+        uneven = scales.max() > UNEVEN_STEPS * scales.min()
+        if (uneven or self.means.size) and not (self.matrix.size or self.problem.drifts):
+            self.means = np.zeros(self.descent.x.size)
+            self.scale = self.means + scales / scales.max()
             self._install()
 
     def falls_short(self, x: Array, g: Array, tolerance: float) -> bool:

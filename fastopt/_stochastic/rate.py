@@ -106,6 +106,8 @@ class AutomaticRate(RateControl):
             return Ending.NOT_FINITE
         if self.kept and (descent.spoiled or descent.nit >= self.due):
             self._judge_window(Losses(*self.kept))
+        if self.spacing and self.spacing.began > self.measured[0]:
+            self.kept = None  # the gradients so far were of another size
         return self._begin() if self.kept is None and self.budget.steps else None
 
     def falls_short(self, x: Array, f: float, g: Array) -> bool:
@@ -139,22 +141,14 @@ class AutomaticRate(RateControl):
 
     def _begin(self) -> Ending | None:
         x, probes = self.descent.x.copy(), self._probes()
-        losses, samples, peaks, shown = [], [], [], np.empty(0, np.intp)
-        for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
-            f, g = probes(x, k)
-            if not is_finite(f, g):
-                return Ending.BAD_START
-            losses.append(f)
-            peaks.append(peak(g))
-            shown = shown if k else shown_entries(g)
-            samples.append(g[shown])
-            del g
-        if self.spacing and self.spacing.steps.size:
+        if self.spacing and (self.simultaneous or self.spacing.steps.size):
             self.preconditioner.follow(self.spacing.scales)
-        elif not self.simultaneous:
-            self.preconditioner.measure(probes, x, np.array(samples, float), shown)
-        del samples
-        self._start_rate(probes, x, int(np.argmax(peaks)))
+            losses, steepest = probes.losses(x, PROBES), 0
+        else:
+            losses, steepest = self._survey(probes, x)
+        if not np.isfinite(losses).all():
+            return Ending.BAD_START
+        self._start_rate(probes, x, steepest)
         window = {"began": self.descent.nit, "position": self._position(x), "move": None}
         cap = self.distance.rate if self.blind else math.inf
         first = self._summary(x, losses)
@@ -162,6 +156,21 @@ class AutomaticRate(RateControl):
         measures = {"start": first.mean, "measured": [self.descent.nit, first.spread]}
         self._commit(cap, afresh, first, last=x, safe=x, **measures, **window)
         return None
+
+    def _survey(self, probes: Probes, x: Array) -> tuple[list[float], int]:
+        """Choose the preconditioner. Give the probes' losses, and which probe is the steepest."""
+        losses, samples, peaks, shown = [], [], [], np.empty(0, np.intp)
+        for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
+            f, g = probes(x, k)
+            if not is_finite(f, g):
+                return [math.nan], k
+            losses.append(f)
+            peaks.append(peak(g))
+            shown = shown if k else shown_entries(g)
+            samples.append(g[shown])
+            del g
+        self.preconditioner.measure(probes, x, np.array(samples, float), shown)
+        return losses, int(np.argmax(peaks))
 
     def _start_rate(self, probes: Probes, x: Array, k: int) -> None:
         """Search along probe `k`, and show the rule its gradient as 1."""
@@ -185,7 +194,7 @@ class AutomaticRate(RateControl):
 
         f, g = probes(x, k)
         g, size = slope(g), peak(basis.coordinates(x) if basis else x)
-        self.descent.direction.normalise(peak(g))
+        self.descent.direction.normalise(peak(g) if math.isfinite(peak(g)) else 1.0)
         self.descent.direction.reset()
         if self.spacing and (self.simultaneous or self.spacing.steps.size):  # too noisy to compare
             length = self.spacing.first_length(x)

@@ -12,7 +12,7 @@ from fastopt._objective.values import Values
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
-from fastopt._stochastic.gauge import Gauge, rounding
+from fastopt._stochastic.gauge import Gauge, are_tied, roundoff
 from fastopt._stochastic.step_search import BEND, TRIALS
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.verdict import UNPAIRED
@@ -26,6 +26,8 @@ SHORTER = 1 / 3  # the share of a measured step to take, since averaging removes
 BLUR = 0.07  # a simultaneous step takes more, until its lift is this share of the run's fall
 UNEVEN = 10  # the spread of the variables' own steps above which SPSA takes them as units
 STEPS_A_VARIABLE = 20  # that a run of SPSA must have, to afford measuring those
+LOUDER = 100  # the growth of the noise after which all is measured afresh
+FLATTER = 10  # the growth of the steps after which the rate is found afresh
 FIRST_REVIEW = 32  # steps
 SHARE = 0.3  # of the budget, that one measurement may take
 
@@ -35,19 +37,23 @@ class Spacing(Saved):
 
     `opening` has the values at the start. At the latest measurement, `reach` was the distance to a
     minimum along the directions tried, `bowl` says that `fun` curved upwards along each, and
-    `bent` that it curved along any.
+    `bent` that it curved along any. At step `began`, `fun` proved unlike what the run had seen
+    before, and the longest difference step was `width`.
     """
 
     version = 1
-    saved = ("due", "steps", "lift", "share", "units", "reach", "bowl", "bent", "opening")
+    saved = (
+        *("due", "began", "width", "safe", "noise", "opening"),
+        *("steps", "lift", "share", "units", "reach", "bowl", "bent"),
+    )
 
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget, values: Values):
         self.problem, self.descent, self.budget, self.values = problem, descent, budget, values
-        self.adapts = values.adaptable and (problem.automatic or values.simultaneous)
-        self.due, self.lift, self.reach = 0, 0.0, 0.0
+        self.due = self.began = 0
+        self.noise = self.width = self.lift = self.reach = 0.0
         self.bowl, self.bent, self.units = False, True, np.ones(1)
         self.share = 1.0  # of the measured steps, that differences take
-        self.steps = self.opening = np.empty(0)
+        self.steps = self.opening = self.safe = np.empty(0)
 
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)
@@ -63,10 +69,16 @@ class Spacing(Saved):
         new: dict[str, Any] = {"due": max(2 * descent.nit, FIRST_REVIEW)}
         if not self.due:
             new["opening"] = repeats + self._earlier_fall(repeats)
-        if not self.adapts or (len(repeats) == 1 and not (values.simultaneous or values.noisy)):
+        if not values.adaptable or (
+            len(repeats) == 1 and not (values.simultaneous or values.noisy)
+        ):
             new["due"] = UNLIMITED
         elif np.isfinite(repeats).all():
-            new |= self._measure(Gauge(self.problem, self.budget, x, batch, repeats, fits))
+            values.safe = new["safe"] = x
+            gauge = Gauge(self.problem, self.budget, x, batch, repeats, fits)
+            new |= self._measure(gauge, are_tied(repeats))
+            if new["began"] == descent.nit or peak(new["steps"]) > FLATTER * self.width:
+                new |= {"began": descent.nit, "width": peak(new["steps"])}
         vars(self).update(new)  # all at once, for Ctrl-C's sake
         self._install()
 
@@ -98,28 +110,35 @@ class Spacing(Saved):
         return fall if fall > UNPAIRED * repeats.std() else 0.0
 
     def _install(self) -> None:
-        if self.steps.size and self.adapts:
+        if self.steps.size and self.values.adaptable:
+            self.values.safe = self.safe if self.problem.automatic else None
             self.values.adopt(self.share * self.steps, self.share**2 * self.lift)
 
     def rounding(self, f: float) -> float:
-        return rounding(f, self.problem.layout.precision)
+        return roundoff(f, self.problem.layout.precision)
 
-    def _measure(self, gauge: Gauge) -> dict[str, Any]:
-        x, first = gauge.x, not self.steps.size
-        tries = TRIALS if first else LATER
-        guesses = 0.2 * np.where(x != 0, abs(x), peak(x) or 1) if first else self.steps
+    def _measure(self, gauge: Gauge, tied: bool) -> dict[str, Any]:
+        x, seed = gauge.x, (self.problem.seed, 1, self.descent.nit)
+        ways = [signs(x.size, *seed, k) for k in range(DIRECTIONS)]
+        guesses = 0.2 * np.where(x != 0, abs(x), peak(x) or 1)
+        if tied:  # rare noise may not show this time
+            lengths = np.maximum(guesses, self.steps) if self.steps.size else guesses
+            gauge.noise = max(gauge.noise, gauge.roughness(lengths * ways[0]), self.noise / 2)
+        first = not self.steps.size or gauge.noise > LOUDER * self.noise
+        new = {"noise": gauge.noise, "began": self.descent.nit if first else self.began}
+        guesses, tries = (guesses, TRIALS) if first else (self.steps, LATER)
         if self.values.simultaneous:
-            return self._measure_together(gauge, peak(guesses), tries)
+            return new | self._measure_together(gauge, ways, peak(guesses), tries, first)
         lengths, lifts, reaches = gauge.each(guesses, tries)
-        return {"share": SHORTER, "steps": lengths, "reach": peak(reaches)} | _shape(lifts)
+        return new | {"share": SHORTER, "steps": lengths, "reach": peak(reaches)} | _shape(lifts)
 
-    def _measure_together(self, gauge: Gauge, guess: float, tries: int) -> dict[str, Any]:
+    def _measure_together(
+        self, gauge: Gauge, ways: list[Array], guess: float, tries: int, first: bool
+    ) -> dict[str, Any]:
         """One step along random directions, in the `units` that each variable showed at first."""
-        size, units = gauge.x.size, self.units
-        seed = self.problem.seed, 1, self.descent.nit
-        ways = [signs(size, *seed, k) for k in range(DIRECTIONS)]
+        size, units = gauge.x.size, np.ones(1) if first else self.units
         step = gauge.along([way * units for way in ways], guess, tries)
-        if not self.steps.size and 1 < size <= self.budget.length / STEPS_A_VARIABLE:
+        if first and 1 < size <= self.budget.length / STEPS_A_VARIABLE:
             lengths, lifts, _ = gauge.each(np.full(size, step.length * math.sqrt(size)), tries)
             bent = (lifts != 0) & (lengths > 0)
             if bent.any() and lengths[bent].max() > UNEVEN * lengths[bent].min():

@@ -41,7 +41,9 @@ class ValueJudge(StochasticJudge):
         try:
             self.last = self.spacing.repeat(x, None, self.budget.allowance(1, 1), REPEATS)
         except BudgetSpent:
-            return survey
+            if self.descent.nit or not self.spacing.opening.size:
+                return survey
+            self.last = self.spacing.opening
         self.passes.latest = x
         return survey._replace(estimate=survey.estimate._replace(f=float(self.last.mean())))
 
@@ -61,6 +63,8 @@ class ValueJudge(StochasticJudge):
         fall = float(first.mean() - last.mean())
         fall += self.regulariser.penalty(self.x0) - self.regulariser.penalty(x)
         margin = max(UNPAIRED * noise, spacing.rounding(float(first[0])))
+        if not noise:  # then x is only as exact as the steps are short
+            margin = max(margin, spacing.lift)
         return progress._replace(
             fall=fall, margin=margin, noise=noise, spread=float(np.std(last, ddof=1))
         )

@@ -1,5 +1,6 @@
 """What the libraries have in common: the form of x, and the arrays among `fun`'s arguments."""
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from fastopt._types import Array, Tree
 
 def mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
     """A nest of dicts, lists and tuples with each array changed. Any other part is not copied."""
-    if hasattr(tree, "__dlpack__") or sparse.issparse(tree):
+    if hasattr(tree, "__dlpack__") or sparse.issparse(tree) or _is_numeric_table(tree):
         return change(tree)
     if not isinstance(tree, tuple | list | Mapping):
         return tree
@@ -25,8 +26,14 @@ def mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
     if all(map(operator.is_, old, new)):
         return tree
     if isinstance(tree, Mapping):
-        return dict(zip(tree, new, strict=True))
+        changed = copy.copy(tree) if isinstance(tree, dict) else {}  # a subclass stays one
+        changed.update(zip(tree, new, strict=True))
+        return changed
     return getattr(tree, "_make", type(tree))(new)
+
+
+def _is_numeric_table(item: Any) -> bool:
+    return hasattr(type(item), "iloc") and as_array(item.iloc[:0], "a table").dtype.kind in "biufc"
 
 
 class Bridge:

@@ -47,11 +47,21 @@ class Jax(Bridge):
     def convert(self, array: Any) -> Any:
         return array if isinstance(array, jax.Array) else super().convert(array)
 
+    def adopt_data(self, array: Array) -> Any:
+        if array.dtype.kind in "iu" and array.itemsize == 8 and array.size:
+            fits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype.type))
+            if array.max() > fits.max or array.min() < fits.min:
+                raise ValueError(
+                    f"an argument of fun has integers that JAX would wrap around in {fits.dtype}. "
+                    "Make them floats, or call jax.config.update('jax_enable_x64', True)"
+                )
+        return super().adopt_data(array)
+
     def adopt_sparse(self, matrix: Any) -> Any:
         """Zeros pad it to a power of two, since each count of entries is compiled anew."""
         entries = matrix.tocoo()
         padding = 0, (1 << entries.nnz.bit_length()) - entries.nnz
-        values = np.pad(entries.data, padding)
+        values = np.pad(self.adopt_data(entries.data), padding)
         places = np.pad(np.column_stack(entries.coords), (padding, (0, 0)))
         return BCOO((values, places), shape=entries.shape)
 
