@@ -89,9 +89,9 @@ def _add(array: Any, start: int, hashes: Array) -> None:
         return
     starts = array.indptr[start : start + hashes.size + 1].astype(np.int64)
     stored = slice(starts[0], starts[-1])
-    values = array.data[stored]
+    values, columns = array.data[stored], np.require(array.indices[stored], requirements="A")
     for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
-        add_sparse(_floats(part), array.indices[stored], starts - starts[0], hashes)
+        add_sparse(_floats(part), columns, starts - starts[0], hashes)
 
 
 def _floats(array: Array) -> Array:
@@ -101,7 +101,7 @@ def _floats(array: Array) -> Array:
     if array.dtype.hasobject:
         return np.array([_number(item) for item in array.flat], float).reshape(array.shape)
     if array.dtype.kind == "c":
-        return np.ascontiguousarray(array, complex).view(float)
+        return np.require(array, complex, ["C", "A"]).view(float)
     if array.dtype.kind not in "biuf":
         array = np.ascontiguousarray(array).view(np.uint8)
     return array.astype(float)

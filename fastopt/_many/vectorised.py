@@ -91,7 +91,7 @@ class Vectorised:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise TypeError("with jac=True, fun must return the pair (values, gradients)")
         g = as_gradient(returned[1], x.shape, x.dtype, "the gradient")
-        return _values(returned[0], x), np.ascontiguousarray(g, float)
+        return _values(returned[0], x), np.require(g, float, ["C", "A"])
 
 
 def _values(returned: Any, x: Array) -> Array:
@@ -106,4 +106,4 @@ def _values(returned: Any, x: Array) -> Array:
             f"fun returned shape {f.shape} for an x of shape {x.shape}, but it must return one "
             f"value for each row: shape {(len(x),)}. What differs between problems goes in data"
         )
-    return np.ascontiguousarray(f.reshape(-1), complex if f.dtype.kind == "c" else float)
+    return np.require(f.reshape(-1), complex if f.dtype.kind == "c" else float, ["C", "A"])
