@@ -46,9 +46,9 @@ def test_adam_solves_the_classics_in_any_units(problem, units):
 @pytest.mark.parametrize("method", NAMES)
 def test_the_path_does_not_depend_on_the_units(method):
     problem = mgh.quadratic(5, 100)
-    res, _ = solve(problem, method=method, maxiter=25)
-    other, _ = solve(problem.rescaled(2.0**12, 2.0**-30), method=method, maxiter=25)
-    assert_allclose(other.x / 2**12, res.x, rtol=1e-6)
+    res, _ = solve(problem, method=method, maxiter=16)  # later steps magnify rounding 1e7 times
+    other, _ = solve(problem.rescaled(2.0**12, 2.0**-30), method=method, maxiter=16)
+    assert_allclose(other.x / 2**12, res.x, rtol=1e-8)
 
 
 @each(mgh.problems()[9:])
