@@ -82,7 +82,6 @@ class AutomaticRate(RateControl):
     ) -> None:
         self.problem, self.descent, self.budget = problem, descent, budget
         self.spacing = spacing
-        self.simultaneous = bool(spacing and spacing.values.simultaneous)
         feed = descent.objective.feed
         self.sampler = sampler = feed.sampler if isinstance(feed, Minibatches) else None
         self.epoch = sampler.per_epoch if sampler else 0
@@ -112,7 +111,7 @@ class AutomaticRate(RateControl):
 
     def falls_short(self, x: Array, f: float, g: Array) -> bool:
         """Whether bad scaling has left much of the loss, or may have. It may call `fun`."""
-        if self.simultaneous:  # its gradients show nothing of the scales
+        if self.spacing and self.spacing.values.simultaneous:  # its gradients show no scales
             return False
         spread = Losses(*self.kept).spread if self.kept else 0.0
         rows = self.sampler.batch_size if self.sampler else DEFAULT_BATCH_SIZE
@@ -141,7 +140,7 @@ class AutomaticRate(RateControl):
 
     def _begin(self) -> Ending | None:
         x, probes = self.descent.x.copy(), self._probes()
-        if self.spacing and (self.simultaneous or self.spacing.steps.size):
+        if self.spacing and self.spacing.guides:
             self.preconditioner.follow(self.spacing.scales)
             losses, steepest = probes.losses(x, PROBES), 0
         else:
@@ -196,7 +195,7 @@ class AutomaticRate(RateControl):
         g, size = slope(g), peak(basis.coordinates(x) if basis else x)
         self.descent.direction.normalise(peak(g) if math.isfinite(peak(g)) else 1.0)
         self.descent.direction.reset()
-        if self.spacing and (self.simultaneous or self.spacing.steps.size):  # too noisy to compare
+        if self.spacing and self.spacing.guides:
             length = self.spacing.first_length(x)
         else:
             length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)

@@ -65,7 +65,7 @@ class Spacing(Saved):
             return
         x, batch = descent.x.copy(), descent.objective.feed.spare(0)
         fits = self.budget.allowance(SHARE, 3 * DIRECTIONS)
-        repeats = self.repeat(x, batch, fits, REPEATS)
+        repeats = self.repeat(x, batch, fits)
         new: dict[str, Any] = {"due": max(2 * descent.nit, FIRST_REVIEW)}
         if not self.due:
             new["opening"] = repeats + self._earlier_fall(repeats)
@@ -82,15 +82,20 @@ class Spacing(Saved):
         vars(self).update(new)  # all at once, for Ctrl-C's sake
         self._install()
 
-    def repeat(self, x: Array, batch: Any, fits: Callable[[bool], bool], count: int) -> Array:
+    def repeat(self, x: Array, batch: Any, fits: Callable[[bool], bool]) -> Array:
         """Values at one point. On a batch, there is only one if the first two agree."""
         values = [self.budget.probe_value(x, batch)]
-        while len(values) < count and fits(False):
+        while len(values) < REPEATS and fits(False):
             values.append(self.budget.probe_value(x, batch))
             same = not abs(values[-1] - values[0]) > self.rounding(values[0])
             if same and len(values) == 2 and not self.values.noisy:
                 return np.array(values[:1])
         return np.array(values)
+
+    @property
+    def guides(self) -> bool:
+        """Whether it gives the scales and the first length: gradients are too noisy to."""
+        return self.values.simultaneous or bool(self.steps.size)
 
     @property
     def scales(self) -> Array:

@@ -39,7 +39,7 @@ class ValueJudge(StochasticJudge):
         if not self.may_call:
             return survey
         try:
-            self.last = self.spacing.repeat(x, None, self.budget.allowance(1, 1), REPEATS)
+            self.last = self.spacing.repeat(x, None, self.budget.allowance(1, 1))
         except BudgetSpent:
             if self.descent.nit or not self.spacing.opening.size:
                 return survey
