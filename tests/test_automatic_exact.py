@@ -44,11 +44,12 @@ def test_adam_solves_the_classics_in_any_units(problem, units):
 
 
 @pytest.mark.parametrize("method", NAMES)
-def test_the_path_does_not_depend_on_the_units(method):
+@pytest.mark.parametrize(("steps", "rtol"), [(16, 1e-8), (25, 1e-6)])
+def test_the_path_does_not_depend_on_the_units(method, steps, rtol):
     problem = mgh.quadratic(5, 100)
-    res, _ = solve(problem, method=method, maxiter=16)  # later steps magnify rounding 1e7 times
-    other, _ = solve(problem.rescaled(2.0**12, 2.0**-30), method=method, maxiter=16)
-    assert_allclose(other.x / 2**12, res.x, rtol=1e-8)
+    res, _ = solve(problem, method=method, maxiter=steps)
+    other, _ = solve(problem.rescaled(2.0**12, 2.0**-30), method=method, maxiter=steps)
+    assert_allclose(other.x / 2**12, res.x, rtol=rtol)
 
 
 @each(mgh.problems()[9:])
