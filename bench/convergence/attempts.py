@@ -38,13 +38,15 @@ class Attempt(NamedTuple):
     evaluations: int
     success: bool
     false: bool
+    reason: str = ""  # fastopt's
 
     @property
     def solved(self) -> bool:
         return self.to_target < math.inf
 
     def __str__(self) -> str:
-        verdict = ", **false success**" if self.false else "" if self.success else ", no success"
+        failure = "" if self.success else f", {self.reason or 'no success'}"
+        verdict = ", **false success**" if self.false else failure
         return f"{f'{self.to_target:,}' if self.solved else 'no'} of {self.evaluations:,}{verdict}"
 
 
@@ -80,7 +82,8 @@ def attempt(
         f = problem.value_and_grad(x)[0]
         solved = f <= goal
         false = success and not solved and _improvable(problem, x, f)
-    return Attempt(f, min(first, calls) if solved else math.inf, calls, success, false)
+    to_target = min(first, calls) if solved else math.inf
+    return Attempt(f, to_target, calls, success, false, result.get("reason", ""))
 
 
 def _improvable(problem: Problem, x: Array, f: float) -> bool:

@@ -55,6 +55,7 @@ def _result(
         message=ending.message,
         success=ending.status == 0,
         status=ending.status,
+        reason=ending.reason,
         fun=f,
         x=problem.layout.unflatten(detached(x)),
         nit=history.count,

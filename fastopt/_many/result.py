@@ -24,11 +24,11 @@ def build_result(
 ) -> OptimizeResult:
     """`unfinished` is the ending of the problems that have none of their own."""
     ends = np.asarray(answers.end)
-    status, causes = np.empty(answers.k, int), []
+    status, reason, causes = np.empty(answers.k, int), np.empty(answers.k, "U10"), []
     for end in End:
         ending = unfinished if end is End.UNFINISHED else Ending[end.name]
         these = ends == end
-        status[these] = ending.status
+        status[these], reason[these] = ending.status, ending.reason
         if ending.status and (count := np.count_nonzero(these)):
             text = MESSAGES.get(ending, ending.message)
             causes.append(f"{count:,} did not, first problem {these.argmax()}: {text}")
@@ -40,6 +40,7 @@ def build_result(
         message="\n".join(lines),
         success=success,
         status=status,
+        reason=reason,
         fun=np.asarray(answers.fun),
         x=answers.x,
         nit=np.asarray(answers.nit),

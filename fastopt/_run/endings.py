@@ -1,4 +1,4 @@
-"""Every way a run can end: its status, and the message that says what to try next."""
+"""Every way a run can end: its reason, its status, and the message that says what to try next."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -6,6 +6,16 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fastopt._types import Array
+
+# The values of `res.reason`, each with its status.
+STATUSES = {
+    **dict.fromkeys(["converged", "patience"], 0),
+    "budget": 1,
+    **dict.fromkeys(["stalled", "plateau", "saddle", "runaway"], 2),
+    **dict.fromkeys(["unverified", "wrong_jac", "unimproved"], 2),
+    **dict.fromkeys(["not_finite", "diverged"], 3),
+    "stopped": 99,
+}
 
 _BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
 _COMPLETED = "The run completed, and the loss fell by more than its noise."
@@ -17,121 +27,141 @@ _UNMET = "the convergence test is not met."
 
 
 class Ending(Enum):
-    CONVERGED = 0, "Converged: the estimated distance to a minimum is negligible."
-    GTOL = 0, "Converged: no entry of the gradient is above gtol."
-    PATIENCE = 0, "Stopped early: the validation loss has not fallen for `patience` epochs."
-    COMPLETED = 0, _COMPLETED
-    FALLING = 0, f"{_COMPLETED} It was still falling: more steps would lower it further."
-    AT_MINIMUM = 0, "The run completed. Within the noise, it began at a minimum, or ended at one."
+    CONVERGED = "converged", "Converged: the estimated distance to a minimum is negligible."
+    GTOL = "converged", "Converged: no entry of the gradient is above gtol."
+    PATIENCE = (
+        "patience",
+        "Stopped early: the validation loss has not fallen for `patience` epochs.",
+    )
+    COMPLETED = "converged", _COMPLETED
+    FALLING = "converged", f"{_COMPLETED} It was still falling: more steps would lower it further."
+    AT_MINIMUM = (
+        "converged",
+        "The run completed. Within the noise, it began at a minimum, or ended at one.",
+    )
 
-    MAXITER = 1, _BUDGET.format("maxiter")
-    EPOCHS = 1, "Ran all the epochs before convergence. Continue with state=res.state and more."
-    MAXFEV = 1, _BUDGET.format("maxfev")
-    MAXTIME = 1, _BUDGET.format("maxtime")
+    MAXITER = "budget", _BUDGET.format("maxiter")
+    EPOCHS = (
+        "budget",
+        "Ran all the epochs before convergence. Continue with state=res.state and more.",
+    )
+    MAXFEV = "budget", _BUDGET.format("maxfev")
+    MAXTIME = "budget", _BUDGET.format("maxtime")
     UNTRIED = (
-        1,
+        "budget",
         "The saved run had used its budget, so x owes nothing to the new lr. Raise the budget.",
     )
-    EXHAUSTED = 1, "The batches ran out before convergence. Continue with state=res.state."
+    EXHAUSTED = "budget", "The batches ran out before convergence. Continue with state=res.state."
 
     STALLED = (
-        2,
+        "stalled",
         f"Progress has stalled, and {_UNMET} Rounding in fun, a kink, or the edge of its domain "
         "may be the cause. Give bounds for an edge, use l1 for a penalty, or try another x0.",
     )
-    GTOL_UNMET = 2, "Progress has stalled with the gradient above gtol. Raise it, or leave it out."
+    GTOL_UNMET = (
+        "stalled",
+        "Progress has stalled with the gradient above gtol. Raise it, or leave it out.",
+    )
     ROUNDED = (
-        2,
+        "stalled",
         f"Progress has stalled in rounding, and {_UNMET} Centre any column whose mean is over 1e8 "
         "times its spread, add a penalty, and if x0 is float32, make it float64.",
     )
     WRONG_ENTRY = (
-        2,
+        "wrong_jac",
         "Stalled, because jac is not the gradient of fun: near x, {entry} is {given:.4g}, but the "
         "slope of fun there is {measured:.4g}. Check that entry first.",
     )
     STEPS = (
-        2,
+        "stalled",
         "Stalled on steps in fun: near x it jumps by {jump:.2g}, as from rounding, a solver's "
         "tolerance or fixed random samples. Make fun smooth, or draw its samples in batches.",
     )
     RUNAWAY = (
-        2,
+        "runaway",
         "No minimum was found: fun keeps falling as x runs away. Add bounds or a penalty. In a "
         "classifier, the classes may be separable, or one may have no rows or no weight.",
     )
-    SADDLE = 2, "Stalled at a saddle point or a maximum. Start from a slightly different x0."
-    PLATEAU = 2, "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
-    FTOL = 2, f"The change in fun fell below ftol, but {_UNMET} Lower ftol, or leave it out."
-    XTOL = 2, f"The change in x fell below xtol, but {_UNMET} Lower xtol, or leave it out."
+    SADDLE = "saddle", "Stalled at a saddle point or a maximum. Start from a slightly different x0."
+    PLATEAU = "plateau", "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
+    FTOL = (
+        "stalled",
+        f"The change in fun fell below ftol, but {_UNMET} Lower ftol, or leave it out.",
+    )
+    XTOL = "stalled", f"The change in x fell below xtol, but {_UNMET} Lower xtol, or leave it out."
     NO_PROGRESS = (
-        2,
+        "stalled",
         "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
         "check jac; if you gave an lr, try another or leave it out.",
     )
     NO_SIGNAL = (
-        2,
+        "stalled",
         "The run made no progress beyond the noise in fun. Try more steps, less noise or another "
         "x0; if you gave an lr or a finite_diff_rel_step, try another or leave it out.",
     )
     STEEP = (
-        2,
+        "stalled",
         "The loss fell, but its gradient is as it was at x0, so the run made little progress. "
         "Try more steps; if you gave an lr, raise it or leave it out.",
     )
     WRONG_JAC = (
-        2,
+        "wrong_jac",
         "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
         "rises or is level. Check each entry of jac against finite differences. To hold a "
         "variable still, give it equal bounds.",
     )
     CONJUGATE = (
-        2,
+        "wrong_jac",
         "jac is the conjugate of the gradient, as from jax.grad or autograd.grad: its imaginary "
         "part has the wrong sign. Return its conjugate, or pass jac='jax' or jac='autograd'.",
     )
     BADLY_SCALED = (
-        2,
+        "unverified",
         "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "
         "mended here: that takes at most 512 variables, free of bounds, l1 and decoupled decay, "
         "and enough batches. Centre the features, and divide each by its standard deviation; or "
         "with data, use method='lbfgs'.",
     )
     UNIMPROVED = (
-        2,
+        "unimproved",
         "The validation loss never fell below its value at x0. Check jac and validation; if you "
         "gave an lr, lower it or leave it out; or raise patience.",
     )
 
     UNVERIFIED = (
-        2,
+        "unverified",
         "The saved run had finished, and x is its answer, but that is not verified: the data in "
         "batches, or fun or validation, has changed or cannot be replayed. Go on with a larger "
         "budget, or start a new run.",
     )
 
-    BAD_START = 3, "The value or gradient is not finite at x0. Check fun, the data and x0."
+    BAD_START = (
+        "not_finite",
+        "The value or gradient is not finite at x0. Check fun, the data and x0.",
+    )
     NOT_FINITE = (
-        3,
+        "not_finite",
         "Met a non-finite value or gradient after step {step}, so step {next} could not be "
         "taken; x is the last point where both were finite. {advice}",
     )
     OVERFLOW = (
-        3,
+        "not_finite",
         (
             "The gradient for step {next} is so large that it would overflow the state. "
             "Set clip_norm, or rescale fun. {advice}"
         ),
     )
-    DIVERGED = 3, "Diverged: the run ended clearly above its start. {advice}"
-    BAD_VALIDATION = 3, "validation never returned a finite number."
+    DIVERGED = "diverged", "Diverged: the run ended clearly above its start. {advice}"
+    BAD_VALIDATION = "not_finite", "validation never returned a finite number."
 
-    CALLBACK = 99, "The callback raised StopIteration."
-    INTERRUPTED = 99, "An exception interrupted the run. Continue with state=error.result.state."
+    CALLBACK = "stopped", "The callback raised StopIteration."
+    INTERRUPTED = (
+        "stopped",
+        "An exception interrupted the run. Continue with state=error.result.state.",
+    )
 
-    def __init__(self, status: int, message: str) -> None:
-        self.status = status
-        self.message = message
+    def __init__(self, reason: str, message: str) -> None:
+        self.reason, self.status, self.message = reason, STATUSES[reason], message
 
 
 class Outcome(NamedTuple):
