@@ -9,6 +9,7 @@ from fastopt._config import show_config
 from fastopt._input.rows import Rows
 from fastopt._load import load
 from fastopt._methods import (
+    BFGS,
     LBFGS,
     SGD,
     Adadelta,
@@ -31,6 +32,7 @@ from fastopt._state import State
 __version__ = "0.2.0"
 
 __all__ = [
+    "BFGS",
     "LBFGS",
     "SGD",
     "Adadelta",

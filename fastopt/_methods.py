@@ -46,6 +46,7 @@ class Method:
     published_lr: ClassVar[float] = 1e-3
     decoupled: ClassVar[bool] = False
     quasi_newton: ClassVar[bool] = False
+    most_dense: ClassVar[int] = 0  # variables, for which the finish is dense from its first step
     _minimize: ClassVar[Callable[..., OptimizeResult]]  # set by the module that defines it
 
     def __init_subclass__(cls) -> None:
@@ -462,7 +463,32 @@ class LBFGS(Method):
         return Adam().rule()
 
 
-NAMES = METHODS | dict.fromkeys(["lbfgs", "bfgs", "l-bfgs-b"], LBFGS())
+@dataclass(frozen=True, kw_only=True)
+class BFGS(LBFGS):
+    """The same as `LBFGS`, but with a dense, self-scaled matrix for up to 10,000 variables.
+
+    A step takes time and memory in the square of their number. On a small network, or any smooth
+    function that limited memory crawls on, it gains many more digits from each evaluation.
+
+    Parameters
+    ----------
+    weight_decay
+        As for `SGD`.
+    memory : int, default 10
+        As for `LBFGS`, above 10,000 variables.
+
+    Examples
+    --------
+    >>> import numpy as np, fastopt
+    >>> from scipy.optimize import rosen, rosen_der
+    >>> fastopt.minimize(rosen, np.full(300, 1.2), jac=rosen_der, method="bfgs").reason
+    'converged'
+    """
+
+    most_dense = 10_000
+
+
+NAMES = METHODS | {"lbfgs": LBFGS(), "l-bfgs-b": LBFGS(), "bfgs": BFGS()}
 
 
 def configure(method: Any, given: Mapping[str, Any], table: Any) -> tuple[Method, Options]:

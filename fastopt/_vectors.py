@@ -87,12 +87,18 @@ def extent(x: Array, reach: float) -> float:
     return max(peak(x), 1e-5 * reach) or 1.0
 
 
-def own_sizes(x: Array, reach: float) -> Array:
-    """|x|, and the extent where x is 0."""
-    return np.where(x, abs(x), extent(x, reach))
-
-
-def first_sizes(x: Array, reach: float, precision: float) -> Array:
-    """|x|, and the extent where x is as good as 0."""
+def magnitudes(x: Array, reach: float, precision: float = 0.0) -> Array:
+    """Each variable's size before anything is measured: |x|, or the extent where x is about 0."""
     top = extent(x, reach)
     return np.where(abs(x) > precision * top, abs(x), top).astype(float)
+
+
+@lru_cache(16)
+def _scatter(draw: int) -> Array:
+    rng = np.random.default_rng(draw)
+    return rng.uniform(0.5, 1, WATCHED - 3) * rng.choice([-1, 1], WATCHED - 3)
+
+
+def scatter(size: int, draw: int) -> Array:
+    """Fixed pseudo-random numbers of either sign, from ½ to 1 in size."""
+    return _scatter(draw).take(np.arange(size), mode="wrap")

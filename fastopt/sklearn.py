@@ -96,10 +96,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             CHECKS["maxiter"]("max_iter", self.max_iter)
         budget: Any = {"maxiter" if converges else "epochs": self.max_iter}
         seed = 0 if converges else check_random_state(self.random_state).randint(2**31)
+        tol = self.tol and CHECKS["tol"]("tol", self.tol)
         memories, iterations = [], 0
         for task in tasks:
             model, data, w = self._pose(task, X, weights)
-            options = {"l1": self.l1, "tol": self.tol, "rng": seed, "hess_inv": False, **budget}
+            options = {"l1": self.l1, "gtol": tol, "rng": seed, "hess_inv": False, **budget}
             res = minimize(model, w, method=self.method, data=data, **options)
             if not res.success or res.message.startswith(Ending.FALLING.message):
                 cause = "It reached max_iter." if res.status < 2 else res.message

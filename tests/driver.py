@@ -1,26 +1,41 @@
-"""Answers the quasi-Newton solver's requests, and keeps a record of them."""
+"""Answers the driver's requests, and keeps a record of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import optimize
 
-from fastopt._exact.request import Request
-from fastopt._exact.solver import Solver
+from fastopt._exact.driver import Driver, Request
+from fastopt._input.box import Box
 
 
 @dataclass
 class Run:
-    solver: Solver
-    points: list
+    fun: object
+    driver: Driver
+    points: list = field(default_factory=list)
 
     @property
     def verdict(self):
-        return Request(self.solver.ask())
+        return self.driver.verdict
 
     @property
     def x(self):
-        return self.solver.x
+        return self.driver.x
+
+    def evaluate(self, x):
+        self.points.append(x.copy())
+        assert len(self.points) < 10_000
+        return evaluate(self.fun, x)
+
+    def finish(self):
+        with np.errstate(all="ignore"):
+            self.driver.run_on(self.evaluate)
+        return self
+
+    def inverse(self):
+        self.driver.ask_inverse()
+        return self.finish().driver.inverse
 
 
 def evaluate(fun, x):
@@ -29,41 +44,38 @@ def evaluate(fun, x):
     return float(np.sum(f)), np.array(g, float)
 
 
-def answer(solver, fun):
-    """Do what the solver asks, once."""
-    if solver.ask() == Request.MOVED:
-        solver.advance()
-    else:
-        solver.tell(*evaluate(fun, solver.point))
+def new_driver(n, lower=None, upper=None, **options):
+    sides = [np.full(n, free) if a is None else a for a, free in [(lower, -np.inf), (upper, np.inf)]]
+    return Driver(n, box=None if lower is upper is None else Box(*sides), **options)
 
 
-def finish(solver, fun):
-    points = []
-    while solver.ask() < Request.CONVERGED:
-        if solver.ask() != Request.MOVED:
-            points.append(solver.point.copy())
-        answer(solver, fun)
-        assert len(points) < 10_000
-    return Run(solver, points)
-
-
-def started(fun, x0, **options):
-    x0 = np.array(x0, float)
-    solver, (f, g) = Solver(x0.size, **options), evaluate(fun, x0)
-    solver.start(x0, f, g, f, x0)
-    return solver
+def started(fun, x, x0=None, fixed=False, **options):
+    x, x0 = np.array(x, float), np.array(x if x0 is None else x0, float)
+    f0 = evaluate(fun, x0)[0] + np.sum(options.get("l1", 0) * abs(x0))
+    driver = new_driver(x.size, **options)
+    driver.start(x, *evaluate(fun, x), f0, x0, fixed=fixed)
+    return Run(fun, driver)
 
 
 def solve(fun, x0, **options):
-    return finish(started(fun, x0, **options), fun)
+    return started(fun, x0, **options).finish()
 
 
 def certify(fun, x, x0, **options):
     """The verdict on x, in a run that began at x0."""
-    x, x0 = np.array(x, float), np.array(x0, float)
-    solver = Solver(x.size, memory=0, **options)
-    solver.certify(x, *evaluate(fun, x), evaluate(fun, x0)[0], x0)
-    return finish(solver, fun)
+    return started(fun, x, x0, fixed=True, memory=0, **options).finish()
+
+
+def solve_with_breaks(fun, x0, **options):
+    """Saves the driver and loads a new one after each request. A doubt would only begin again."""
+    run = started(fun, x0, **options)
+    while run.driver.request != Request.DONE:
+        if not run.driver.is_doubting:
+            state, run.driver = run.driver.save(), new_driver(len(x0), **options)
+            run.driver.load(state)
+        with np.errstate(all="ignore"):
+            run.driver.serve(run.evaluate)
+    return run
 
 
 def rosenbrock(x):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit
 
-from fastopt._exact.request import Request
+from fastopt._exact.verdict import Verdict
 from tests.driver import beside_a_bowl, certify, rosenbrock
 
 COUNTS = pytest.mark.parametrize("n", [2, 21, 300, 5000])
@@ -37,9 +37,9 @@ def test_a_near_point_passes_and_a_far_one_is_dismissed_cheaply(n, factor, offse
         return factor * f + offset, factor * g / units
 
     error = rng.uniform(-1, 1, n)
-    assert certify(fun, units * (1 + 3e-6 * error), 3 * units).verdict == Request.CONVERGED
+    assert certify(fun, units * (1 + 3e-6 * error), 3 * units).verdict == Verdict.CONVERGED
     far = certify(fun, units * (1 + 1e-2 * error), 3 * units)
-    assert far.verdict == Request.STALLED
+    assert far.verdict == Verdict.STALLED
     assert len(far.points) <= 5
 
 
@@ -54,7 +54,7 @@ FAR = {
 
 @pytest.mark.parametrize(("fun", "x", "x0"), FAR.values(), ids=FAR)
 def test_a_great_fall_does_not_hide_what_is_left(fun, x, x0):
-    assert certify(fun, x, x0).verdict == Request.STALLED
+    assert certify(fun, x, x0).verdict == Verdict.STALLED
 
 
 @COUNTS
@@ -62,7 +62,7 @@ def test_a_saddle_beside_a_bowl(n):
     def well(a):
         return (a * a - 1) ** 2, 4 * a * (a * a - 1)
 
-    assert verdict_beside_a_bowl(well, 0, n) == Request.SADDLE
+    assert verdict_beside_a_bowl(well, 0, n) == Verdict.SADDLE
 
 
 @COUNTS
@@ -73,13 +73,13 @@ def test_a_shallow_saddle_between_two_variables(n):
         f, g = bowl(np.r_[x[0] - x[1], x[0] + x[1], x[2:]])
         return f, np.r_[g[0] + g[1], g[1] - g[0], g[2:]]
 
-    assert certify(fun, np.r_[0.5, 0.5, np.ones(n - 2)], np.zeros(n)).verdict == Request.SADDLE
+    assert certify(fun, np.r_[0.5, 0.5, np.ones(n - 2)], np.zeros(n)).verdict == Verdict.SADDLE
 
 
 @COUNTS
 @pytest.mark.parametrize("a", [40, 800])
 def test_a_saturated_sigmoid_beside_a_bowl(a, n):
-    assert verdict_beside_a_bowl(sigmoid, a, n) == Request.PLATEAU
+    assert verdict_beside_a_bowl(sigmoid, a, n) == Verdict.PLATEAU
 
 
 @COUNTS
@@ -89,32 +89,32 @@ def test_a_saturated_sigmoid_beside_a_bowl(a, n):
     ids=["inflection", "faint"],
 )
 def test_no_faint_slope_is_drowned_by_a_bowl(first, n):
-    assert verdict_beside_a_bowl(first, 0, n) != Request.CONVERGED
+    assert verdict_beside_a_bowl(first, 0, n) != Verdict.CONVERGED
 
 
 @COUNTS
 def test_an_unused_variable_is_no_obstacle(n):
-    assert verdict_beside_a_bowl(lambda a: (0, 0), 7, n) == Request.CONVERGED
+    assert verdict_beside_a_bowl(lambda a: (0, 0), 7, n) == Verdict.CONVERGED
 
 
 @pytest.mark.parametrize("x", [30, 1e6])
 def test_an_asymptote_is_told_from_a_hinge(x):
-    assert certify(lambda x: (np.exp(-x), -np.exp(-x)), [x], [0]).verdict == Request.RUNAWAY
+    assert certify(lambda x: (np.exp(-x), -np.exp(-x)), [x], [0]).verdict == Verdict.RUNAWAY
     hinge = certify(lambda x: (np.fmax(1 - x, 0) ** 2, -2 * np.fmax(1 - x, 0)), [1.2], [0])
-    assert hinge.verdict == Request.CONVERGED
+    assert hinge.verdict == Verdict.CONVERGED
 
 
 @pytest.mark.parametrize("n", [2, 21, 300])
 def test_the_zero_of_a_gradient_with_one_wrong_entry_is_no_minimum(n):
     bowl, x = beside_a_bowl(power(1), n), np.r_[np.ones(n - 1), 1.3]
     run = certify(lambda y: (bowl(y)[0], bowl(y - x + 1)[1]), x, np.zeros(n))
-    assert run.verdict != Request.CONVERGED
+    assert run.verdict != Verdict.CONVERGED
 
 
 @COUNTS
 def test_slopes_that_a_bound_or_l1_holds_do_not_count(n):
     x, x0 = np.zeros(n), np.ones(n)
     for options in ({"lower": x}, {"l1": np.full(n, 3.0)}):
-        assert certify(power(-1), x, x0, **options).verdict == Request.CONVERGED
+        assert certify(power(-1), x, x0, **options).verdict == Verdict.CONVERGED
     for options in ({"upper": x}, {"l1": x0}):
-        assert certify(power(-1), x, -3 * x0, **options).verdict == Request.STALLED
+        assert certify(power(-1), x, -3 * x0, **options).verdict == Verdict.STALLED

@@ -6,8 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import fastopt
-from fastopt._exact.request import Request
-from fastopt._exact.solver import Solver
 from tests import driver
 
 FINISHED = pytest.mark.parametrize("method", ["adam", "lbfgs"])
@@ -176,14 +174,6 @@ def test_standard_errors_are_free_on_a_well_conditioned_fit():
     ids=["runaway", "floor", "ill-conditioned"],
 )
 def test_these_checks_resume_from_any_request(fun, n):
-    whole, solver = driver.solve(fun, np.zeros(n)).solver, driver.started(fun, np.zeros(n))
-    for _ in range(2):
-        driver.finish(whole, fun)
-        while solver.ask() < Request.CONVERGED:
-            state, solver = solver.save(), Solver(n)
-            solver.load(state)
-            driver.answer(solver, fun)
-        assert solver.ask() == whole.ask()
-        np.testing.assert_equal((solver.x, solver.hess_inv), (whole.x, whole.hess_inv))
-        whole.measure_hessian()
-        solver.measure_hessian()
+    whole, broken = (way(fun, np.zeros(n)) for way in (driver.solve, driver.solve_with_breaks))
+    assert broken.verdict == whole.verdict
+    np.testing.assert_equal((broken.x, broken.inverse()), (whole.x, whole.inverse()))

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import LbfgsInvHessProduct
 
-from fastopt._exact.curvature import DenseBFGS, LimitedBFGS
+from fastopt._exact.bfgs import DenseBFGS
 from fastopt._exact.iterate import Iterate
+from fastopt._exact.lbfgs import LimitedBFGS
+from fastopt._input.box import Box
 
 
 def path(n, steps):
@@ -27,43 +29,17 @@ def matrix(model, n):
     return -np.array([model.step(row) for row in np.eye(n)])
 
 
-def sizes(x, g):
-    """The variables' sizes, from a first step that is half of them where it is longest."""
-    diagonal = DenseBFGS(Iterate(len(x))).begin(np.array(x, float), 1, np.array(g, float))
-    return np.sqrt(diagonal) * 2 * max(np.sqrt(diagonal) * np.abs(g))
-
-
 def test_the_first_step_is_half_of_the_variables_sizes():
     x, g = np.array([3e6, -2e-6]), np.array([1e-6, 1e6])
     model = DenseBFGS(Iterate(2))
-    model.begin(x, 1, g)
+    model.begin(x, 1, g, abs(x))
     assert_allclose(-model.step(g) / abs(x), [1 / 2, 1 / 3])
-
-
-def test_sizes_follow_each_variables_unit():
-    x, g = np.array([1, -2, 0.5, 3, 0]), np.array([2, 1, -0.1, 1, 3])
-    one, other = np.array([1e-3, 1e3, 1, 30, 0.1]), np.array([1e2, 1e-4, 1e5, 1, 1e-2])
-    assert_allclose(sizes(x * one, g / one) / one, sizes(x * other, g / other) / other, rtol=0.1)
-
-
-@pytest.mark.parametrize("spread", [0, 1], ids=["from 0", "from random numbers"])
-def test_variables_that_look_alike_share_a_size(spread):
-    x, g = np.random.default_rng(0).normal(size=(2, 100))
-    assert_allclose(sizes(spread * x, g), np.maximum(spread * abs(x), abs(x).mean() ** spread))
-
-
-def test_a_variable_that_is_small_by_accident_is_lent_a_size():
-    assert sizes([1e-9, *np.ones(9)], np.ones(10))[0] > 1e-2
-
-
-def test_one_variable_in_small_units_keeps_a_small_size_among_many():
-    assert sizes([1e-6, *np.ones(199)], [1e6, *np.ones(199)])[0] < 2e-5
 
 
 def test_the_dense_model_is_bfgs_on_a_quadratic():
     (x, f, g), *rest = path(7, 12)
     model = DenseBFGS(Iterate(7))
-    H = np.diag(model.begin(x, f, g))
+    H = np.diag(model.begin(x, f, g, abs(x)))
     for new in rest:
         model.move(*new)
         H, (x, _, g) = bfgs(H, new[0] - x, new[2] - g), new
@@ -73,30 +49,30 @@ def test_the_dense_model_is_bfgs_on_a_quadratic():
 def test_a_model_that_is_far_too_stiff_is_softened_fourfold():
     x, g = np.array([1.0, 2, 3]), np.array([101.0, 102, 103])
     model = DenseBFGS(Iterate(3))
-    H = np.diag(model.begin(x, g @ g / 2, g))
+    H = np.diag(model.begin(x, g @ g / 2, g, abs(x)))
     s = model.step(g)
-    model.move(x + s, (g + s) @ (g + s) / 2, g + s, step=1)
+    model.move(x + s, (g + s) @ (g + s) / 2, g + s, length=1)
     assert_allclose(matrix(model, 3), bfgs(4 * H, s, s))
 
 
 def test_values_correct_the_curvature_as_in_yuans_update():
     model = DenseBFGS(Iterate(1))
-    model.begin(np.array([2.0]), 16, np.array([32.0]))
+    model.begin(np.array([2.0]), 16, np.array([32.0]), 2)
     model.move(np.array([1.0]), 1, np.array([4.0]))
     assert_allclose(matrix(model, 1), 1 / (2 * (16 - 1 - 4)))
 
 
 def test_negative_curvature_is_not_learnt():
     model = DenseBFGS(Iterate(2))
-    before = np.diag(model.begin(np.ones(2), -1, -np.ones(2)))
+    before = np.diag(model.begin(np.ones(2), -1, -np.ones(2), 1))
     model.move(np.full(2, 2.0), -4, np.full(2, -2.0))
     assert_allclose(matrix(model, 2), before)
 
 
 def test_a_held_variable_leaves_the_inverse_over_the_others():
     (x, f, g), *rest = path(4, 6)
-    model = DenseBFGS(Iterate(4, lower=np.array([-np.inf, -np.inf, -np.inf, -9])))
-    model.begin(x, f, g)
+    model = DenseBFGS(Iterate(4, Box(np.array([-np.inf, -np.inf, -np.inf, -9]), np.full(4, np.inf))))
+    model.begin(x, f, g, abs(x))
     for new in rest:
         model.move(*new)
     H, (x, f, g) = matrix(model, 4), rest[-1]
@@ -109,7 +85,7 @@ def test_a_held_variable_leaves_the_inverse_over_the_others():
 def test_limited_memory_is_the_two_loop_recursion_on_its_diagonal(n, memory, solves):
     (x, f, g), *rest = path(n, 13)
     model = LimitedBFGS(Iterate(n, memory=memory), memory)
-    diagonal = model.begin(x, f, g)
+    diagonal = model.begin(x, f, g, abs(x))
     D, S, Y = diagonal.copy(), [], []
     for new in rest:
         s, y, (x, _, g) = new[0] - x, new[2] - g, new

@@ -193,8 +193,8 @@ def test_differences_follow_each_variables_units(fun, x0, answer, way):
 
 @AUTOMATIC
 @pytest.mark.parametrize("jac", [True, None])
-@pytest.mark.parametrize("tol", [None, 1e-2])
-def test_a_fun_in_float32_converges_to_its_accuracy(jac, tol, way):
+@pytest.mark.parametrize("gtol", [None, 1e-2])
+def test_a_fun_in_float32_converges_to_its_accuracy(jac, gtol, way):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(300, 5)).astype("f"), rng.normal(size=300).astype("f")
 
@@ -202,9 +202,9 @@ def test_a_fun_in_float32_converges_to_its_accuracy(jac, tol, way):
         r = X @ w.astype("f") - y
         return (np.mean(r * r), 2 * r @ X / 300)[slice(2) if jac else 0]
 
-    res = descend(fun, np.ones(5), jac=jac, tol=tol, **way)
+    res = descend(fun, np.ones(5), jac=jac, gtol=gtol, **way)
     assert res.success, res.message
-    assert_allclose(res.x, np.linalg.lstsq(X, y)[0], atol=1e-2 if tol else 1e-3)
+    assert_allclose(res.x, np.linalg.lstsq(X, y)[0], atol=1e-2 if gtol else 1e-3)
 
 
 def log_determinant(p):

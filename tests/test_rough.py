@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import least_squares
 
 from fastopt import minimize, minimize_many
-from fastopt._exact.solver import Solver
+from fastopt._exact.driver import Driver
 
 T = np.linspace(0, 4, 16)
 RNG = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_many_take_the_steps_of_minimize_in_float32():
 
 @pytest.mark.parametrize("n", range(1, 10))
 def test_the_points_of_a_narrow_solver_are_float32(n):
-    solver, x = Solver(n, narrow=True), np.arange(1.0, n + 1)
+    solver, x = Driver(n, narrow=True), np.arange(1.0, n + 1)
     solver.start(x, 5.0, 1 / (x + 2), 5.0, x)
     assert not np.array_equal(solver.point, x)
     assert np.array_equal(solver.point, solver.point.astype(np.float32))

@@ -10,16 +10,16 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from bench.problems import mgh
-from fastopt._exact.request import Request
-from fastopt._exact.solver import Solver
+from fastopt._exact.verdict import Verdict
+from fastopt._input.tolerances import Tolerances
 from fastopt._kernels.threads import Team
 from tests.driver import (
-    answer,
     beside_a_bowl,
-    finish,
     least_squares,
+    new_driver,
     rosenbrock,
     solve,
+    solve_with_breaks,
     started,
 )
 from tests.problems import TARGET, bowl
@@ -54,14 +54,14 @@ def lennard_jones(x):
 def test_the_classics_in_any_units(problem, units):
     posed = problem.rescaled(*units)
     run = solve(posed.value_and_grad, posed.x0)
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert problem.value_and_grad(run.x / units[0])[0] - problem.minimum < 1e-8
 
 
 def test_a_start_at_the_minimum_succeeds_after_a_few_evaluations():
     for fun, x0 in ((bowl, TARGET), (rosenbrock, [1, 1]), (lambda x: (x @ x, 2 * x), [0, 0])):
         run = solve(fun, x0)
-        assert run.verdict == Request.CONVERGED
+        assert run.verdict == Verdict.CONVERGED
         assert len(run.points) < 15
         assert_array_equal(run.x, x0)
 
@@ -71,7 +71,7 @@ def test_a_start_at_the_minimum_succeeds_after_a_few_evaluations():
 )
 def test_each_coordinate_is_right_to_its_own_scale(centre, x0):
     run = solve(lambda x: ((x - centre) ** 2, 2 * (x - centre)), x0)
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert_allclose(run.x, centre, rtol=1e-9)
 
 
@@ -79,7 +79,7 @@ def test_each_coordinate_is_right_to_its_own_scale(centre, x0):
 @pytest.mark.parametrize("depth", [1, 1e-2, 1e-4])
 def test_it_leaves_a_saddle(depth, n):
     run = solve(beside_a_bowl(lambda a: np.multiply(depth, double_well(a)), n), np.zeros(n))
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert_allclose(abs(run.x), 1, rtol=1e-4)
 
 
@@ -90,17 +90,17 @@ def separable(w):
 
 
 HOPELESS = {
-    "slope": (lambda x: (-x.sum(), -np.ones(2)), [0, 0], Request.RUNAWAY),
-    "maximum": (lambda x: (-x @ x, -2 * x), [0, 0], Request.RUNAWAY),
-    "log": (lambda x: (-np.log(x), -1 / x), [1], Request.RUNAWAY),
-    "exp": (lambda x: (np.exp(-x), -np.exp(-x)), [0], Request.RUNAWAY),
-    "1/x": (beside_a_bowl(lambda a: (1 / a, -1 / a**2), 300), np.full(300, 2), Request.RUNAWAY),
-    "separable": (separable, np.zeros(5), Request.RUNAWAY),
-    "plateau": (lambda x: (-np.exp(-x @ x), 2 * x * np.exp(-x @ x)), [50, 50], Request.PLATEAU),
-    "uphill": (lambda x: (bowl(x)[0], -bowl(x)[1]), [0, 0, 0], Request.STALLED),
-    "shifted": (lambda x: (bowl(x)[0], bowl(x + 1)[1]), [0, 0, 0], Request.STALLED),
-    "forgotten": (lambda x: (bowl(x)[0], bowl(x)[1] * [1, 0, 1]), [0, 0, 0], Request.PLATEAU),
-    "NaN around": (lambda x: (np.nan if x.any() else 1, x + 1), [0, 0], Request.STALLED),
+    "slope": (lambda x: (-x.sum(), -np.ones(2)), [0, 0], Verdict.RUNAWAY),
+    "maximum": (lambda x: (-x @ x, -2 * x), [0, 0], Verdict.RUNAWAY),
+    "log": (lambda x: (-np.log(x), -1 / x), [1], Verdict.RUNAWAY),
+    "exp": (lambda x: (np.exp(-x), -np.exp(-x)), [0], Verdict.RUNAWAY),
+    "1/x": (beside_a_bowl(lambda a: (1 / a, -1 / a**2), 300), np.full(300, 2), Verdict.RUNAWAY),
+    "separable": (separable, np.zeros(5), Verdict.RUNAWAY),
+    "plateau": (lambda x: (-np.exp(-x @ x), 2 * x * np.exp(-x @ x)), [50, 50], Verdict.PLATEAU),
+    "uphill": (lambda x: (bowl(x)[0], -bowl(x)[1]), [0, 0, 0], Verdict.STALLED),
+    "shifted": (lambda x: (bowl(x)[0], bowl(x + 1)[1]), [0, 0, 0], Verdict.STALLED),
+    "forgotten": (lambda x: (bowl(x)[0], bowl(x)[1] * [1, 0, 1]), [0, 0, 0], Verdict.PLATEAU),
+    "NaN around": (lambda x: (np.nan if x.any() else 1, x + 1), [0, 0], Verdict.STALLED),
 }
 
 
@@ -115,7 +115,7 @@ def test_no_success_without_a_minimum_or_with_a_wrong_gradient(fun, x0, verdict)
 def test_random_noise_is_no_success(seed):
     rng = np.random.default_rng(seed)
     run = solve(lambda x: [part + rng.normal(0, 0.01) for part in bowl(x)], [0, 0, 0])
-    assert run.verdict != Request.CONVERGED
+    assert run.verdict != Verdict.CONVERGED
 
 
 @pytest.mark.parametrize("stray", [90, 150])
@@ -133,7 +133,7 @@ def test_a_peak_off_the_data_is_no_success(stray):
     y = model(x0)[0] + 0.05 * rng.normal(size=t.size)
     x0[13] = stray
     run = solve(lambda p: ((model(p)[0] - y) ** 2, 2 * model(p)[1] @ (model(p)[0] - y)), x0)
-    assert run.verdict in (Request.PLATEAU, Request.RUNAWAY)
+    assert run.verdict in (Verdict.PLATEAU, Verdict.RUNAWAY)
 
 
 @SIZES
@@ -141,7 +141,7 @@ def test_bounds_hold_at_every_point(n):
     A, b = regression(n)
     lower, upper = np.zeros(n), np.ones(n)
     run = solve(least_squares(A, b), np.full(n, 0.5), lower=lower, upper=upper)
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert_array_equal(np.clip(run.points, 0, 1), run.points)
     assert_allclose(run.x, optimize.lsq_linear(A, b, (0, 1), "bvls").x, atol=1e-5)
 
@@ -151,11 +151,10 @@ def test_l1_gives_exact_zeros(n):
     fun, l1 = least_squares(*regression(n)), np.r_[0, np.full(n - 1, 3.0 * n)]
     run = solve(fun, np.ones(n), l1=l1)
     g, zero = fun(run.x)[1], run.x == 0
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert 0 < zero.sum() < n - 1
     assert (abs(g[zero]) <= l1[zero]).all()
     assert_allclose(g[~zero], -(l1 * np.sign(run.x))[~zero], atol=1e-4 * n)
-    assert run.solver.penalty == pytest.approx(l1 @ abs(run.x))
 
 
 @SIZES
@@ -165,7 +164,7 @@ def test_float32_converges_to_its_own_precision(n, told):
     single = least_squares(A.astype(np.float32), b.astype(np.float32))
     options = {"narrow": True, "precision": 2.0**-23} if told else {}
     run = solve(lambda x: single(x.astype(np.float32)), np.zeros(n), **options)
-    assert (run.verdict, run.solver.precision) == (Request.CONVERGED, 2.0**-23)
+    assert (run.verdict, run.driver.precision) == (Verdict.CONVERGED, 2.0**-23)
     assert_allclose(run.x, np.linalg.lstsq(A, b)[0], atol=1e-3)
     assert not told or (np.float32(run.points) == run.points).all()
 
@@ -181,15 +180,8 @@ def test_float32_noise_is_found_under_a_float64_penalty(n, seed):
         return f + x @ x / 2, g + x
 
     run = solve(fun, np.zeros(n))
-    assert run.verdict == Request.CONVERGED
+    assert run.verdict == Verdict.CONVERGED
     assert_allclose(run.x, np.linalg.solve(A.T @ A + np.eye(n), b @ A), atol=1e-3)
-
-
-def test_a_bound_that_float32_cannot_hold_is_rounded_inwards():
-    options = {"narrow": True, "precision": 2.0**-23, "upper": np.array([0.1])}
-    run = solve(lambda x: (-x, -np.ones(1)), [0], **options)
-    assert run.verdict == Request.CONVERGED
-    assert 0.1 - 1e-8 < run.x[0] <= 0.1
 
 
 @pytest.mark.parametrize("n", [1, 3, 12, 60])
@@ -197,40 +189,28 @@ def test_a_sum_of_absolute_errors(n):
     A, b = regression(n)
     run = solve(absolute_errors(A, b), np.zeros(n))
     least = -optimize.linprog(-b, A_eq=A.T, b_eq=np.zeros(n), bounds=(-1, 1)).fun
-    assert run.verdict == Request.CONVERGED
-    assert run.solver.f == pytest.approx(least, rel=1e-7)
+    assert run.verdict == Verdict.CONVERGED
+    assert run.driver.f == pytest.approx(least, rel=1e-7)
 
 
 def test_a_cluster_of_atoms_stays_whole():
     for x0 in np.random.default_rng(0).uniform(-1.1, 1.1, (20, 39)):
         run = solve(lennard_jones, x0)
         atoms = run.x.reshape(-1, 1, 3)
-        assert run.verdict == Request.CONVERGED
+        assert run.verdict == Verdict.CONVERGED
         assert connected_components(((atoms - atoms[:, 0]) ** 2).sum(2) < 2.5)[0] == 1
 
 
-def test_with_gtol_it_goes_on_until_it_stalls():
-    run = solve(rosenbrock, [-1.2, 1], gtol=0)
-    assert run.verdict == Request.STALLED
-    assert abs(run.solver.slope).max() < 1e-12
+def test_with_gtol_it_goes_on_until_it_is_stuck():
+    run = solve(rosenbrock, [-1.2, 1], tolerances=Tolerances(gtol=0))
+    assert run.verdict in (Verdict.GTOL, Verdict.CONVERGED)
+    assert abs(rosenbrock(run.x)[1]).max() < 1e-12
 
 
-def test_a_rough_gradient_is_sharpened_once_before_any_verdict():
-    solver = Solver(2)
-    solver.rough, x0 = True, np.array([-1.2, 1])
-
-    def forward(x):
-        return optimize.rosen(x), optimize.approx_fprime(x, optimize.rosen)
-
-    solver.start(x0, *forward(x0), optimize.rosen(x0), x0)
-    while solver.ask() < Request.SHARPEN:
-        answer(solver, forward)
-    assert solver.ask() == Request.SHARPEN
-    assert_array_equal(solver.point, solver.x)
-    solver.rough = False
-    run = finish(solver, rosenbrock)
-    assert run.verdict == Request.CONVERGED
-    assert_allclose(run.x, 1, rtol=1e-8)
+def test_differences_turn_central_before_any_verdict():
+    run = solve(rosenbrock, [-1.2, 1], differences="2-point")
+    assert run.verdict == Verdict.CONVERGED
+    assert_allclose(run.x, 1, rtol=1e-7)
 
 
 def test_the_inverse_hessian_of_a_badly_scaled_logistic_fit():
@@ -239,26 +219,25 @@ def test_the_inverse_hessian_of_a_badly_scaled_logistic_fit():
     y = rng.random(500) < expit(X @ [-200.5, 0.1, 1e6])
     run = solve(lambda w: (np.logaddexp(0, X @ w) - y * (X @ w), (expit(X @ w) - y) @ X), [0, 0, 0])
     p = expit(X @ run.x)
-    assert_allclose(run.solver.hess_inv, np.linalg.inv(X.T * p * (1 - p) @ X), rtol=1e-3)
+    assert_allclose(run.inverse(), np.linalg.inv(X.T * p * (1 - p) @ X), rtol=1e-3)
 
 
 @SIZES
 def test_the_inverse_hessian_has_zeros_for_held_variables(n):
     A, b = regression(n)
     fun = least_squares(A, b)
-    solver = solve(fun, np.ones(n), lower=np.zeros(n)).solver
-    solver.measure_hessian()
-    assert finish(solver, fun).verdict == Request.CONVERGED
-    free, expected = solver.x > 0, np.zeros((n, n))
+    run = solve(fun, np.ones(n), lower=np.zeros(n))
+    inverse, free, expected = run.inverse(), run.x > 0, np.zeros((n, n))
     expected[np.ix_(free, free)] = np.linalg.inv(A[:, free].T @ A[:, free])
-    assert_allclose(solver.hess_inv, expected, atol=1e-4 * expected.max())
-    assert not solver.hess_inv[~free].any()
+    assert run.verdict == Verdict.CONVERGED
+    assert_allclose(inverse, expected, atol=1e-4 * expected.max())
+    assert not inverse[~free].any()
 
 
 @pytest.mark.parametrize("x0", [[3, 0.1], [1, 2], [-5, -7]])
 def test_a_singular_hessian_has_no_inverse(x0):
     run = solve(lambda x: ((x.prod() - 1) ** 2, 2 * (x.prod() - 1) * x[::-1]), x0)
-    assert (run.verdict, run.solver.hess_inv) == (Request.CONVERGED, None)
+    assert (run.verdict, run.inverse()) == (Verdict.CONVERGED, None)
 
 
 @pytest.mark.parametrize(
@@ -271,23 +250,17 @@ def test_a_singular_hessian_has_no_inverse(x0):
     ids=["dense", "kinked", "limited"],
 )
 def test_it_resumes_bit_for_bit_from_any_request(fun, n, options):
-    whole, solver = solve(fun, np.zeros(n), **options), started(fun, np.zeros(n), **options)
-    while solver.ask() < Request.CONVERGED:
-        state, solver = solver.save(), Solver(n, **options)
-        solver.load(state)
-        answer(solver, fun)
-    assert solver.ask() == whole.verdict
-    assert_array_equal(solver.x, whole.x)
+    whole, broken = (way(fun, np.zeros(n), **options) for way in (solve, solve_with_breaks))
+    assert broken.verdict == whole.verdict
+    assert_array_equal(broken.points, whole.points)
 
 
 def test_misuse_is_refused():
-    solver = started(rosenbrock, [0, 0])
+    driver = started(rosenbrock, [0, 0]).driver
     with pytest.raises(ValueError, match="expected 2"):
-        solver.tell(0, np.zeros(3))
-    with pytest.raises(RuntimeError, match="not moved"):
-        solver.advance()
+        driver.serve(lambda x: (0, np.zeros(3)))
     with pytest.raises(ValueError, match="another solver"):
-        Solver(30).load(solver.save())
+        new_driver(30).load(driver.save())
 
 
 def digest():

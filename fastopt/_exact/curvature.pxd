@@ -1,45 +1,47 @@
-cimport cython
-
-from fastopt._exact.iterate cimport Aim, Iterate, Secant
+from fastopt._exact.iterate cimport Iterate, Step
+from fastopt._exact.model cimport Model
 from fastopt._exact.storage cimport Stored
 
-cdef enum:
-    DENSE = 200  # up to this many variables, whole matrices are kept
+
+cdef struct Tolerance:
+    double fall, reach                  # of a negligible step
+    double stalled_fall, stalled_reach  # the same, should the run stall
+    double slight                       # a fall that is negligible however loose the others are
+    double near                         # a reach over which the Hessian is as good as constant
+    double final_fall                   # closing steps go on down to this, while they pay
+    Py_ssize_t products                 # the most that conjugate gradients may take
 
 
-cdef struct Memory:
-    int oldest, count  # of the pairs in the ring
-    double decay       # of the curvature along the path, since the reset
-    bint fresh         # whether no curvature has been seen since the reset
-    bint stale         # whether the newest pair's products with the others are still to be found
+cdef enum Influence:
+    LIVE
+    FAINT  # it changes f by next to nothing over its extent, and has no minimum nearby
+    DEAD   # it has neither slope nor curvature
 
 
-cdef class Model(Stored):
+cdef struct Measured:
+    Tolerance tolerance
+    bint complete  # false if `fun` failed all around x
+    bint singular  # whether a direction or a variable has shown no clearly positive curvature
+    double grain   # how much f changes, at a minimum, as x moves by its rounding
+    double least   # the curvature along the `weakest` direction, or 0 if that is unknown
+
+
+cdef class Curvature(Stored):
     cdef Iterate here
-    cdef Memory* state
+    cdef Model model
+    cdef Measured* found
+    cdef unsigned char* influence
+    cdef double* stiffness  # the Hessian's diagonal, or an estimate of it
 
-    cdef void reset(self) noexcept nogil
-    cdef bint is_outdated(self, Aim aim) noexcept nogil
-    cdef double* spare(self) noexcept nogil
-    cdef double advance(self, double step) noexcept nogil
-    cdef void update(self, Secant secant, double step) noexcept nogil
-    cdef void solve(self, const double* slope, double* step) noexcept nogil
+    cdef void* allocate(self, size_t state, Py_ssize_t doubles) except NULL
+    cdef bint measure(self, Tolerance tolerance) noexcept nogil
+    cdef bint resume(self) noexcept nogil
+    cdef bint holds_over(self, Step step) noexcept nogil
+    cdef void step_again(self) noexcept nogil
+    cdef bint find_weakest(self) noexcept nogil
+    cdef double* weakest(self) noexcept nogil
+    cdef void classify(self, Py_ssize_t i, double curvature, bint blank) noexcept nogil
+    cdef tuple split(self, bint distrusted)
 
-
-@cython.final
-cdef class DenseBFGS(Model):
-    cdef double* inverse
-    cdef double* vectors
-    cdef double* decoupled
-
-    cdef void decouple(self, Py_ssize_t k) noexcept nogil
-    cdef void publish(self) noexcept nogil
-
-
-cdef class LimitedBFGS(Model):
-    cdef int memory
-    cdef double* products
-    cdef double* alpha
-
-    cdef double* product(self, int older, int newer) noexcept nogil
-    cdef void overlap(self, const double* slope) noexcept nogil
+    cdef inline bint is_idle(self, Py_ssize_t i) noexcept nogil:
+        return self.influence[i] != LIVE or self.here.v.held[i]

@@ -1,106 +1,71 @@
-"""Why an exact run stalled: steps in `fun`, or an entry of `jac` that is not its slope."""
+"""What the message of an exact run can add: steps in `fun`, or a wrong entry of `jac`."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastopt._exact.steps import ROUNDINGS, Exact
-from fastopt._objective import noise
-from fastopt._objective.stencil import precision_of
-from fastopt._run.budget import Budget
+from fastopt._exact.steps import Exact
+from fastopt._input.box import farthest, inward
+from fastopt._objective.rounding import ROUNDINGS, level_of, rounding
+from fastopt._probes.gradient_check import Changes, locate, only, persists
+from fastopt._probes.protocol import Probing, value
+from fastopt._probes.roughness import find_jump, zoom
+from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._types import Array
-from fastopt._vectors import dot, own_sizes
+from fastopt._vectors import dot, magnitudes, scatter
 
-REACHES = (1e-6, 1e-4, 1e-2, 0.25)  # of the looks, as shares of the variables' sizes
-ZOOMS = 8  # by a factor of four each, on what may be a jump
-
-
-class Disagreement(NamedTuple):
-    entry: int
-    given: float
-    measured: float
+REACHES = 1e-6, 1e-4, 1e-2  # of the gradient check, as shares of the variables' sizes
+RISE = 0.1  # of f where the search for a nearby jump ends, as a share of the level
+SLIGHT = 1e-3  # the same, of a jump that is not worth that search
+APPROXIMATE = 0.01  # the share by which a gradient may be off, and not be blamed
 
 
-class Diagnosis:
-    """Looks along one fixed random line through x, which stays inside the bounds."""
+def diagnose(problem: Problem, descent: Exact) -> Probing[tuple[Ending, dict[str, Any]] | None]:
+    """The ending that names the cause, and its details. It looks along one fixed random line."""
+    x, precision = descent.x.astype(float), problem.layout.precision
+    sizes = magnitudes(x, problem.reach)
+    way = sizes if descent.x0 is None else np.maximum(sizes, abs(descent.x0))
+    way = inward(problem.box, x, way * scatter(x.size, 0))
+    level = level_of(descent.f, descent.first_loss)
+    noise = rounding(descent.f, precision) + ROUNDINGS * precision * level
+    jump = yield from find_jump(x, way, max(5 * noise, 1e-9 * level), precision, problem.box)
 
-    def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
-        self.budget, self.x = budget, descent.x.astype(float)
-        way = own_sizes(self.x, problem.reach)
-        if descent.x0 is not None:
-            np.maximum(way, abs(descent.x0), out=way)
-        rng = np.random.default_rng(0)
-        way *= rng.uniform(0.5, 1, way.size) * rng.choice([-1, 1], way.size)
-        if problem.box:
-            below, above = self.x - problem.box.lower, problem.box.upper - self.x
-            roomier = np.where(above > below, abs(way), -abs(way))
-            way = np.where(abs(way) > np.minimum(below, above), roomier, way).clip(-below, above)
-        self.way, self.dtype = way, descent.x.dtype
-        self.precision = problem.layout.precision
-        self.level = noise.level(descent.f + descent.penalty, descent.first_loss)
-        self.rounding = self._rounding(descent.f)
+    def badness(changes: Changes) -> float:
+        slack = APPROXIMATE * max(abs(changes.given), abs(changes.measured))
+        return changes.excess(2 * jump + 5 * noise + slack)
 
-    def jump(self) -> float:
-        """The size of a discontinuity near x that is more than rounding, or 0 if none is found.
+    for reach in () if descent.objective.differenced else REACHES:
+        centre = (x + 4 * reach * way).astype(descent.x.dtype)  # off any kink or bound
+        entries, changes = yield from locate(centre, reach * way, problem.box, badness)
+        entry, alone = int(entries[0]), only(entries, reach * way)
+        if badness(changes) > 0 and (yield from persists(centre, alone, problem.box, changes)):
+            step = alone[entry]
+            return Ending.WRONG_ENTRY, {
+                "entry": problem.layout.name(entry, "jac"),
+                "given": changes.given / step,
+                "measured": changes.measured / step,
+            }
+    return (Ending.STEPS, {"jump": f" by {jump:.2g}"}) if jump else None
 
-        Of an interval's quarters, the one with a jump changes unlike the others. A jump keeps its
-        size as the interval closes in on it, and any other oddity shrinks.
-        """
-        for reach in REACHES:
-            ends = 0.0, reach
-            odds: list[float] = []
-            while len(odds) < ZOOMS and ends[1] - ends[0] > 100 * self.precision:
-                marks = np.linspace(*ends, 5)
-                changes = np.diff([self._value(self.x + t * self.way) for t in marks])
-                oddity = abs(changes - np.median(changes))
-                k = int(np.argmax(oddity))
-                odds.append(float(oddity[k]))
-                ends = marks[k], marks[k + 1]
-                if not odds[-1] > max(self.rounding, odds[0] / 4):
-                    break
-            else:
-                if len(odds) == ZOOMS:
-                    return odds[-1]
+
+def find_nearby_jump(problem: Problem, descent: Exact, hess_inv: Array) -> Probing[float]:
+    """A jump in `fun` within a few standard errors of a minimum, which may hide a lower one.
+
+    An adaptive solver inside `fun` makes it smooth only in pieces, and no test at x can show that.
+    """
+    x, f, level = descent.x, descent.f, level_of(descent.f, descent.first_loss)
+    pull = scatter(x.size, 0) / np.sqrt(hess_inv.diagonal().clip(np.finfo(float).tiny))
+    way = np.einsum("ij,j->i", hess_inv, np.where(hess_inv.diagonal(), pull, 0))
+    if not (way.any() and level):
         return 0.0
+    way *= math.sqrt(2 * RISE * level / dot(way, pull))
 
-    def disagreement(self, jump: float) -> Disagreement | None:
-        """An entry of the gradient that `fun` contradicts by more than its `jump`s could."""
-        for reach in REACHES[:-1]:
-            centre = (self.x + 2 * reach * self.way).astype(self.dtype)  # off any kink or bound
-            f, g = self.budget.probe(centre)
-            allowed = 2 * jump + self._rounding(f)
-            look = centre, f, g, reach, allowed
-            low, high = 0, self.x.size
-            while high - low > 1:  # bisection, into the half that disagrees more
-                middle = (low + high) // 2
-                halves = (low, middle), (middle, high)
-                low, high = max(halves, key=lambda half: self._excess(*look, *half)[0])
-            excess, slope = self._excess(*look, low, high)
-            if excess > 0:
-                return Disagreement(low, float(g[low]), slope / self.way[low])
-        return None
+    def excess(t: float) -> Probing[float]:
+        return (yield from value((x + t * way).astype(x.dtype))) - RISE * level * t * t
 
-    def _excess(
-        self, centre: Array, f: float, g: Array, reach: float, allowed: float, low: int, high: int
-    ) -> tuple[float, float]:
-        """How far g's slope, along some entries of the line, lies outside that of `fun`; and that.
-
-        The true slope lies between the forward and the backward difference, as any subgradient
-        does. The margin of a hundredth leaves room for a gradient that is only approximate.
-        """
-        step = np.zeros_like(self.way)
-        step[low:high] = reach * self.way[low:high]
-        forward, backward = self._value(centre + step) - f, f - self._value(centre - step)
-        mean, promised = (forward + backward) / 2, dot(g, step)
-        margin = abs(forward - backward) + 0.01 * max(abs(mean), abs(promised)) + allowed
-        excess = abs(promised - mean) - margin
-        return excess if math.isfinite(excess) else -math.inf, mean / reach
-
-    def _rounding(self, f: float) -> float:
-        precision = precision_of(f, self.precision)
-        return ROUNDINGS * (precision * abs(f) + self.precision * self.level)
-
-    def _value(self, x: Array) -> float:
-        return self.budget.probe_value(x.astype(self.dtype))
+    low, high = (side * min(farthest(problem.box, x, side * way) / 2, 1) for side in (-1, 1))
+    least = max(SLIGHT * level, 5 * rounding(f, problem.layout.precision))
+    jump = yield from zoom(excess, low, high, least)
+    return jump if jump < level else 0.0

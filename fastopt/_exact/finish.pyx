@@ -1,70 +1,82 @@
-"""An exact run that a quasi-Newton method finishes."""
+"""An exact run that the driver finishes: it joins the driver to the run's objective and records."""
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, isfinite
 from libc.string cimport memcpy
 
-from fastopt._exact.request cimport CONVERGED, MOVED, SHARPEN, STALLED, Request
-from fastopt._exact.solver cimport Solver
+from fastopt._exact.driver cimport (
+    DONE, DOUBTING, EVALUATE, MOVED, REVISED, REVISING, SETTLE, Driver, Run,
+)
+from fastopt._exact.evaluation cimport Evaluation
+from fastopt._exact.iterate cimport SMALL
 from fastopt._exact.steps cimport Backtracking
+from fastopt._exact.verdict cimport Verdict
 from fastopt._objective.objective cimport Objective
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
-from fastopt._step.regulariser cimport Regulariser
 
-import numpy as np
-
-from fastopt._exact.bridge import Bridge
+from fastopt._exact.adapter import Adapter
 from fastopt._objective.differences import Scales
+from fastopt._objective.objective import BudgetSpent
 
-cdef int FIRST_WINDOW = 4   # steps over which the method's progress is measured,
+cdef int FIRST_WINDOW = 2   # steps over which the method's progress is measured,
 cdef int LATER_WINDOW = 25  # and the same once the finish has failed
 cdef double LONGEST = 0.1   # of the method's steps, as a share of the variables' sizes
-cdef double SPEEDING = 2    # the method goes on while its fall grows by this factor a window
+cdef double SPEEDING = 4    # the method goes on while its fall grows by this factor a window
+cdef int MOST_DENSE = 2_000  # variables, for a finish that turns dense by itself
 
 
 cdef class Polished(Backtracking):
-    """The method steps while its progress still speeds up, and then the solver does.
+    """The method steps while its progress still speeds up, and then the driver does.
 
-    If the solver stalls, the method takes over again. The solver's verdict stands once such a
-    round has gained nothing. With `alone`, there is no method, and the solver restarts instead.
+    If the driver stalls, the method takes over again. The driver's verdict stands once such a
+    round has gained nothing. A quasi-Newton method is the driver `alone`.
     """
 
-    cdef readonly Solver solver
-    cdef object bridge
+    cdef readonly Driver driver
+    cdef readonly object adapter
     cdef object problem
-    cdef Regulariser decay
-    cdef double[::1] told  # the gradient as the solver hears it, unless that is `plain`
-    cdef bint alone, plain, differenced, endless
+    cdef bint alone, endless, may_turn_dense
+    cdef bint provisional  # whether the function on which x is being evaluated again is so too
+    cdef public object sizes  # as measured for the method's steps, until the driver takes them
+    cdef public object counts  # of the objective, when the driver's latest doubt began
     cdef public long long look_at
     cdef public double mark, fall, stalled_at
 
-    version = 1
-    saved = (*Backtracking.saved, "polishing", "look_at", "mark", "fall", "stalled_at")
+    version = 2
+    saved = (
+        *Backtracking.saved, "polishing", "look_at", "mark", "fall", "stalled_at", "sizes", "counts"
+    )
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
-        self.problem, self.bridge = problem, Bridge(problem, self)
-        self.alone, self.plain = problem.method.quasi_newton, self.bridge.plain
-        self.decay, self.differenced = self.bridge.decay, objective.differenced
-        self.endless = problem.options.get("gtol") == 0 and not self.alone
+        self.problem, self.adapter = problem, Adapter(problem, self)
+        self.alone = problem.method.quasi_newton
+        self.may_turn_dense = not self.alone and SMALL < x.size <= MOST_DENSE
+        self.endless = problem.tolerances.gtol == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
 
     @property
     def verdict(self):
-        """The solver's last word, or None while the run goes on."""
-        ended = self.polishing and self.solver.request() >= CONVERGED
-        return <int>self.solver.request() if ended else None
+        """The driver's, or None while the run goes on."""
+        ended = self.polishing and self.driver.run.request == DONE
+        return self.driver.verdict if ended else None
 
     def take(self, double f, g):
-        if self.polishing and f != self.f:  # the solver has seen another function
+        if self.polishing and f != self.f:  # the driver has seen another function
             self.polishing, self.look_at = False, 0
         super().take(f, g)
 
-    def make_solver(self):
-        if self.solver is None:
-            self.solver = self.bridge.solver(self.problem.pairs, self.problem.options.get("gtol"))
-            self.told = np.empty(0 if self.plain else self.x.size)
-        return self.solver
+    def make_driver(self):
+        if self.driver is None:
+            self.driver = self.adapter.finisher()
+        return self.driver
+
+    def measure_sizes(self, budget):
+        """The variables' sizes, for the method's steps and then the driver's."""
+        self.adapter.start(self.make_driver())
+        self.adapter.serve(self.driver, budget, until_sized=True)
+        self.sizes = self.driver.size.copy()
+        return self.sizes
 
     cdef int steps(self, long long until) except -1 nogil:
         """A test of convergence may take many evaluations, so those bound a stretch too."""
@@ -73,18 +85,19 @@ cdef class Polished(Backtracking):
         while turns and self.nit < until and self.alarm == Alarm.NONE:
             if not self.polishing and self.nit >= self.look_at and not self.pending:
                 self.look()
-            if self.differenced or self.objective.settled:
-                with gil:
-                    self.prepare()
-            if not self.polishing:
-                self.rate = min(self.rate, LONGEST * self.unit)
-                self.step()
-            elif self.solver.request() < CONVERGED:
-                self.answer()
-            if self.polishing and self.solver.request() >= CONVERGED:
-                self.conclude()
+            if self.polishing:
+                self.serve()
+            else:
+                self.step_by_method()
             turns -= 1
         return 0
+
+    cdef int step_by_method(self) except -1 nogil:
+        if self.objective.differenced:
+            with gil:
+                self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
+        self.rate = min(self.rate, LONGEST * self.unit)
+        return self.step()
 
     cdef int look(self) except -1 nogil:
         """Hand over if the method has slowed down, or has nowhere to go."""
@@ -96,96 +109,146 @@ cdef class Polished(Backtracking):
                 self.look_at = self.nit + (LATER_WINDOW if later else FIRST_WINDOW)
                 return 0
         with gil:
-            return self.hand_over()
-
-    cdef int hand_over(self) except -1:
-        opening = self.bridge.opening(self, self.f, self.g)
-        solver = self.make_solver()
-        solver.rough, solver.gradient_error = self.objective.is_rough, self.objective.accuracy
-        solver.start(*opening)
-        self.polishing, self.collapses = True, 0
+            self.adapter.start(self.make_driver(), self.sizes)
+            self.polishing, self.collapses, self.sizes = True, 0, None
         return 0
 
-    cdef int answer(self) except -1 nogil:
-        """Evaluate where the solver asks, and follow it if it moves there."""
-        cdef Request request = self.solver.request()
-        cdef const double* point = self.solver.here.v.point
-        cdef Py_ssize_t i, n = self.solver.here.n
-        if self.direction.parameters.own.wide:
-            memcpy(self.trial(), point, n * sizeof(double))
-        else:
-            for i in range(n):
-                (<float*>self.trial())[i] = <float>point[i]
+    cdef int serve(self) except -1 nogil:
+        """Evaluate one point for the driver, and do all else that it then asks."""
+        cdef Run* run = self.driver.run
+        if run.request == EVALUATE:
+            self.evaluate()
+        if self.alarm == Alarm.NOT_FINITE:
+            return 0
+        if run.request == MOVED or run.request == REVISED:
+            self.follow()
+            self.driver.go_on()
+        while run.request == SETTLE:
+            self.settle_doubt()
+        if run.request == DONE:
+            self.conclude()
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        """The value and the gradient stay in the objective."""
+        cdef Run* run = self.driver.run
+        cdef bint nearby = run.stage != DOUBTING
+        if run.stage == REVISING:
+            self.sharpen()
+        if self.driver.evaluation.differences:
+            return self.difference()
+        self.store(self.driver.here.v.point, self.trial())
         self.objective.evaluate(self.trial())
         if self.objective.stage != self.objective.settled and not self.is_finite():
             self.alarm = Alarm.NOT_FINITE  # on a row that the sample has only now met
             return 0
-        self.tell()
-        cdef double penalty = self.regulariser.penalty_at(self.trial())
-        if request == SHARPEN and self.is_finite():
-            self.keep_gradient()
-            self.first_loss += self.objective.f - self.f  # the fall so far stays what it was
-            self.f, self.calm_f, self.calm_x = self.objective.f, 0, 0
-            self.objective.settled = self.objective.stage
-            self.alarm = Alarm.REVIEW  # the gradient now costs more
-        elif self.solver.request() == MOVED:
-            self.npolish += 1
-            self.accept(self.solver.search.state.step or 1, penalty, True)
-            self.solver.proceed()
-        else:
-            self.doubt(self.objective.f, penalty, self.trial_move())
+        cdef const double* g = <double*>self.objective.g
+        cdef Py_ssize_t i
+        if self.driver.here.v.narrow:
+            g = self.driver.here.v.g_point
+            for i in range(self.driver.here.n):
+                (<double*>g)[i] = (<float*>self.objective.g)[i]
+        self.driver.answer(self.objective.f, g)
+        if nearby and run.request != MOVED and run.request != REVISED:
+            self.check_noise(self.regulariser.penalty_at(self.trial()), self.trial_move())
         return 0
 
-    cdef void tell(self) noexcept nogil:
-        """Give the solver the trial point's evaluation: `Bridge.told`, without the GIL."""
-        cdef double f = self.objective.f
-        cdef char* g = self.objective.g
-        cdef Py_ssize_t i
-        if self.decay is not None:
-            f += self.decay.penalty_at(self.trial())
-            self.decay.write_residual(self.trial(), g, <char*>&self.told[0], False)
-            g = <char*>&self.told[0]
-        if not self.direction.parameters.own.wide:
-            for i in reversed(range(self.told.shape[0])):  # backwards, it can widen in place
-                self.told[i] = (<float*>g)[i]
-            g = <char*>&self.told[0]
-        self.solver.receive(f, <double*>g)
+    cdef int difference(self) except -1 with gil:
+        """The driver takes the differences, and is told only values."""
+        cdef Objective objective = self.objective
+        cdef Evaluation evaluation = self.driver.evaluation
+        cdef bint complete = False
+        cdef double f
+        if objective.nfev + evaluation.cost() > objective.limit:
+            raise BudgetSpent
+        point = self.other
+        objective.room()
+        while not complete:
+            self.store(evaluation.point, self.trial())
+            f = objective.value(point)
+            if objective.stage != objective.settled and not (evaluation.probing or isfinite(f)):
+                self.alarm = Alarm.NOT_FINITE
+                return 0
+            complete = self.driver.answer(f, NULL)
+        objective.f = evaluation.own_f
+        if evaluation.own_g:
+            objective.njev += 1
+            self.store(evaluation.own_g, objective.g)
+        return 0
 
-    cdef int prepare(self) except -1:
-        """Set up an objective that is not yet at its best for the next evaluation."""
-        if self.polishing and self.solver.request() == SHARPEN:
+    cdef void store(self, const double* source, char* target) noexcept nogil:
+        """Copy one of the driver's vectors into one of the run's."""
+        cdef Py_ssize_t i
+        if not self.driver.here.v.narrow:
+            memcpy(target, source, self.driver.here.n * sizeof(double))
+            return
+        for i in range(self.driver.here.n):
+            (<float*>target)[i] = <float>source[i]
+
+    cdef int sharpen(self) except -1 with gil:
+        """Before x is evaluated again: take more rows, or central differences."""
+        if self.driver.run.provisional or self.driver.evaluation.state.central:
             self.objective.sharpen()
-            self.solver.rough = self.objective.is_rough
-        if self.differenced and self.polishing:
-            self.objective.follow(self.solver)
-        elif self.differenced:
-            self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
+        self.provisional = self.adapter.is_provisional
+        return 0
+
+    cdef int follow(self) except -1 nogil:
+        """Stand where the driver does."""
+        if self.driver.evaluation.differences:
+            self.store(self.driver.here.v.x, self.trial())
+        if self.driver.run.request == MOVED:
+            self.npolish += 1
+            if self.may_turn_dense and self.driver.progress.is_slow():
+                self.may_turn_dense = False
+                with gil:
+                    self.driver.turn_dense()
+            length = self.driver.search.state.step or 1
+            return self.accept(length, self.regulariser.penalty_at(self.trial()), True)
+        self.keep_gradient()
+        self.first_loss += self.objective.f - self.f  # the fall so far stays what it was
+        self.f, self.calm_f, self.calm_x = self.objective.f, 0, 0
+        self.objective.settled, self.driver.run.provisional = self.objective.stage, self.provisional
+        self.alarm = Alarm.REVIEW  # the gradient may now cost more
+        return 0
+
+    cdef int settle_doubt(self) except -1 with gil:
+        if self.driver.inquiry is None:
+            self.counts = [self.objective.nfev, self.objective.njev, self.objective.errors]
+        self.driver.settle()
+        if not self.driver.is_doubting:
+            self.counts = None
         return 0
 
     cdef void conclude(self) noexcept nogil:
-        """Leave the verdict to the judge, unless the method should have another turn."""
-        cdef double value = self.solver.here.value()
-        cdef bint gained = self.solver.has_gained(self.stalled_at)
+        """Leave the verdict to the judge, unless there are more rows, or the method has a turn."""
+        cdef double value = self.driver.here.value()
+        cdef bint gained = value < self.stalled_at - self.driver.here.noise()
+        cdef bint stalled = self.driver.run.verdict == Verdict.STALLED
         self.alarm = Alarm.REVIEW
-        if self.objective.settled:  # a sample may lack a minimum that the rows have
-            self.solver.reconsider()
-        elif self.solver.request() == STALLED and (gained or self.endless):
+        if self.driver.run.provisional:  # a sample may lack a minimum that the rows have
+            self.driver.warm_start()
+        elif self.endless or stalled and gained and not self.alone:
             self.polishing, self.stalled_at, self.mark = False, value, INFINITY
             self.restart_at, self.last_step = 0, 0
             self.look_at = self.nit if gained else 1LL << 62
 
 
-class SolverState:
-    """Saves a run's solver while it is in use."""
+class DriverState:
+    """Saves a run's driver while it is in use."""
 
-    version = 3
+    version = 4
 
     def __init__(self, Polished descent):
         self.descent = descent
 
     def save(self):
-        return self.descent.solver.save() if self.descent.polishing else {}
+        return self.descent.driver.save() if self.descent.polishing else {}
 
     def load(self, saved):
+        """A doubt begins again, so its calls so far do not count."""
+        cdef Polished descent = self.descent
         if saved:
-            self.descent.make_solver().load(saved)
+            descent.make_driver().load(saved)
+            descent.may_turn_dense &= not descent.driver.is_dense
+        if saved and descent.driver.is_doubting and descent.counts:
+            descent.objective.nfev, descent.objective.njev, descent.objective.errors = descent.counts

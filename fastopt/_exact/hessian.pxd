@@ -1,42 +1,36 @@
 cimport cython
 
-from fastopt._exact.iterate cimport Iterate
-from fastopt._exact.storage cimport Stored
+from fastopt._exact.curvature cimport Curvature, Measured
 
 
-cdef struct Progress:
-    Py_ssize_t column
+cdef struct Probing:
+    Measured found
+    Py_ssize_t index  # of the column, or the eigenvector, that is being measured
+    bint refining     # whether it is an eigenvector
     double step
     int tries
-    bint complete
-    bint refined  # whether every weak direction has been measured on its own
-    bint confirmed  # whether a second measurement has agreed
-    int rounds      # of those, after the spot check
-    double discord  # between the last two, on a unit Hessian
+    double drift      # the curvature that the slope at x lends to a curved symmetry
 
 
 @cython.final
-cdef class Hessian(Stored):
-    cdef Iterate here
-    cdef Progress* state
+cdef class Hessian(Curvature):
+    cdef Probing* state
     cdef double* matrix
+    cdef double* basis
     cdef double* steps
     cdef double* errors
-    cdef double* factor
+    cdef double* work
 
-    cdef bint begin(self) noexcept nogil
-    cdef bint resume(self) noexcept nogil
     cdef bint next_column(self) noexcept nogil
-    cdef bint probe(self) noexcept nogil
-    cdef bint is_faint(self) noexcept nogil
+    cdef bint probe_column(self) noexcept nogil
+    cdef bint take_column(self) noexcept nogil
+    cdef bint is_lost_in_rounding(self) noexcept nogil
     cdef void symmetrise(self) noexcept nogil
-    cdef void correct(self, const double* way, const double* dual, double* product) noexcept nogil
-    cdef double error(self) noexcept nogil
-    cdef double drift(self) noexcept nogil
-    cdef double decompose(self) noexcept nogil
-    cdef bint invert(self, double* inverse) noexcept nogil
-    cdef bint confirm(self, bint suspect) noexcept nogil
-    cdef bint straddle(self) noexcept nogil
-    cdef bint resume_confirming(self) noexcept nogil
-    cdef bint end_round(self) noexcept nogil
-    cdef bint next_straddle(self) noexcept nogil
+    cdef void decompose(self) noexcept nogil
+    cdef bint next_eigenvector(self) noexcept nogil
+    cdef bint take_eigenvector(self) noexcept nogil
+    cdef void conclude(self) noexcept nogil
+    cdef double value(self, Py_ssize_t k) noexcept nogil
+    cdef bint is_flat(self, Py_ssize_t k) noexcept nogil
+    cdef bint is_accurate(self, double share) noexcept nogil
+    cdef void invert(self, double* inverse) noexcept nogil

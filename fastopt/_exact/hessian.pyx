@@ -1,88 +1,104 @@
-"""The Hessian over the variables that are not held, by forward differences of the gradient."""
+"""The whole Hessian of a small problem, by differences of the gradient, and its eigenvectors.
+
+Forward differences along the axes keep half of the gradient's digits, and a small eigenvalue is
+lost in their error. So each of those is measured again, centrally, along its own eigenvector. The
+result replaces the model, so that a test that fails has still done useful work.
+"""
 
 cimport cython
-from libc.math cimport INFINITY, copysign, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, cbrt, copysign, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
-from fastopt._exact.iterate cimport scatter
-from fastopt._exact.linalg cimport (
-    add_multiple, factorise, inner, substitute, substitute_back, substitute_forward,
-)
-from fastopt._kernels.jobs cimport highest, lowest
+from fastopt._exact.bfgs cimport DenseBFGS
+from fastopt._exact.curvature cimport Tolerance
+from fastopt._exact.iterate cimport Step
+from fastopt._exact.linalg cimport add_multiple, diagonalise, equilibrate, inner
+from fastopt._kernels.jobs cimport inward, room
+
+import numpy as np
 
 cdef double LENGTHENING = 30  # of a probe that the gradient hardly noticed,
-cdef double LONGEST = 1e-2    # up to this share of the variable's size
+cdef double LONGEST = 1e-2    # up to this share of the variable's extent
 cdef int TRIES = 8            # for one column
-cdef double AGREEMENT = 2e-3  # of two measurements, which is 1e-3 in a standard error
-cdef int ROUNDS = 3           # of measuring again,
-cdef double[4] STRIDES = [1, 1, 0.5, 0.2]  # each at its own length, so that no artefact repeats
+cdef double FLAT = 10         # an eigenvalue within this factor of its error may be 0,
+cdef double WEAK = 1e3        # and one within this is measured again,
+cdef double NEAR = 1e-6       # of the level: the Hessian is as good as constant over such a fall
+cdef int MOST_WEAK = 8        # unless there are more of them
 
 
 @cython.final
-cdef class Hessian(Stored):
-    """`begin` and `resume` return whether an evaluation is wanted. Both use `direction` up."""
+cdef class Hessian(Curvature):
+    """Once it is decomposed, `matrix` is the Hessian in the `basis`, and so is diagonal.
 
-    def __init__(self, Iterate here):
-        self.here = here
-        self.state = <Progress*>self.reserve(sizeof(Progress), 2 * (here.n + 1) * here.n)
-        self.steps, self.errors = self.take(here.n), self.take(here.n)
-        self.matrix, self.factor = self.take(here.n * here.n), self.take(here.n * here.n)
+    The rows of `basis` are the eigenvectors of the equilibrated Hessian, in the units of x. Row i
+    is the i-th axis if that variable is idle. `errors` has each eigenvalue's.
+    """
 
-    cdef bint begin(self) noexcept nogil:
+    def __init__(self, DenseBFGS model):
+        cdef Py_ssize_t n = model.here.n
+        self.here, self.model = model.here, model
+        self.state = <Probing*>self.allocate(sizeof(Probing), 2 * n * n + 3 * n)
+        self.steps, self.errors, self.work = self.take(n), self.take(n), self.take(n)
+        self.matrix, self.basis = self.take(n * n), self.take(n * n)
+
+    cdef bint measure(self, Tolerance tolerance) noexcept nogil:
         memset(self.matrix, 0, self.here.n * self.here.n * sizeof(double))
         memset(self.here.v.direction, 0, self.here.n * sizeof(double))
-        self.state.column, self.state.complete, self.state.refined = -1, False, False
-        self.state.confirmed = False
+        self.state.found = Measured(tolerance, False, False, 0, 0)
+        self.state.index, self.state.refining = -1, False
         return self.next_column()
+
+    cdef bint resume(self) noexcept nogil:
+        return self.take_eigenvector() if self.state.refining else self.take_column()
+
+    # The columns.
 
     cdef bint next_column(self) noexcept nogil:
         cdef Py_ssize_t i
-        for i in range(self.state.column + 1, self.here.n):
+        for i in range(self.state.index + 1, self.here.n):
             if not self.here.v.held[i]:
-                self.state.column, self.state.tries = i, 0
+                self.state.index, self.state.tries = i, 0
                 self.state.step = self.here.probe_share() * self.here.unit(i)
-                return self.probe()
+                return self.probe_column()
         self.symmetrise()
-        self.state.complete = True
-        return False
+        self.decompose()
+        return self.next_eigenvector()
 
-    cdef bint probe(self) noexcept nogil:
-        """Step to the other side if a bound leaves more room there."""
-        cdef Py_ssize_t i = self.state.column
-        cdef double x = self.here.v.x[i], step = self.state.step
-        cdef double above = highest(&self.here.v, i) - x, below = x - lowest(&self.here.v, i)
-        step = copysign(max(fabs(step), 4 * self.here.precision() * fabs(x)), step)
-        if min(above, below) < fabs(step):
-            step = copysign(step, above - below)
-        self.state.step, self.here.v.direction[i] = step, 1
+    cdef bint probe_column(self) noexcept nogil:
+        cdef Py_ssize_t i = self.state.index
+        cdef double step = self.state.step, least = 4 * self.here.precision() * self.here.v.x[i]
+        self.state.step = inward(&self.here.v, i, copysign(max(fabs(step), fabs(least)), step))
         self.state.tries += 1
-        self.here.place(self.here.v.direction, step)
+        self.here.v.direction[i] = 1
+        self.here.place(self.here.v.direction, self.state.step)
         self.here.v.direction[i] = 0
         return True
 
-    cdef bint resume(self) noexcept nogil:
-        cdef Py_ssize_t j, i = self.state.column, n = self.here.n
+    cdef bint take_column(self) noexcept nogil:
+        cdef Py_ssize_t j, i = self.state.index, n = self.here.n
         cdef double step = self.here.v.point[i] - self.here.v.x[i]
         cdef bint may_retry = self.state.tries < TRIES
         if not (isfinite(self.here.at.f_point) and step):
             self.state.step *= -1 if self.state.tries % 2 else -1e-6
-            return may_retry and self.probe()
+            return may_retry and self.probe_column()
         self.steps[i] = fabs(step)
         for j in range(n):
             if not self.here.v.held[j]:
                 self.matrix[i * n + j] = (self.here.v.g_point[j] - self.here.v.g[j]) / step
         self.state.step *= LENGTHENING
-        may_retry &= fabs(self.state.step) <= LONGEST * self.here.v.size[i]
-        return self.probe() if may_retry and self.is_faint() else self.next_column()
+        may_retry &= fabs(self.state.step) <= LONGEST * self.here.extent(i)
+        if may_retry and self.is_lost_in_rounding():
+            return self.probe_column()
+        return self.next_column()
 
-    cdef bint is_faint(self) noexcept nogil:
+    cdef bint is_lost_in_rounding(self) noexcept nogil:
         """Whether the gradient's own entry changed by little more than its error."""
-        cdef Py_ssize_t j, i = self.state.column, n = self.here.n
-        cdef double accuracy = self.here.accuracy(), error = 0
+        cdef Py_ssize_t j, i = self.state.index, n = self.here.n
+        cdef double accuracy = self.here.at.accuracy, error = 0
         for j in range(n):
             error += fabs(self.matrix[i * n + j] * self.here.v.x[j])
-        error = self.here.rounding() * error + accuracy * fabs(self.here.v.g[i])
-        if self.here.is_differenced():  # differences inherit f's rounding
+        error = self.here.input_precision() * error + accuracy * fabs(self.here.v.g[i])
+        if self.here.differenced:  # differences inherit f's rounding
             error += accuracy * fabs(self.here.at.f) / self.here.unit(i)
         # A probe of the usual length leaves a relative error near the root of the accuracy.
         cdef double change = fabs(self.matrix[i * n + i]) * self.steps[i]
@@ -107,165 +123,157 @@ cdef class Hessian(Stored):
                     a[i * n + j] = weight * a[i * n + j] + (1 - weight) * a[j * n + i]
                     a[j * n + i] = a[i * n + j]
 
-    cdef void correct(self, const double* way, const double* dual, double* product) noexcept nogil:
-        """Make the matrix take `way` to `product`, by Powell's symmetric Broyden update.
+    # The eigenvectors.
 
-        `dual`·`way` is 1, and `product` is overwritten.
-        """
-        cdef Py_ssize_t i, j, n = self.here.n
+    cdef void decompose(self) noexcept nogil:
+        cdef Py_ssize_t i, j, weak = 0, n = self.here.n
+        cdef double* a = self.matrix
+        cdef double* scales = self.steps
+        cdef double slope
+        cdef bint blank
+        self.state.drift = 0
         for i in range(n):
-            product[i] -= inner(self.matrix + i * n, way, n)
-            product[i] *= not self.here.v.held[i]
-        cdef double along = inner(product, way, n) / 2
-        for i in range(n):
-            product[i] -= along * dual[i]
-        for i in range(n):
+            blank, scales[i] = True, self.here.unit(i)
             for j in range(n):
-                self.matrix[i * n + j] += product[i] * dual[j] + dual[i] * product[j]
-
-    cdef double error(self) noexcept nogil:
-        """Of a small eigenvalue, on a unit diagonal."""
-        cdef double error = sqrt(self.here.accuracy())
-        return error * sqrt(sqrt(error)) if self.state.refined else error
-
-    cdef double drift(self) noexcept nogil:
-        """The curvature, on a unit diagonal, that the slope at x lends to a curved symmetry."""
-        cdef double largest = 0, bend
-        cdef Py_ssize_t i
-        for i in range(self.here.n):
-            bend = fabs(self.matrix[i * self.here.n + i]) * self.here.span(i)
-            if bend:
-                largest = max(largest, fabs(self.here.v.slope[i]) / bend)
-        return largest
-
-    cdef double decompose(self) noexcept nogil:
-        """Factorise the matrix on a unit diagonal, with the scales that give that in `errors`.
-
-        Returns the least pivot, or 0 unless all are positive by more than the measurement's error.
-        """
-        cdef Py_ssize_t i, j, n = self.here.n
-        cdef double* scales = self.errors
-        cdef unsigned char* held = self.here.v.held
-        cdef double least = 1
-        if not self.state.complete:
-            return 0
+                blank &= a[i * n + j] == 0
+            self.classify(i, a[i * n + i], blank)
+            self.work[i] = blank
         for i in range(n):
-            if not (held[i] or self.matrix[i * n + i] > 0):
-                return 0
-            scales[i] = 0 if held[i] else 1 / sqrt(self.matrix[i * n + i])
-            for j in range(i):
-                self.factor[i * n + j] = self.matrix[i * n + j] * scales[i] * scales[j]
-            self.factor[i * n + i] = 1
-        cdef double error = self.here.probe_share() if self.here.at.coarse else self.error()
-        if not factorise(self.factor, n, 4 * (error + self.drift())):
-            return 0
+            slope = fabs(self.here.v.slope[i])
+            for j in range(n):
+                a[i * n + j] *= 0 if self.is_idle(i) or self.is_idle(j) else scales[i] * scales[j]
+            if self.is_idle(i):
+                a[i * n + i] = scales[i] / self.here.v.diagonal[i] * scales[i]
+            elif self.work[i]:  # along a constant slope, try a step of the variable's size
+                a[i * n + i] = slope / self.here.v.size[i] * scales[i] * scales[i]
+            elif self.stiffness[i]:
+                slope /= self.stiffness[i] * self.here.span(i)
+                self.state.drift = max(self.state.drift, slope)
+        equilibrate(a, scales, self.work, n)
+        memset(self.basis, 0, n * n * sizeof(double))
         for i in range(n):
-            least = min(least, self.factor[i * n + i])
-        return least * least
+            self.basis[i * n + i], self.errors[i] = scales[i], self.here.probe_share()
+        diagonalise(a, self.basis, n)
+        for i in range(n):
+            weak += fabs(self.value(i)) < min(WEAK * self.errors[i], 1e-2)
+        self.state.index, self.state.refining = -1 if weak <= MOST_WEAK else n, True
+        self.state.tries = 0
 
-    cdef bint invert(self, double* inverse) noexcept nogil:
-        """Write the inverse, with zeros for held variables. False if there is none."""
-        cdef Py_ssize_t i, j, n = self.here.n
-        cdef double* scales = self.errors
-        if not self.decompose():
-            return False
-        memset(inverse, 0, n * n * sizeof(double))
-        for i in range(n):
-            inverse[i * n + i] = scales[i]
-            substitute(self.factor, inverse + i * n, n)
-            for j in range(i + 1):
-                inverse[i * n + j] *= scales[j]
-                inverse[j * n + i] = inverse[i * n + j]
-        return True
-
-    cdef bint confirm(self, bint suspect) noexcept nogil:
-        """Begin to check a matrix that is `suspect`, or too inaccurate for its condition.
-
-        Central differences are taken in the coordinates that make it the identity, where their
-        error does not grow with the condition number. One along a random direction comes first.
-        If that disagrees, the whole is measured so until two measurements agree, or is given up.
-        """
-        cdef double pivot = 0 if self.state.confirmed else self.decompose()
-        if not pivot or not suspect and self.here.probe_share() < pivot * AGREEMENT / 10:
-            return False
-        self.state.column, self.state.rounds, self.state.discord = -1, 0, 0
-        return self.straddle()
-
-    cdef bint straddle(self) noexcept nogil:
-        """Probe one side of x along the direction of unit curvature that is due."""
-        cdef Py_ssize_t i, n = self.here.n, k = self.state.column
-        cdef double* way = self.here.v.direction
-        cdef double share = sqrt(self.here.probe_share()), reach = 0, longest = INFINITY, x, room
-        for i in range(n):
-            way[i] = scatter(i, 0) if k < 0 else <double>(i == k)
-        substitute_back(self.factor, way, n)
-        for i in range(n):
-            way[i] *= self.errors[i]
-            if way[i]:
-                x = self.here.v.x[i]
-                room = min(x - lowest(&self.here.v, i), highest(&self.here.v, i) - x)
-                if self.here.v.l1 and self.here.v.l1[i]:
-                    room = min(room, fabs(x))
-                longest = min(longest, min(room, self.here.v.size[i]) / 2 / fabs(way[i]))
-                reach = max(reach, fabs(way[i]) / self.here.unit(i))
-        if not (reach and longest) and k < 0:  # no free variable, or one with no room
-            return False
-        self.state.step = min(share * max(sqrt(self.here.height()), 1 / reach), longest)
-        self.state.step *= STRIDES[self.state.rounds]
-        self.here.place(way, self.state.step)
-        return True
-
-    cdef bint resume_confirming(self) noexcept nogil:
-        cdef Progress* s = self.state
-        cdef Py_ssize_t i, n = self.here.n, k = s.column
-        cdef double* product = self.steps
-        cdef double weight
-        if not (isfinite(self.here.at.f_point) and s.step):
-            s.complete = False
-            return False
-        if s.step > 0:
-            memcpy(product, self.here.v.g_point, n * sizeof(double))
-            s.step = -s.step
-            self.here.place(self.here.v.direction, s.step)
-            return True
-        for i in range(n):
-            product[i] = (self.here.v.g_point[i] - product[i]) / (2 * s.step)
-        for i in range(k if k >= 0 else n, n):
-            weight = self.factor[i * n + k] / self.errors[i] if self.errors[i] else 0
-            add_multiple(self.matrix + i * n, weight, product, n)
-        for i in range(n):
-            product[i] *= self.errors[i]
-        substitute_forward(self.factor, product, n)
-        for i in range(n):
-            if self.errors[i]:
-                product[i] -= scatter(i, 0) if k < 0 else <double>(i == k)
-                s.discord = max(s.discord, fabs(product[i]))
-        if k < 0:
-            return self.end_round()
-        return self.next_straddle() or self.end_round()
-
-    cdef bint next_straddle(self) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.state.column + 1, self.here.n):
-            if self.errors[i]:
-                self.state.column = i
-                return self.straddle()
+    cdef bint next_eigenvector(self) noexcept nogil:
+        cdef Py_ssize_t i, k, n = self.here.n
+        cdef double* way
+        cdef double longest, fits
+        for k in range(self.state.index + 1, n):
+            if not fabs(self.value(k)) < min(WEAK * self.errors[k], 1e-2):
+                continue
+            way, longest, fits = self.basis + k * n, 0, INFINITY
+            for i in range(n):
+                if way[i]:
+                    longest = max(longest, fabs(way[i]) / self.here.unit(i))
+                    fits = min(fits, room(&self.here.v, i) / fabs(way[i]))
+            self.state.index, self.state.step = k, cbrt(self.here.at.accuracy) / longest
+            if self.state.step <= fits and self.here.place(way, self.state.step):
+                return True
+        if self.state.tries:
+            diagonalise(self.matrix, self.basis, n)
+        self.conclude()
         return False
 
-    cdef bint end_round(self) noexcept nogil:
-        cdef Progress* s = self.state
-        cdef Py_ssize_t i, j, n = self.here.n
-        cdef double* a = self.matrix
-        cdef double allowed = max(AGREEMENT, 4 * self.here.probe_share())
-        for i in range(n):
-            for j in range(i):
-                a[i * n + j] = a[j * n + i] = (a[i * n + j] + a[j * n + i]) / 2
-        s.confirmed = s.discord <= (allowed if s.rounds else allowed / 4)
-        if s.confirmed:
-            return False
-        if s.rounds == ROUNDS or not self.decompose():
-            s.complete = False
-            return False
-        memset(a, 0, n * n * sizeof(double))
-        s.column, s.rounds, s.discord = -1, s.rounds + 1, 0
-        return self.next_straddle()
+    cdef bint take_eigenvector(self) noexcept nogil:
+        """Take one side of the central difference, which gives a row of the matrix."""
+        cdef Py_ssize_t j, k = self.state.index, n = self.here.n
+        if not isfinite(self.here.at.f_point):
+            return self.next_eigenvector()
+        if self.state.step > 0:
+            memcpy(self.work, self.here.v.g_point, n * sizeof(double))
+            self.state.step = -self.state.step
+            self.here.place(self.basis + k * n, self.state.step)
+            return True
+        for j in range(n):
+            self.work[j] = (self.here.v.g_point[j] - self.work[j]) / (2 * self.state.step)
+        for j in range(n):
+            if not self.is_idle(j):
+                self.matrix[k * n + j] = inner(self.basis + j * n, self.work, n)
+                self.matrix[j * n + k] = self.matrix[k * n + j]
+        self.errors[k] = cbrt(self.here.at.accuracy) ** 2
+        self.state.tries += 1
+        return self.next_eigenvector()
+
+    cdef void conclude(self) noexcept nogil:
+        """The model takes each eigenvalue's size (Greenstadt, 1967), but no less than its error."""
+        cdef Py_ssize_t k
+        for k in range(self.here.n):
+            self.work[k] = max(fabs(self.value(k)), FLAT * self.errors[k])
+            self.found.singular |= self.value(k) < FLAT * self.errors[k]
+        (<DenseBFGS>self.model).adopt(self.basis, self.work)
+        self.found.complete = True
+        self.step_again()
+
+    cdef double value(self, Py_ssize_t k) noexcept nogil:
+        return self.matrix[k * self.here.n + k]
+
+    cdef bint is_flat(self, Py_ssize_t k) noexcept nogil:
+        return fabs(self.value(k)) < min(FLAT * self.errors[k], 0.1)
+
+    # What the certificate asks.
+
+    cdef bint holds_over(self, Step step) noexcept nogil:
+        return -step.slope <= NEAR * self.here.level()
+
+    cdef void step_again(self) noexcept nogil:
+        cdef Py_ssize_t k, n = self.here.n
+        cdef double slope
+        memset(self.here.v.direction, 0, n * sizeof(double))
+        for k in range(n):
+            if not (self.is_idle(k) or self.is_flat(k)):
+                slope = inner(self.basis + k * n, self.here.v.slope, n) / fabs(self.value(k))
+                add_multiple(self.here.v.direction, -slope, self.basis + k * n, n)
+
+    cdef bint find_weakest(self) noexcept nogil:
+        """It is the eigenvector with the least curvature over a move of the variables' extents."""
+        cdef Py_ssize_t i, k, n = self.here.n
+        cdef double stretch, least = INFINITY
+        memset(self.weakest(), 0, n * sizeof(double))
+        for k in range(n):
+            stretch = 0
+            for i in range(n):
+                stretch = max(stretch, fabs(self.basis[k * n + i]) / self.here.extent(i))
+            if self.value(k) / stretch / stretch < least and not self.is_idle(k):
+                least, self.found.least = self.value(k) / stretch / stretch, self.value(k)
+                self.state.index = k
+                memcpy(self.weakest(), self.basis + k * n, n * sizeof(double))
+        return False
+
+    cdef tuple split(self, bint distrusted):
+        cdef Py_ssize_t k, n = self.here.n
+        cdef double least = min(FLAT * self.state.drift, 1e-3)
+        basis, stiff, flat = self.array(self.basis, n * n).reshape(n, n), [], []
+        for k in range(n):
+            if self.is_idle(k):
+                continue
+            if self.is_flat(k) or self.value(k) < least or distrusted and k == self.state.index:
+                flat.append((self.value(k), k))
+            else:
+                stiff.append(k)
+        values = self.array(self.matrix, n * n)[::n + 1]
+        flat = [k for _, k in sorted(flat)]
+        return basis[stiff] / np.sqrt(values[stiff])[:, None], basis[flat]
+
+    cdef bint is_accurate(self, double share) noexcept nogil:
+        """Whether no eigenvalue's error is above this share of it."""
+        cdef Py_ssize_t k
+        for k in range(self.here.n):
+            if not self.errors[k] <= share * self.value(k):
+                return False
+        return True
+
+    cdef void invert(self, double* inverse) noexcept nogil:
+        """Write the inverse, with zeros for the variables that are held."""
+        cdef Py_ssize_t i, j, k, n = self.here.n
+        cdef double* vector
+        memset(inverse, 0, n * n * sizeof(double))
+        for k in range(n):
+            vector = self.basis + k * n
+            for i in range(0 if self.is_idle(k) else n):
+                for j in range(n):
+                    inverse[i * n + j] += vector[i] * vector[j] / self.value(k)

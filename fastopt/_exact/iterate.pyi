@@ -1,4 +1,5 @@
 from fastopt._exact.storage import Stored
+from fastopt._input.box import Box
 from fastopt._kernels.threads import Team
 from fastopt._types import Array
 
@@ -8,11 +9,11 @@ class Iterate(Stored):
     def __init__(
         self,
         n: int,
-        lower: Array | None = None,
-        upper: Array | None = None,
+        box: Box | None = None,
         l1: Array | None = None,
         memory: int = 10,
         precision: float = ...,
         narrow: bool = False,
+        differenced: bool = False,
         team: Team | None = None,
     ) -> None: ...

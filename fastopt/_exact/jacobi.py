@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from fastopt._exact.steps import Exact
+from fastopt._input.box import inward
 from fastopt._objective.differences import Scales
 from fastopt._run.budget import Budget
 from fastopt._types import Array
@@ -22,13 +23,11 @@ PASSES = 3
 
 def measure(descent: Exact, budget: Budget, size: Array, top: float) -> tuple[Array, Array]:
     """The sizes and scales, from earlier sizes and x's extent. A pass takes n gradients."""
-    x, objective, box = descent.x, descent.objective, descent.regulariser.parameters.arrays[0].box
+    x, objective, box = descent.x, descent.objective, descent.regulariser.parameters.vector.box
     root = np.empty(x.size)
     for _ in range(PASSES):
         probed = np.clip(size, abs(x), top)
-        steps = math.sqrt(objective.accuracy) * probed
-        if box:
-            steps[box.upper - x < x - box.lower] *= -1
+        steps = inward(box, x, math.sqrt(objective.accuracy) * probed)
         with objective.accurately(Scales(probed, math.inf, objective.layout.precision)):
             g = budget.probe(x)[1] if objective.differenced else descent.g
             for i, h in enumerate(steps):

@@ -5,15 +5,18 @@ import math
 
 import numpy as np
 
-from fastopt._exact.diagnosis import Diagnosis
-from fastopt._exact.examiner import Examiner
+from fastopt._exact.adapter import Adapter
+from fastopt._exact.diagnosis import diagnose, find_nearby_jump
+from fastopt._exact.driver import Driver
 from fastopt._exact.finish import Polished
-from fastopt._exact.request import Request
-from fastopt._exact.solver import Solver
-from fastopt._exact.steps import CALM, COLLAPSES, ROUNDINGS, Backtracking, Exact
+from fastopt._exact.screen import is_plainly_far
+from fastopt._exact.steps import CALM, COLLAPSES, Backtracking, Exact
+from fastopt._input.box import widths
 from fastopt._input.checks import UNLIMITED
-from fastopt._objective import noise
+from fastopt._objective import determinism
 from fastopt._objective.objective import BudgetSpent
+from fastopt._objective.rounding import noticeable, rounding
+from fastopt._probes.protocol import answer
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
@@ -21,17 +24,16 @@ from fastopt._run.problem import Problem
 from fastopt._types import Array
 from fastopt._vectors import detached, peak, watched
 
-LEVEL = 1e-8  # f has all but stopped if it falls by this share of its whole fall between looks
+LEVEL = 100  # f has all but stopped if it falls by so many tolerances between looks
 PATIENCE = 1000  # steps, before the method alone may be found to have stalled
 SMALL = 20  # up to this many variables, a converged run has `hess_inv` unasked
-VERDICTS: dict[int, Ending] = {
-    Request.CONVERGED: Ending.CONVERGED,
-    Request.STALLED: Ending.STALLED,
-    Request.SADDLE: Ending.SADDLE,
-    Request.PLATEAU: Ending.PLATEAU,
-    Request.RUNAWAY: Ending.RUNAWAY,
-}
-STUCK = (Ending.STALLED, Ending.SADDLE, Ending.PLATEAU)
+STUCK = Ending.STALLED, Ending.GTOL_UNMET, Ending.STEPS, Ending.SADDLE, Ending.PLATEAU
+ROUGH = "fun is rough: it varies by about {:.2g} near x, so x is a minimum only to within that."
+SINGULAR = "The Hessian is singular or cannot be measured, so there is no hess_inv."
+SCALED_JAC = (
+    "jac is not the gradient of fun, but about {:.3g} times that. x is a minimum all the same, but "
+    "there is no hess_inv."
+)
 
 
 class ExactJudge(Judge):
@@ -43,10 +45,10 @@ class ExactJudge(Judge):
     saved = ("look", "f_then", "x_then")
 
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
-        super().__init__(problem, descent)
+        super().__init__(problem, descent, problem.tolerances)
         self.descent, self.budget = descent, budget
-        self.examiner = Examiner(problem, descent, budget)
-        self.passed: Solver | None = None  # the one that found x to be a minimum
+        self.adapter = descent.adapter if isinstance(descent, Polished) else Adapter(problem, descent)
+        self.passed: Driver | None = None  # the one that found x to be a minimum
         self.f_then = self._penalised
         self.look = 0  # the step of the next look
         self.x_then: Array | None = None
@@ -75,46 +77,51 @@ class ExactJudge(Judge):
             return met
         ending = self._verdict()
         if ending and not self.objective.deterministic:
-            self._listen(ending)
+            self._check_determinism(ending)
         return ending
 
     def _tolerance(self) -> Ending | None:
         descent = self.descent
-        if self.gtol and self.within_gtol(descent.x, descent.g):
+        if self.gtol and self._meets_gtol():
             return Ending.GTOL
         if self.ftol and descent.calm_f >= CALM:
             return Ending.FTOL
         return Ending.XTOL if self.xtol and descent.calm_x >= CALM else None
 
+    def _meets_gtol(self) -> bool:
+        """A difference of exactly 0 is lost in rounding, and bounds nothing."""
+        x, g = self.descent.x, self.descent.g
+        lost = not (self.adapter.exact or g[widths(self.problem.box, g.size) > 0].all())
+        return not lost and self.within_gtol(x, g)
+
     def _verdict(self) -> Ending | None:
         descent = self.descent
         if isinstance(descent, Polished):
-            if descent.verdict == Request.STALLED and self.within_gtol(descent.x, descent.g):
-                return Ending.GTOL  # of 0
-            self.passed = descent.solver if descent.verdict == Request.CONVERGED else None
-            return VERDICTS[descent.verdict] if descent.verdict else None
+            ending = descent.verdict and Ending[descent.verdict.name]
+            self.passed = descent.driver if ending and not ending.status else None
+            return ending or None
         if self.gtol == 0:
             return None
         collapses = descent.collapses if isinstance(descent, Backtracking) else 0
         if collapses:
             self._sharpen()
         if collapses >= COLLAPSES:
-            return self._test()
+            return self._test(stuck=True)
         return self._look() if descent.nit >= self.look else None
 
     def _look(self) -> Ending | None:
         descent, f, x = self.descent, self._penalised, watched(self.descent.x)
-        rounding = ROUNDINGS * self.problem.layout.precision * abs(f)
-        level = abs(f - self.f_then) <= LEVEL * (descent.first_loss - f) + rounding
+        noise = rounding(f, self.problem.layout.precision)
+        level = abs(f - self.f_then) <= LEVEL * self.tol * (descent.first_loss - f) + noise
         if level and descent.nit:
             self._sharpen()
         if self.problem.automatic:  # a tenth of a long run has not lowered f
-            still = descent.nit > PATIENCE and f >= self.f_then - rounding
+            still = descent.nit > PATIENCE and f >= self.f_then - noise
         else:  # the steps are lost in rounding
             still = self.x_then is not None and np.array_equal(x, self.x_then) and f == self.f_then
         still = still and level and not self.problem.schedule
         calls = self.objective.nfev
-        verdict = self._test() if level else None
+        verdict = self._test(still) if level else None
         if (
             still
             or verdict is Ending.CONVERGED
@@ -135,24 +142,26 @@ class ExactJudge(Judge):
                 self.descent.take(f, g)
                 self.objective.sharpen()
 
-    def _test(self) -> Ending:
-        if self.gtol is not None:
-            met = self.within_gtol(self.descent.x, self.descent.g)
-            return Ending.GTOL if met else Ending.STALLED
-        if self.examiner.is_plainly_far():
-            return Ending.STALLED
-        solver = self.examiner.certify()
-        self.passed = solver if solver.ask() == Request.CONVERGED else None
-        return VERDICTS.get(solver.ask(), Ending.STALLED)
+    def _test(self, stuck: bool) -> Ending:
+        """A run that is `stuck` gets the criterion whatever its tolerances."""
+        if self._meets_gtol():
+            return Ending.GTOL
+        failure = Ending.STALLED if self.gtol is None else Ending.GTOL_UNMET
+        if not (stuck or self.gtol is None) or is_plainly_far(self.problem, self.descent, self.budget):
+            return failure
+        driver = self.adapter.examine(self.budget)
+        ending = Ending[driver.verdict.name] if driver else Ending.STALLED
+        self.passed = driver if ending is Ending.CONVERGED else None
+        return failure if ending is Ending.STALLED else ending
 
-    def _listen(self, ending: Ending) -> None:
+    def _check_determinism(self, ending: Ending) -> None:
         """A verdict assumes that `fun` repeats itself. A stall is often the first sign of noise."""
         descent, objective = self.descent, self.objective
-        least = noise.audible(self._penalised, descent.first_loss, self.problem.layout.precision)
+        least = noticeable(self._penalised, descent.first_loss, self.problem.layout.precision)
         with contextlib.suppress(BudgetSpent):
-            noise.recheck(objective, [(descent.x, descent.f)], least)
+            determinism.recheck(objective, [(descent.x, descent.f)], least)
             if ending in STUCK:
-                noise.listen(objective, descent.x, descent.f, descent.g, noise.PATIENCE, least)
+                determinism.check(objective, descent.x, descent.f, descent.g, determinism.PATIENCE, least)
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         descent = self.descent
@@ -162,7 +171,7 @@ class ExactJudge(Judge):
             if outcome.ending in STUCK:
                 outcome = self._explain(outcome)
             elif outcome.ending in (Ending.CONVERGED, Ending.GTOL) and best is None:
-                outcome = self._with_inverse_hessian(outcome)
+                outcome = self._with_roughness(self._with_inverse_hessian(outcome))
         self.passed = None
         self.objective.close()  # makes room for the copy
         outcome = outcome._replace(g=descent.g.copy())
@@ -194,7 +203,7 @@ class ExactJudge(Judge):
             return ending
         if self.objective.is_partial:
             return ending
-        verdict = self._test()
+        verdict = self._test(stuck=ending.status == 2)
         if not verdict.status or verdict is Ending.RUNAWAY:
             return verdict
         if isinstance(self.descent, Polished) or self.gtol is not None:  # it could still get on
@@ -202,14 +211,18 @@ class ExactJudge(Judge):
         return ending if verdict is Ending.STALLED else verdict
 
     def _explain(self, outcome: Outcome) -> Outcome:
-        diagnosis = Diagnosis(self.problem, self.descent, self.budget)
-        jump = diagnosis.jump()
-        if not self.objective.differenced and (found := diagnosis.disagreement(jump)):
-            details = found._asdict() | {"entry": self.problem.layout.name(found.entry, "jac")}
-            return outcome._replace(ending=Ending.WRONG_ENTRY, details=details)
-        if jump:
-            return outcome._replace(ending=Ending.STEPS, details={"jump": jump})
-        return outcome if self.gtol is None else outcome._replace(ending=Ending.GTOL_UNMET)
+        probing = diagnose(self.problem, self.descent)
+        if cause := answer(probing, self.budget.probe, self.budget.probe_value):
+            return outcome._replace(ending=cause[0], details=cause[1])
+        return outcome
+
+    def _with_roughness(self, outcome: Outcome) -> Outcome:
+        noise = self.passed.noise if self.passed else 0.0
+        if outcome.hess_inv is not None and self.problem.automatic and not self.adapter.exact:
+            with contextlib.suppress(BudgetSpent):
+                probing = find_nearby_jump(self.problem, self.descent, outcome.hess_inv)
+                noise = max(noise, answer(probing, self.budget.probe, self.budget.probe_value))
+        return outcome._replace(notes=(ROUGH.format(noise), *outcome.notes)) if noise else outcome
 
     def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:
         if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):
@@ -217,14 +230,22 @@ class ExactJudge(Judge):
         try:
             inverse = self._inverse_hessian()
         except BudgetSpent:
-            return outcome._replace(notes=("The budget left no room to measure hess_inv.",))
-        if inverse is None:
-            note = "The Hessian is singular or cannot be measured, so there is no hess_inv."
-            return outcome._replace(notes=(note,))
+            inverse = "The budget left no room to measure hess_inv."
+        if isinstance(inverse, str):
+            return outcome._replace(notes=(*outcome.notes, inverse))
         return outcome._replace(hess_inv=inverse)
 
-    def _inverse_hessian(self) -> Array | None:
-        return self.examiner.inverse_hessian(self.passed or self.examiner.certify())
+    def _inverse_hessian(self) -> Array | str:
+        """Or a sentence on why there is none."""
+        driver = self.passed or self.adapter.examine(self.budget, judge=False)
+        if not driver:
+            return SINGULAR
+        driver.ask_inverse()
+        self.adapter.serve(driver, self.budget)
+        if (inverse := driver.inverse) is not None:
+            return inverse
+        factor = driver.finding.jac_factor if driver.finding else 1
+        return SINGULAR if factor == 1 else SCALED_JAC.format(factor)
 
     def so_far(self) -> Outcome:
         return Outcome(Ending.INTERRUPTED, self.descent.x, self.descent.f, detached(self.descent.g))

@@ -13,7 +13,3 @@ cdef inline void add_multiple(double* y, double a, const double* x, Py_ssize_t n
 
 cdef void equilibrate(double* a, double* scales, double* work, Py_ssize_t n) noexcept nogil
 cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil
-cdef bint factorise(double* a, Py_ssize_t n, double least) noexcept nogil
-cdef void substitute(const double* factor, double* b, Py_ssize_t n) noexcept nogil
-cdef void substitute_forward(const double* factor, double* b, Py_ssize_t n) noexcept nogil
-cdef void substitute_back(const double* factor, double* b, Py_ssize_t n) noexcept nogil

@@ -2,7 +2,6 @@
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport copysign, fabs, sqrt
-from libc.string cimport memset
 
 cdef int SWEEPS = 30  # either iteration needs about 10
 
@@ -37,14 +36,12 @@ cdef inline void rotate(double* p, double* q, double c, double s, Py_ssize_t n) 
 cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil:
     """Jacobi's method, for an equilibrated matrix.
 
-    It leaves the eigenvalues on the diagonal of `a`, and the eigenvectors in the rows of `vectors`.
+    It leaves the eigenvalues on the diagonal of `a`. The rows of `vectors` are the basis in which
+    `a` is given, and they are rotated into its eigenvectors.
     """
     cdef Py_ssize_t i, p, q
     cdef double off, first, second, theta, t, c
     cdef bint rotated
-    memset(vectors, 0, n * n * sizeof(double))
-    for i in range(n):
-        vectors[i * n + i] = 1
     for _ in range(SWEEPS):
         rotated = False
         for p in range(n):
@@ -63,38 +60,3 @@ cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil:
                     a[i * n + p], a[i * n + q] = a[p * n + i], a[q * n + i]
         if not rotated:
             return
-
-
-cdef bint factorise(double* a, Py_ssize_t n, double least) noexcept nogil:
-    """Cholesky's factor, in the lower triangle. Whether every pivot was above `least`."""
-    cdef Py_ssize_t i, j
-    cdef double pivot
-    for i in range(n):
-        for j in range(i):
-            a[i * n + j] = (a[i * n + j] - inner(a + i * n, a + j * n, j)) / a[j * n + j]
-        pivot = a[i * n + i] - inner(a + i * n, a + i * n, i)
-        if not pivot > least:
-            return False
-        a[i * n + i] = sqrt(pivot)
-    return True
-
-
-cdef void substitute(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
-    """Solve, in place, with the matrix whose Cholesky factor is given."""
-    substitute_forward(factor, b, n)
-    substitute_back(factor, b, n)
-
-
-cdef void substitute_forward(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
-    """Solve with the factor itself."""
-    cdef Py_ssize_t i
-    for i in range(n):
-        b[i] = (b[i] - inner(factor + i * n, b, i)) / factor[i * n + i]
-
-
-cdef void substitute_back(const double* factor, double* b, Py_ssize_t n) noexcept nogil:
-    """Solve with its transpose."""
-    cdef Py_ssize_t i
-    for i in range(n - 1, -1, -1):
-        b[i] /= factor[i * n + i]
-        add_multiple(b, -b[i], factor + i * n, i)

@@ -16,6 +16,7 @@ cdef struct Sample:
 cdef struct Bracket:
     Sample origin, low, high  # `high.step` is infinite until a step has been too long
     double step               # the one on trial
+    double decrease           # Wolfe's c₁
     double noise, ceiling
     double widths[2]          # after the last two trials
     double jump               # the largest discontinuity met
@@ -29,7 +30,8 @@ cdef class LineSearch(Stored):
     cdef Bracket* state
 
     cdef void begin(
-        self, double f, double slope, double step, double noise, double ceiling, int budget
+        self, double f, double slope, double step, double noise, double ceiling, int budget,
+        bint blind
     ) noexcept nogil
     cdef Outcome update(self, double f, double slope) noexcept nogil
     cdef Outcome skip(self) noexcept nogil

@@ -8,6 +8,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 cdef double DECREASE = 1e-4  # Wolfe's c₁
+cdef double GOLDSTEIN = 0.2  # the same, for a step whose length is a guess
 cdef double CURVATURE = 0.9  # Wolfe's c₂
 cdef double MARGIN = 1e-4  # the least share of a bracket that is worth cutting off
 cdef double GROWTH = 10  # the most that the first extrapolation multiplies a step by
@@ -31,6 +32,18 @@ cdef double quadratic_minimum(Sample a, Sample b) noexcept nogil:
     return a.slope / (2 * (a.slope - (b.f - a.f) / (b.step - a.step)))
 
 
+cdef double extrapolate(Sample a, Sample b, double noise) noexcept nogil:
+    """A step beyond b: to where the slope would have changed by as much as it now is.
+
+    If it flattens, that is where it would vanish. If it steepens, or if the values show that it
+    changed on the way, a longer step might pass over the minimum and land in another basin.
+    """
+    cdef double width = b.step - a.step
+    cdef double hump = fabs(b.f - a.f - width * (a.slope + b.slope) / 2) - noise
+    cdef double change = max(fabs(b.slope - a.slope), 6 * hump / width)
+    return b.step + width * max(fabs(b.slope) / change, 1 if b.slope > a.slope else 2)
+
+
 @cython.final
 cdef class LineSearch(Stored):
     """Sees only numbers: the value and the slope at each step that it asks for."""
@@ -39,13 +52,18 @@ cdef class LineSearch(Stored):
         self.state = <Bracket*>self.reserve(sizeof(Bracket), 0)
 
     cdef void begin(
-        self, double f, double slope, double step, double noise, double ceiling, int budget
+        self, double f, double slope, double step, double noise, double ceiling, int budget,
+        bint blind
     ) noexcept nogil:
-        """Start with `step`. Up to `ceiling`, a value is no reason to doubt the slopes."""
+        """Start with `step`. Up to `ceiling`, a value is no reason to doubt the slopes.
+
+        A `blind` step must gain much of what its slope promises, or it may have left the basin.
+        """
         cdef Bracket* b = self.state
         b.origin = b.low = Sample(0, f, slope)
         b.high = Sample(INFINITY, INFINITY, 0)
         b.step, b.noise, b.ceiling, b.budget = step, noise, ceiling, budget
+        b.decrease = GOLDSTEIN if blind else DECREASE
         b.widths[0] = b.widths[1] = INFINITY
         b.suspect_width = b.suspect_rise = INFINITY
         b.jump, b.trials, b.settling = 0, 0, False
@@ -55,7 +73,7 @@ cdef class LineSearch(Stored):
         cdef Bracket* b = self.state
         cdef Sample last = b.low, new = Sample(b.step, f, slope)
         cdef bint finite = isfinite(f) and isfinite(slope)
-        cdef double asked = -DECREASE * b.step * b.origin.slope
+        cdef double asked = -b.decrease * b.step * b.origin.slope
         cdef bint fell = finite and f < b.origin.f - max(asked, b.noise)
         cdef bint hidden = asked <= max(b.noise, b.ceiling - b.origin.f)
         cdef bint level = finite and hidden and f <= b.ceiling
@@ -75,8 +93,7 @@ cdef class LineSearch(Stored):
         if isfinite(b.high.step):
             b.step = b.low.step + self.interpolate() * (b.high.step - b.low.step)
             return TRY
-        cdef double share = secant_zero(last, new) if slope > last.slope else INFINITY
-        b.step = min(last.step + max(share, 2) * (b.step - last.step), GROWTH * b.trials * b.step)
+        b.step = min(extrapolate(last, new, b.noise), GROWTH * b.trials * b.step)
         return TRY
 
     cdef Outcome skip(self) noexcept nogil:
@@ -130,7 +147,7 @@ cdef class LineSearch(Stored):
     def search(self, fun, double step=1, double noise=0, int budget=30):
         """The step found along `fun(step) -> (value, slope)`, or None, and the jump met."""
         f, slope = fun(0.0)
-        self.begin(f, slope, step, noise, f + noise, budget)
+        self.begin(f, slope, step, noise, f + noise, budget, False)
         cdef Outcome outcome = TRY
         while outcome == TRY:
             f, slope = fun(self.state.step)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastopt._exact import jacobi
+from fastopt._exact.finish import Polished
 from fastopt._exact.steps import Backtracking
 from fastopt._input.checks import UNLIMITED
 from fastopt._objective.differences import Scales
@@ -13,7 +14,7 @@ from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._types import Array
-from fastopt._vectors import extent, own_sizes, peak
+from fastopt._vectors import extent, magnitudes, peak
 
 FIRST_STEP = 1e-2  # as a share of the variables' size
 SHORTEST = 100  # steps between two restarts
@@ -71,11 +72,11 @@ class Restarts(Saved):
 
     def _units(self, top: float) -> tuple[Array | None, Array | None]:
         x = self.descent.x
-        if self.problem.pairs:
-            return None, own_sizes(x, self.problem.reach)
+        if isinstance(self.descent, Polished):
+            return None, self.descent.measure_sizes(self.budget)
         if x.size > self._length() // 2:
             return None, None
-        size = own_sizes(x, self.problem.reach) if self.size is None else self.size
+        size = magnitudes(x, self.problem.reach) if self.size is None else self.size
         return jacobi.measure(self.descent, self.budget, size, top)
 
     def _follow(self, size: Array | None) -> None:

@@ -28,4 +28,4 @@ cdef class Backtracking(Exact):
     cdef public int collapses
 
     cdef Move trial_move(self) noexcept nogil
-    cdef int doubt(self, double f, double penalty, Move move) except -1 nogil
+    cdef int check_noise(self, double penalty, Move move) except -1 nogil

@@ -6,7 +6,6 @@ from fastopt._types import Array
 
 CALM: int
 COLLAPSES: int
-ROUNDINGS: int
 
 class Exact(Descent):
     saved: tuple[str, ...]

@@ -1,16 +1,15 @@
 """The method's own steps in an exact run: at a given rate, or at one that backtracking finds."""
 
-from libc.float cimport FLT_EPSILON
 from libc.math cimport NAN, fabs, fmax, isfinite
 
-from fastopt._objective.levels cimport audible
 from fastopt._objective.objective cimport Objective
+from fastopt._objective.rounding cimport noticeable, rounding
 from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
 
 import numpy as np
 
-from fastopt._objective import noise
+from fastopt._objective import determinism
 from fastopt._vectors import WATCHED
 
 cnp.import_array()
@@ -26,7 +25,6 @@ cdef extern from *:
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point
     COLLAPSES = 3   # of the rate, after which the run has stalled
-    ROUNDINGS = 50  # a change in f below this many of them says nothing
 
 cdef double GROW = 1.03   # the rate's factor after a good step, once one has failed
 cdef double CUT = 0.5
@@ -43,9 +41,8 @@ cdef class Exact(Descent):
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, 1)
-        self.gtol, self.ftol, self.xtol = [
-            problem.options.get(name, 0) for name in ("gtol", "ftol", "xtol")
-        ]
+        _, gtol, self.ftol, self.xtol = problem.tolerances
+        self.gtol = gtol or 0
         self.precision = objective.layout.precision
         self.x0 = x.copy() if problem.pairs or x.size <= WATCHED else None
         self.borrows = True
@@ -187,8 +184,7 @@ cdef class Backtracking(Exact):
         cdef double penalty = self.regulariser.penalty_at(self.trial()), old = self.f + self.penalty
         cdef double change = self.objective.f + penalty - old
         cdef Move move = self.trial_move()
-        cdef bint single = <float>self.f == self.f and <float>self.objective.f == self.objective.f
-        if fabs(change) <= ROUNDINGS * (FLT_EPSILON if single else self.precision) * fabs(old):
+        if fabs(change) <= rounding(self.f, self.precision) + rounding(penalty, self.precision):
             change = (move.slope_before + move.slope_after) / 2  # the trapezoid rule
         # No change is fine for a step too short to show, but not for one across the valley.
         cdef bint good = change < 0 or (change == 0 and move.slope_after <= 0)
@@ -205,24 +201,24 @@ cdef class Backtracking(Exact):
             self.collapses += 1
             self.restart_at, self.last_step, self.alarm = 0, 0, Alarm.REVIEW
         self.record(self.f, rate)
-        self.doubt(self.objective.f, penalty, move)
+        self.check_noise(penalty, move)
         return False
 
-    cdef int doubt(self, double f, double penalty, Move move) except -1 nogil:
-        """Listen for noise if the slopes at its ends cannot explain the change over a `move`.
+    cdef int check_noise(self, double penalty, Move move) except -1 nogil:
+        """Evaluate again if the slopes at its ends cannot explain the change over a `move`.
 
-        A rough function often gives cause, so only the 1st, 2nd, 4th, … doubt costs evaluations.
+        A rough function often gives cause, so only the 1st, 2nd, 4th, … time costs evaluations.
         """
-        cdef double old = self.f + self.penalty, change = f + penalty - old
+        cdef double f = self.objective.f, old = self.f + self.penalty, change = f + penalty - old
         cdef double excess = fabs(change) - fabs(move.slope_before) - fabs(move.slope_after)
         if self.objective.deterministic or not excess > 0 or not isfinite(excess):
             return 0
-        cdef double least = audible(old, self.first_loss, self.precision)
+        cdef double least = noticeable(old, self.first_loss, self.precision)
         if excess > least:
             self.doubts += 1
             if not self.doubts & (self.doubts - 1):
                 with gil:
-                    noise.recheck(self.objective, [(self.other, f), (self.x, self.f)], least)
+                    determinism.recheck(self.objective, [(self.other, f), (self.x, self.f)], least)
         if self.objective.noisy:
             self.alarm = Alarm.REVIEW
         return 0

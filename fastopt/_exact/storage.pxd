@@ -5,6 +5,7 @@ cdef class Stored:
 
     cdef void* reserve(self, size_t state, Py_ssize_t doubles) except NULL
     cdef double* take(self, Py_ssize_t doubles) noexcept
+    cdef object array(self, double* start, Py_ssize_t doubles)
     cdef void wipe(self) noexcept nogil
 
 

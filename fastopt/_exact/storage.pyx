@@ -27,6 +27,13 @@ cdef class Stored:
         self.unused += doubles
         return self.unused - doubles
 
+    cdef object array(self, double* start, Py_ssize_t doubles):
+        """A part of the storage, as an array that shares its memory."""
+        cdef cnp.npy_intp length = doubles
+        part = cnp.PyArray_SimpleNewFromData(1, &length, cnp.NPY_DOUBLE, start)
+        cnp.set_array_base(part, self.storage)
+        return part
+
     cdef void wipe(self) noexcept nogil:
         """Return the storage to its first state."""
         memset(self.head, 0, (self.unused - self.head) * sizeof(double))

@@ -5,16 +5,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fastopt._input.arrays import as_gradient, as_numbers
+from fastopt._input.box import Box
 from fastopt._input.form import Form
 from fastopt._input.rows import Rows
 from fastopt._types import Array, Tree
-
-
-class Box(NamedTuple):
-    """Lower and upper bounds, each laid out like the parameters."""
-
-    lower: Array
-    upper: Array
 
 
 class Leaf(NamedTuple):

@@ -81,6 +81,7 @@ class Options(StepOptions, total=False):
     maxtime: Annotated[float, checks.duration]
     polish: Flag
     hess_inv: Flag
+    tol: NonNegative
     gtol: NonNegative
     ftol: NonNegative
     xtol: NonNegative
@@ -156,9 +157,8 @@ def merged(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) ->
     for name, value in options.items():
         if value is not None and given.setdefault(name, value) is not value:
             raise TypeError(f"{name} is given both as a keyword and in options")
-    tol = given.pop("tol", tol)
     if tol is not None:
-        given.setdefault("gtol", checks.nonnegative("tol", tol))
+        given.setdefault("tol", tol)
     return given
 
 

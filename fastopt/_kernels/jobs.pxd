@@ -1,6 +1,6 @@
 # What the quasi-Newton solver shares with its SIMD loops, and the rules for one coordinate.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, copysign, fabs
 
 from fastopt._kernels.scalars cimport larger, smaller
 
@@ -12,7 +12,7 @@ cdef struct Job:
     double* x
     double* g
     double* slope        # of the penalised objective, and 0 where held; `g` itself if none can be
-    double* size         # the largest that each variable has been, or was guessed to be
+    double* size         # how far each variable may move in one step
     double* diagonal     # of the model's inverse Hessian
     double* direction
     double* point        # where an evaluation is wanted
@@ -39,6 +39,11 @@ cdef struct Job:
 ctypedef void (*Task)(const Job*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
 
 
+# These take a symmetric matrix, whose lower triangle is packed by rows.
+ctypedef void (*Product)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
+ctypedef void (*Update)(double*, double, const double*, const double*, Py_ssize_t) noexcept nogil
+
+
 cdef struct Tasks:
     Task place
     Task receive
@@ -49,6 +54,8 @@ cdef struct Tasks:
     Task overlap
     Task precondition
     Task correct
+    Product multiply
+    Update update
 
 
 cdef inline bint is_constrained(const Job* job) noexcept nogil:
@@ -79,7 +86,19 @@ cdef inline double highest(const Job* job, Py_ssize_t i) noexcept nogil:
     return bound if positive | (job.l1[i] == 0) else smaller(bound, 0.0)
 
 
-cdef inline double tilt(const Job* job, Py_ssize_t i) noexcept nogil:
+cdef inline double room(const Job* job, Py_ssize_t i) noexcept nogil:
+    """How far x[i] can move both ways."""
+    return smaller(job.x[i] - lowest(job, i), highest(job, i) - job.x[i])
+
+
+cdef inline double inward(const Job* job, Py_ssize_t i, double shift) noexcept nogil:
+    """A shift of x[i], turned to the side with more room if it does not fit both ways."""
+    if not is_constrained(job) or room(job, i) >= fabs(shift):
+        return shift
+    return copysign(shift, (highest(job, i) - job.x[i]) - (job.x[i] - lowest(job, i)))
+
+
+cdef inline double l1_slope(const Job* job, Py_ssize_t i) noexcept nogil:
     """The penalty's slope in that orthant."""
     if job.l1 == NULL:
         return 0

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
 
+from fastopt._exact.judge import SINGULAR as SINGULAR_NOTE
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.steps import Exact
 from fastopt._input.checks import UNLIMITED
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._linear.blas import serial_blas
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.model import Model
@@ -29,7 +30,7 @@ SINGULAR = 1e-14  # the reciprocal condition number of the Hessian, with a unit 
 
 def all_rows(model: Model, problem: Problem) -> Objective | None:
     """A `gtol` of 0 asks for the whole budget of the method's own steps."""
-    endless = problem.options.get("gtol") == 0 and not problem.method.quasi_newton
+    endless = problem.tolerances.gtol == 0 and not problem.method.quasi_newton
     return None if endless else AllRows(model, problem)
 
 
@@ -98,7 +99,7 @@ class NewtonSteps(Exact):
             weights.reshape(shape)[:, :1].copy()
             for weights in (regulariser.decay_weights(), regulariser.l1_weights())
         )
-        penalty, silent = Penalty(rows.l2 + decay, l1, box), "gtol" in problem.options
+        penalty, silent = Penalty(rows.l2 + decay, l1, box), problem.tolerances.gtol is not None
         self.rows, self.newton = rows, Newton(rows.loss, penalty, problem.layout.dtype, silent)
         self.control: list[Any] | None = None
         self.verdict: str | None = None
@@ -156,6 +157,7 @@ class NewtonJudge(ExactJudge):
         ending = Ending.ROUNDED if self.gtol is None else Ending.GTOL_UNMET
         return outcome._replace(ending=ending)
 
-    def _inverse_hessian(self) -> Array | None:
+    def _inverse_hessian(self) -> Array | str:
         with serial_blas():
-            return self.descent.inverse_hessian()
+            inverse = self.descent.inverse_hessian()
+        return SINGULAR_NOTE if inverse is None else inverse

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._linear.broadcast import add_product
 from fastopt._linear.face import Face
 from fastopt._linear.model import Model

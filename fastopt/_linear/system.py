@@ -19,6 +19,7 @@ LARGEST = 3_000  # variables, for a Hessian
 PRODUCTS = 500  # the most in one solve
 JITTER = 1e-11  # of the diagonal: above the rounding of a sum of squares
 HIDDEN = 1e8  # the most by which a preconditioner is taken to overstate any curvature
+DEEPER = 4  # times the products of a last solve may go to seeking what is hidden even so
 SCALED = 0.1  # with more columns than rows, so many for each row get a scale of their own
 FORCING = 0.1  # the most of the squared residual that a solve leaves
 
@@ -130,7 +131,7 @@ class System:
         if classes == 1 and not self.direct:
             excess = self.spreads - self.ridge
         ratios = (excess / self.ridge)[: len(excess) - self.intercept]
-        return min(1 + float(ratios.max(initial=0)), HIDDEN)
+        return 1 + float(ratios.max(initial=0))
 
     def product(self, v: Array) -> Array:
         if self.direct and self.trusted:
@@ -143,7 +144,8 @@ class System:
         residual = -slope if free is None else np.where(free, -slope, 0)
         precondition, jitter = self._factor(free) if self.direct else (self._centring(free), None)
         way = precondition(residual)
-        square, hidden = inner(residual, way), self._most_hidden(slope.shape[1])
+        square, most = inner(residual, way), self._most_hidden(slope.shape[1])
+        hidden, deepest = min(most, HIDDEN), goal.tolerance / min(most, HIDDEN**2)
         share = min(FORCING, np.sqrt(max(square, 0) / (goal.level or 1)))
         enough = max(share * square, goal.tolerance / hidden)
         if jitter is not None:
@@ -151,8 +153,8 @@ class System:
             if left <= enough:
                 return way, hidden * left / 2
             self.trusted = False  # the matrix has lost digits that products with X still have
-        step = np.zeros_like(way)
-        for _ in range(PRODUCTS):
+        step, fall, limit = np.zeros_like(way), 0.0, PRODUCTS
+        for count in range(1, PRODUCTS + 1):
             if self.products > self.price and not self.direct and step.size <= LARGEST:
                 self._form()
                 return self.solve(slope, free, goal)
@@ -162,8 +164,11 @@ class System:
             daxpy(way.ravel(), step.ravel(), a=square / curvature)
             daxpy(bent.ravel(), residual.ravel(), a=-square / curvature)
             turned = precondition(residual)
-            square, before = inner(residual, turned), square
-            if square <= enough:
+            square, before, fall = inner(residual, turned), square, fall + square**2 / curvature / 2
+            if square <= enough and fall <= 2 * goal.tolerance and limit == PRODUCTS:
+                # This may be the last step. Two nearly equal columns show only in a tiny residual.
+                enough, limit = deepest, min(DEEPER * (count + DEEPER), PRODUCTS - 1)
+            if square <= enough or count >= limit:
                 break
             way = daxpy(way.ravel(), turned.ravel(), a=square / before).reshape(way.shape)
         return step, hidden * abs(square) / 2

@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastopt import schedules
-from fastopt._exact.finish import Polished, SolverState
+from fastopt._exact.finish import Polished, DriverState
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.restarts import Restarts
 from fastopt._exact.steps import Backtracking, Exact
 from fastopt._loop.reading import Start
 from fastopt._methods import SGD, Method
-from fastopt._objective import noise
+from fastopt._objective import determinism
 from fastopt._objective.differences import Scales
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
@@ -107,13 +107,13 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
     f, g = objective(x)
     # The line search finds noise by itself, but differences must know of it at once.
     searches = problem.method.quasi_newton and not objective.differenced
-    ignores = not problem.automatic and problem.options.get("gtol") == 0
+    ignores = not problem.automatic and problem.tolerances.gtol == 0
     if objective.deterministic or searches or ignores:
         return f, g
     if objective.differenced:
-        noise.listen_closely(objective, x, f)
+        determinism.check_at_start(objective, x, f)
     else:
-        noise.listen(objective, x, f, g, 1)
+        determinism.check(objective, x, f, g, 1)
     return f, g
 
 
@@ -122,7 +122,7 @@ def _exact(problem: Problem, descent: Exact, budget: Budget) -> Parts:
     watchers: list[Watcher] = [judge, budget]
     controllers: dict[str, Versioned] = {"judge": judge}
     if isinstance(descent, Polished):
-        controllers |= {"finish": Attributes(descent), "solver": SolverState(descent)}
+        controllers |= {"finish": Attributes(descent), "solver": DriverState(descent)}
     else:
         controllers["steps"] = Attributes(descent)
     if isinstance(descent, Backtracking) and not problem.method.quasi_newton:

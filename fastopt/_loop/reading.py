@@ -12,9 +12,11 @@ from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input import checks, checksums
 from fastopt._input.bounds import read_bounds
-from fastopt._input.layout import Box, Layout, Leaf
+from fastopt._input.box import Box
+from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
 from fastopt._input.table import Table
+from fastopt._input.tolerances import Tolerances
 from fastopt._loop import finishing
 from fastopt._methods import Method
 from fastopt._objective import batches, binding, feeds
@@ -36,7 +38,7 @@ NEEDS = {
     "checkpoint_every": ("checkpoint",),
 }
 # Options that steer the run, so that every rank must have the same.
-SHARED = ("maxiter", "maxfev", "maxtime", "epochs", "gtol", "ftol", "xtol", "patience", "hess_inv")
+SHARED = ("maxiter", "maxfev", "maxtime", "epochs", "patience", "hess_inv", *Tolerances._fields)
 
 
 class Start(NamedTuple):
@@ -106,6 +108,7 @@ def read_problem(
         box=_frozen(box, leaves, start),
         method=method,
         options=cast(Options, MappingProxyType(options)),
+        tolerances=Tolerances.read(options, exact=True),
         schedule=schedule,
         callback=callback,
         ranks=ranks,

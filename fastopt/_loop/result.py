@@ -26,7 +26,7 @@ def build_result(
         else "Lower lr, or leave it out."
     )
     result = _result(problem, descent.objective, outcome, descent.history, state)
-    blanks = {"step": step, "next": step + 1, "advice": advice, **outcome.details}
+    blanks = {"step": step, "next": step + 1, "advice": advice, "jump": "", **outcome.details}
     notes, objective = list(outcome.notes), descent.objective
     if outcome.sample is not None:
         notes.append(SAMPLED.format(outcome.sample).strip())

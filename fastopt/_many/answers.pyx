@@ -14,7 +14,7 @@ cdef class Answers:
         self.x, self.jac, self.narrow = x, np.full_like(x, np.nan), x.dtype != float
         self.k, self.n = x.shape
         self.xs, self.jacs = cnp.PyArray_BYTES(self.x), cnp.PyArray_BYTES(self.jac)
-        self.fun, self.end = np.full(self.k, np.nan), np.full(self.k, End.UNFINISHED, np.uint8)
+        self.fun, self.verdicts = np.full(self.k, np.nan), np.zeros(self.k, np.uint8)
         self.nit, self.nfev, self.njev = [np.zeros(self.k, np.int64) for _ in range(3)]
         if hess_inv:
             self.hess_inv = np.full((self.k, self.n, self.n), np.nan)
@@ -25,11 +25,8 @@ cdef class Answers:
         for i in range(self.n):
             x[i] = (<float*>self.xs)[at + i] if self.narrow else (<double*>self.xs)[at + i]
 
-    cdef void write(
-        self, Py_ssize_t problem, const double* x, double f, const double* g
-    ) noexcept nogil:
+    cdef void write(self, Py_ssize_t problem, const double* x, const double* g) noexcept nogil:
         cdef Py_ssize_t i, at = problem * self.n
-        self.fun[problem] = f
         for i in range(self.n):
             if self.narrow:
                 (<float*>self.xs)[at + i], (<float*>self.jacs)[at + i] = <float>x[i], <float>g[i]

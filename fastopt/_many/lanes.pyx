@@ -5,7 +5,7 @@ from cpython.time cimport monotonic
 from libc.string cimport memcpy, memset
 
 from fastopt._kernels.threads cimport Team
-from fastopt._many.answers cimport Answers, End
+from fastopt._many.answers cimport Answers
 from fastopt._many.lane cimport Lane
 from fastopt._objective.lowlevel cimport LowLevel
 from fastopt._objective.trap cimport Trap
@@ -16,6 +16,7 @@ from fastopt._kernels.threads import available
 
 cdef double MEMORY = 1 << 27  # bytes, for all the lanes
 cdef double BURST = 1e8  # times n³, for the lanes that are told between two looks for Ctrl-C
+cdef int IN_DOUBT = -2  # stands for the problem of a lane that waits for the GIL
 cdef int SPREAD = 8  # lanes for each thread, so that none is left long with the last of them
 
 
@@ -52,13 +53,13 @@ cdef class Lanes:
         cdef Lane lane
         for lane in self.lanes:
             if lane.problem >= 0:
-                lane.close(End.UNFINISHED)
+                lane.close()
 
 
 cdef class Lockstep(Lanes):
     """Each round asks for one point from every lane. One that is free takes the next problem."""
 
-    cdef Py_ssize_t[::1] problems  # each lane's, or -1
+    cdef Py_ssize_t[::1] problems  # each lane's, or -1, or IN_DOUBT
     cdef double[:, ::1] points     # and its request: a lane is touched only by its own thread
     cdef Py_ssize_t[::1] asked     # the lanes of this round
     cdef Py_ssize_t count, told
@@ -76,6 +77,8 @@ cdef class Lockstep(Lanes):
         cdef Py_ssize_t[::1] problems = np.empty(len(self.lanes), np.intp)
         cdef double[:, ::1] x = np.empty((len(self.lanes), n))
         for k in range(len(self.lanes)):
+            if self.problems[k] == IN_DOUBT:
+                self.post(k, (<Lane>self.lane(k)).settle())
             while self.problems[k] < 0 and self.admitted < self.answers.k:
                 self.post(k, (<Lane>self.lane(k)).admit(self.admitted))
                 self.admitted += 1
@@ -103,14 +106,16 @@ cdef class Lockstep(Lanes):
         cdef Py_ssize_t m
         for m in range(self.count):
             lane = self.lanes[self.asked[m]]
-            if lane.at.started:
-                memcpy(&x[m, 0], lane.solver.here.v.x, self.answers.n * sizeof(double))
+            if lane.has_started():
+                memcpy(&x[m, 0], lane.driver.here.v.x, self.answers.n * sizeof(double))
         return x.base
 
     cdef inline void post(self, Py_ssize_t k, bint wanted) noexcept nogil:
         self.problems[k] = (<Lane>self.lane(k)).problem
         if wanted:
             memcpy(&self.points[k, 0], (<Lane>self.lane(k)).point, self.answers.n * sizeof(double))
+        elif self.problems[k] >= 0:
+            self.problems[k] = IN_DOUBT
 
     cdef inline void tell_one(self, Py_ssize_t m) noexcept nogil:
         cdef Py_ssize_t k = self.asked[m]
@@ -188,9 +193,18 @@ cdef class Apart(Lanes):
                 with gil:
                     if not self.forgive(trap.take()):
                         break
-            lane.tell(f, x + n)
+            if not lane.tell(f, x + n) and lane.problem >= 0 and not self.settle(lane):
+                break
         trap.arm(False)
         self.shares[k, 0] = following
+
+    cdef bint settle(self, Lane lane) noexcept with gil:
+        try:
+            with np.errstate(all="ignore"):  # a worker thread has its own
+                lane.settle()
+        except BaseException as error:
+            self.fatal, self.deadline = error, 0
+        return self.fatal is None
 
     cdef bint forgive(self, error) noexcept:
         if isinstance(error, (ValueError, ArithmeticError)):

@@ -9,9 +9,11 @@ import numpy as np
 from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
 from fastopt._input.bounds import has_room, read_sides, rounded
-from fastopt._input.layout import Box, working_type
+from fastopt._input.box import Box
+from fastopt._input.layout import working_type
 from fastopt._input.options import DEFAULT_STEPS, DIFFERENCES, ManyOptions
 from fastopt._input.table import Table
+from fastopt._input.tolerances import Tolerances
 from fastopt._methods import LBFGS, configure
 from fastopt._run.budget import check_maxfev
 from fastopt._types import Array
@@ -27,10 +29,11 @@ class Settings(NamedTuple):
     box: Box | None  # in float64, with a row for each problem
     l1: Array | None
     memory: int
+    dense: bool
     precision: float
     scheme: str | None  # None if `fun` or `jac` gives the gradient
     calls: int  # of `fun`, for one answer to a lane
-    gtol: float  # or -1
+    tolerances: Tolerances
     maxiter: int
     maxfev: int
     maxtime: float
@@ -66,7 +69,7 @@ def read_table(data: Any, problems: int) -> Table | None:
 def read_settings(x: Array, jac: Any, bounds: Any, given: dict[str, Any]) -> Settings:
     method, options = configure(given.pop("method", "lbfgs"), given, ManyOptions)
     if not isinstance(method, LBFGS) or method.weight_decay:
-        raise ValueError("minimize_many runs only method='lbfgs', with no weight_decay")
+        raise ValueError("minimize_many runs only method='lbfgs' or 'bfgs', with no weight_decay")
     (k, n), scheme = x.shape, None
     if not (jac is True or callable(jac)):
         scheme = checks.one_of(*DIFFERENCES)("jac", options.get("diff_scheme") or jac or "2-point")
@@ -80,10 +83,11 @@ def read_settings(x: Array, jac: Any, bounds: Any, given: dict[str, Any]) -> Set
         box=None if bounds is None else _read_box(bounds, x),
         l1=np.full(n, l1) if l1 else None,
         memory=method.memory,
+        dense=n <= method.most_dense,
         precision=float(np.finfo(x.dtype).eps),
         scheme=scheme,
         calls=1 + n * (scheme == "cs"),
-        gtol=options.get("gtol", -1),
+        tolerances=Tolerances.read(options, exact=True),
         maxiter=options.get("maxiter", checks.UNLIMITED if budgeted else DEFAULT_STEPS),
         maxfev=maxfev,
         maxtime=options.get("maxtime", math.inf),

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastopt._many.answers import Answers, End
+from fastopt._exact.verdict import Verdict
+from fastopt._many.answers import Answers
 from fastopt._run.endings import Ending
 from fastopt._run.result import Result
 
@@ -14,6 +15,7 @@ MESSAGES = {
     Ending.MAXTIME: "Reached maxtime before convergence.",
     Ending.STALLED: "Progress has stalled before convergence. A wrong jac, noise, or the edge of "
     "fun's domain may be the cause. Run minimize on that problem to learn more.",
+    Ending.STEPS: "Stalled on steps in fun, as from rounding.",
     Ending.BAD_START: "The start, its bounds, or the value or gradient there is not finite.",
     Ending.INTERRUPTED: "An exception interrupted the run.",
 }
@@ -23,14 +25,14 @@ def build_result(
     answers: Answers, unfinished: Ending, errors: int, error: Exception | None
 ) -> OptimizeResult:
     """`unfinished` is the ending of the problems that have none of their own."""
-    ends = np.asarray(answers.end)
+    verdicts = np.asarray(answers.verdicts)
     status, reason, causes = np.empty(answers.k, int), np.empty(answers.k, "U10"), []
-    for end in End:
-        ending = unfinished if end is End.UNFINISHED else Ending[end.name]
-        these = ends == end
+    for verdict in map(Verdict, np.unique(verdicts)):
+        ending = unfinished if verdict is Verdict.UNFINISHED else Ending[verdict.name]
+        these = verdicts == verdict
         status[these], reason[these] = ending.status, ending.reason
-        if ending.status and (count := np.count_nonzero(these)):
-            text = MESSAGES.get(ending, ending.message)
+        if ending.status:
+            count, text = np.count_nonzero(these), MESSAGES.get(ending, ending.message)
             causes.append(f"{count:,} did not, first problem {these.argmax()}: {text}")
     success = status == 0
     lines = [f"{np.count_nonzero(success):,} of {answers.k:,} problems converged.", *causes]

@@ -7,7 +7,8 @@ from typing import Any
 from scipy import LowLevelCallable
 
 from fastopt._input import checks
-from fastopt._input.layout import Box, Layout, Leaf
+from fastopt._input.box import Box
+from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import LIBRARIES, SCHEMES, Options
 from fastopt._objective import libraries
 from fastopt._objective.differences import from_values

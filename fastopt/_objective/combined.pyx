@@ -30,11 +30,13 @@ cdef class Combined(Wrapper):
             return super().value(x, batch)
         if self.nfev >= self.limit:
             raise BudgetSpent
-        rows, calls = self.feed.weight(batch), self.inner.nfev
+        rows, calls, errors = self.feed.weight(batch), self.inner.nfev, self.inner.errors
+        self.inner.refuge = self.refuge
         f = self.inner.value(x, batch) if rows else 0.0
         nothing = np.zeros_like(self.ranks.buffer[self.ranks.HEAD :])  # so f has the usual bits
         f, spent = mean(self.ranks, rows, f, self.inner.nfev - calls, nothing)
         self.nfev += round(spent)
+        self.count_errors(f, self.inner.errors - errors)
         return f
 
     def own_finish(self, problem):
@@ -58,9 +60,13 @@ cdef class Combined(Wrapper):
         self.f, spent = mean(self.ranks, rows, inner.f, inner.nfev - calls, self.gradient)
         self.nfev += round(spent)
         self.njev += 1
-        if self.refuge is not None and not isfinite(self.f):
-            self.errors += self.ranks.average(inner.errors - errors)[0] > 0
+        self.count_errors(self.f, inner.errors - errors)
         self._price()
+        return 0
+
+    cdef int count_errors(self, double f, long long mine) except -1:
+        if self.refuge is not None and not isfinite(f):
+            self.errors += self.ranks.average(mine)[0] > 0
         return 0
 
 

@@ -11,14 +11,15 @@ import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
 from fastopt._input.differencing import GivenStep
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._input.options import Options
 from fastopt._objective.objective import Function, Objective
 from fastopt._objective.spsa import Simultaneous
-from fastopt._objective.stencil import differentiate, precision_of
+from fastopt._objective.rounding import precision_of
+from fastopt._objective.stencil import differentiate
 from fastopt._objective.values import Values
 from fastopt._types import Array
-from fastopt._vectors import first_sizes, own_sizes, peak
+from fastopt._vectors import magnitudes, peak
 
 MANY = 10_000  # variables, above which differences that were not asked for get a warning
 
@@ -33,7 +34,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def guess(cls, x: Array, reach: float, precision: float) -> "Scales":
-        return cls(own_sizes(x, reach), math.inf, precision)
+        return cls(magnitudes(x, reach), math.inf, precision)
 
 
 class Differences(Values):
@@ -60,7 +61,7 @@ class Differences(Values):
         self.complex_step = scheme == "cs"
         self.moving = x0.size if self.complex_step else _free(x0, box)
         self.noise = self.layout.precision  # in f, relative to it
-        self.size = first_sizes(x0, peak(x0), self.noise)
+        self.size = magnitudes(x0, peak(x0), self.noise)
         self.scales: Scales | None = None
         self.sharp = scheme == "3-point"  # whether they are central for good
         self._set_central(self.sharp)

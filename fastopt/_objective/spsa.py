@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastopt._input.layout import Box
+from fastopt._input.box import Box, room, straddle, widths
 from fastopt._objective.objective import Function
-from fastopt._objective.values import Values, ends
+from fastopt._objective.values import Values
 from fastopt._types import Array
 
 NEAR_BOUND = 0.25  # the share of its step that a variable keeps at a bound
@@ -41,7 +41,7 @@ class Simultaneous(Values):
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
         shift = self._steps(x) * signs(x.size, self.seed, 0, self.njev)
-        behind, _, ahead = ends(x, shift, self.box)
+        behind, _, ahead = straddle(self.box, x, shift)
         low, high = self.value(behind, batch), self.value(ahead, batch)
         span = ahead - behind
         self.njev += 1
@@ -54,7 +54,7 @@ class Simultaneous(Values):
             share = precision ** (1 / 3) if self.relative is None else self.relative
             steps = share * np.maximum(abs(x), 1)
         steps = np.maximum(steps, 4 * precision * abs(x))
-        if box := self.box:  # a long step would move the pair's middle far from x
-            room = np.minimum(x - box.lower, box.upper - x)
-            steps = np.minimum(room.clip(NEAR_BOUND * steps, steps), (box.upper - box.lower) / 2)
+        if self.box:  # a long step would move the pair's middle far from x
+            fitting = room(self.box, x).clip(NEAR_BOUND * steps, steps)
+            steps = np.minimum(fitting, widths(self.box, x.size) / 2)
         return steps

@@ -33,4 +33,3 @@ cdef struct Stencil:
 
 cdef bint begin(Stencil* s, double f) noexcept nogil
 cdef bint resume(Stencil* s, double value) noexcept nogil
-cpdef double precision_of(double f, double precision) noexcept nogil

@@ -1,9 +1,8 @@
 from collections.abc import Callable
 
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._types import Array
 
-def precision_of(f: float, precision: float) -> float: ...
 def differentiate(
     value_at: Callable[[int, float, bool], float],
     x: Array,

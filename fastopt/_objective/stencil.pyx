@@ -4,22 +4,13 @@
 f does not notice is lengthened, and a guided one that has stepped over the shape of f is cut.
 """
 
-from libc.float cimport FLT_EPSILON
-from libc.math cimport INFINITY, NAN, cbrt, fabs, frexp, isfinite, ldexp, pow, sqrt
+from libc.math cimport INFINITY, NAN, cbrt, fabs, isfinite, pow, sqrt
+
+from fastopt._objective.rounding cimport DEVIATIONS, precision_of
 
 import numpy as np
 
 cdef double BENT = 1e-3  # a second difference above this share of f's level is too large
-cdef double NOTICED = 4  # a change of this many deviations of the noise is more than noise
-cdef int ROUND_BITS = 14  # a value with no more than these is a round number, in any precision
-
-
-cpdef double precision_of(double f, double precision) noexcept nogil:
-    """The rounding of a value. If it fills a float32 exactly, it was computed as one."""
-    cdef int exponent
-    cdef double leading = ldexp(frexp(f, &exponent), ROUND_BITS)
-    cdef bint fills = <float>f == f and not (isfinite(f) and leading == <int>leading)
-    return max(precision, FLT_EPSILON * fills)
 
 
 cdef bint begin(Stencil* s, double f) noexcept nogil:
@@ -104,12 +95,14 @@ cdef bint judge(Stencil* s, double bend) noexcept nogil:
     """Keep the slope, or try another step."""
     cdef double height = max(fabs(s.f), s.level), jitter = 0, factor = 100 if s.guided else 1e4
     if s.guided and s.noise:  # few steps are both long enough and short enough
-        jitter, factor = NOTICED * s.noise * height, 4
+        jitter, factor = DEVIATIONS * s.noise * height, 4
     cdef bint bent = s.guided and bend > max(BENT * height, 100 * jitter)
     cdef bint noticed = s.change > 100 * s.rounding * fabs(s.f) + jitter or not isfinite(s.slope)
     if bent and 400 * s.rounding * fabs(s.x[s.i]) < s.h <= s.first:
         s.h /= factor
     elif not noticed and s.first <= s.h < s.longest:  # x[i] may be near zero rather than small
+        if s.guided and not (s.change or s.noise):  # by any number of decades
+            factor = max(factor, sqrt(s.longest / s.h))
         s.h = min(factor * s.h, s.longest)
     else:
         return settle(s, s.slope)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastopt._input.arrays import as_loss
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._objective.objective import BudgetSpent, Function, Objective
 from fastopt._types import Array
 
@@ -13,7 +13,7 @@ class Values(Objective):
     """`steps` are the difference steps that suit the noise in `fun`, once that has been measured.
 
     It is `adaptable` if it takes such steps. A `simultaneous` one moves all the variables at once.
-    Given a `safe` point, a failure of arithmetic elsewhere gives NaN, unless `fun` fails there too.
+    A `safe` point serves a stochastic run as its `refuge`.
     """
 
     simultaneous = False
@@ -34,9 +34,10 @@ class Values(Objective):
         try:
             returned = self._call(x)
         except (ValueError, ArithmeticError):
-            if self.safe is None:
+            safe = self.refuge if self.safe is None else self.safe
+            if safe is None:
                 raise
-            self._call(self.safe)
+            self._call(safe)
             self.errors += 1
             return math.nan
         return as_loss(returned)
@@ -55,11 +56,3 @@ def values_in(objective: Objective) -> Values | None:
     while hasattr(objective, "inner"):
         objective = objective.inner
     return objective if isinstance(objective, Values) else None
-
-
-def ends(x: Array, shift: Array, box: Box | None) -> tuple[Array, Array, Array]:
-    """`x - shift`, `x` and `x + shift`, all moved as little as it takes to be inside the bounds."""
-    middle = x.clip(box.lower + abs(shift), box.upper - abs(shift)) if box else x
-    points = ((middle + side * shift).astype(x.dtype) for side in (-1, 0, 1))
-    behind, here, ahead = (point.clip(*box) if box else point for point in points)
-    return behind, here, ahead

@@ -74,7 +74,7 @@ class Ending(Enum):
     )
     STEPS = (
         "stalled",
-        "Stalled on steps in fun: near x it jumps by {jump:.2g}, as from rounding, a solver's "
+        "Stalled on steps in fun: near x it jumps{jump}, as from rounding, a solver's "
         "tolerance or fixed random samples. Make fun smooth, or draw its samples in batches.",
     )
     RUNAWAY = (
@@ -84,6 +84,12 @@ class Ending(Enum):
     )
     SADDLE = "saddle", "Stalled at a saddle point or a maximum. Start from a slightly different x0."
     PLATEAU = "plateau", "Stalled on a plateau, where fun ignores some or all of x. Try another x0."
+    UNEXPLAINED = (
+        "unverified",
+        "x may be a minimum, but that is not verified: fun is flat in some direction, and rounding "
+        "hides whether it falls there. Centre and scale the data, drop variables that are nearly "
+        "redundant, or try another x0.",
+    )
     FTOL = (
         "stalled",
         f"The change in fun fell below ftol, but {_UNMET} Lower ftol, or leave it out.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fastopt._input.tolerances import Tolerances
 from fastopt._run.descent import Alarm, Descent
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
@@ -18,13 +19,11 @@ class Judge(Saved):
     `review` changes nothing if it ends the run or raises: a resumed run repeats it.
     """
 
-    def __init__(self, problem: Problem, descent: Descent) -> None:
+    def __init__(self, problem: Problem, descent: Descent, tolerances: Tolerances) -> None:
         self.problem, self.objective = problem, descent.objective
         self.regulariser = descent.regulariser
         self.witness: float | None = None  # a loss at the answer that `conclude` would repeat
-        self.gtol = problem.options.get("gtol")
-        self.ftol = problem.options.get("ftol", 0.0)
-        self.xtol = problem.options.get("xtol", 0.0)
+        self.tol, self.gtol, self.ftol, self.xtol = tolerances
 
     @property
     def due(self) -> int:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastopt._input.layout import Box, Layout, Leaf
+from fastopt._input.box import Box
+from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import Options
+from fastopt._input.tolerances import Tolerances
 from fastopt._methods import Method
 from fastopt._objective.ranks import Solo
 from fastopt.schedules import Schedule
@@ -20,6 +22,7 @@ class Problem:
     box: Box | None  # over the flat vector
     method: Method
     options: Options
+    tolerances: Tolerances  # of an exact run
     schedule: Schedule | Callable[[int], float] | None
     callback: Callable[..., Any] | None
     ranks: Solo

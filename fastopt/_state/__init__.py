@@ -72,7 +72,9 @@ def plain(identity: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _alike(name: str, value: Any) -> Any:
-    """Format 1 gave some 0-d arrays the shape (1,)."""
+    """Format 1 gave some 0-d arrays the shape (1,), and in 0.2.0 "bfgs" was a name of LBFGS."""
+    if name == "method" and value == "BFGS":
+        return "LBFGS"
     return [[path, shape or [1]] for path, shape in value] if name == "shapes" else value
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastopt._objective.stencil import precision_of
-from fastopt._objective.values import ends
+from fastopt._input.box import straddle
+from fastopt._objective.rounding import precision_of
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._stochastic.step_search import Response, Step, search
@@ -62,7 +62,7 @@ class Gauge:
             if not self.budget.affords(LINE):
                 break
             shift = (LINE * spacing / 2 * way).clip(-self.most, self.most)
-            behind, _, ahead = ends(self.x, shift, self.box)
+            behind, _, ahead = straddle(self.box, self.x, shift)
             line = np.linspace(behind, ahead, LINE, dtype=self.x.dtype)
             line = line.clip(*self.box) if self.box else line
             values = np.array([self._value(point) for point in line])
@@ -93,7 +93,7 @@ class Gauge:
         if not self.fits(False):
             return None
         shifts = ((length * way).clip(-self.most, self.most) for way in ways)
-        lines = (ends(self.x, shift, self.box) for shift in shifts)
+        lines = (straddle(self.box, self.x, shift) for shift in shifts)
         values = np.array([[self._value(point) for point in line] for line in lines])
         behind, middle, ahead = values.T
         noise = max(self.noise, ROUNDINGS * self.precision * peak(values), np.finfo(float).tiny)

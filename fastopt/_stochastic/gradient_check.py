@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt._input.layout import Box
+from fastopt._input.box import Box
 from fastopt._stochastic.verdict import CLEAR, is_positive
 from fastopt._types import Array
 from fastopt._vectors import dot, largest, peak

@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 
 from fastopt._input.checks import UNLIMITED
+from fastopt._input.tolerances import Tolerances
 from fastopt._objective.batches import Batches
 from fastopt._objective.objective import BudgetSpent
+from fastopt._objective.rounding import rounding
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
@@ -25,7 +27,6 @@ CLOSING = 0.1  # the share of maxfev or maxtime that a sample for the closing es
 CHECKING = 0.04  # the share of maxfev in the batches that check jac
 CHECKS = 5  # evaluations to keep for each of them
 STILL_STEEP = 0.7  # the share of the fall that the last slope explains, if there is more to come
-ROUNDINGS = 10  # of the loss, that a fall must exceed
 NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
 UNPROVEN = (  # the endings that bad scaling can explain, or fake
     *(Ending.COMPLETED, Ending.FALLING, Ending.AT_MINIMUM, Ending.PATIENCE),
@@ -43,7 +44,7 @@ class StochasticJudge(Judge):
     saved = ("seen", "loss_then", "x_then")
 
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget) -> None:
-        super().__init__(problem, descent)
+        super().__init__(problem, descent, Tolerances.read(problem.options, exact=False))
         self.descent, self.budget, self.x0 = descent, budget, descent.x0
         self.passes = Passes(descent, budget, self.objective.bulk)
         self.singles = Passes(descent, budget, 1)  # for what is budgeted at a call to a batch
@@ -244,11 +245,10 @@ class StochasticJudge(Judge):
             progress = recent.compare(end, distance(x, self.x0))
         else:
             progress = self.opening.compare(survey)
-        rounding = ROUNDINGS * self.problem.layout.precision * abs(self.descent.first_loss)
         perfect = (bowl or end.f == 0) and self.regulariser.is_flat(x, end.g, 0.0)
         return progress._replace(
             fall=progress.fall + penalty(self.x0) - penalty(x),
-            margin=max(progress.margin, rounding),
+            margin=max(progress.margin, rounding(self.descent.first_loss, self.problem.layout.precision)),
             stationary=progress.stationary
             or perfect
             or bool(recent and recent.is_stationary(x, end.g)),

@@ -1,0 +1,94 @@
+"""Poses a run's problem to the driver, which works in float64 and adds the penalties itself."""
+
+import math
+
+import numpy as np
+
+from fastopt._exact.driver import Driver
+from fastopt._exact.steps import Exact
+from fastopt._input.box import Box
+from fastopt._input.tolerances import Tolerances
+from fastopt._objective.values import values_in
+from fastopt._run.budget import Budget
+from fastopt._run.problem import Problem
+from fastopt._types import Array
+from fastopt._vectors import peak
+
+
+class Adapter:
+    """The driver takes any finite differences itself, unless the user has fixed their steps."""
+
+    def __init__(self, problem: Problem, descent: Exact) -> None:
+        self.problem, self.descent, self.objective = problem, descent, descent.objective
+        values = values_in(self.objective)
+        self.gives_values = bool(values and values.adaptable)
+        self.exact = not values or values.accuracy == problem.layout.precision
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the objective has more rows, or better differences of its own, in reserve."""
+        return self.objective.stage > 0 or (self.objective.is_rough and not self.gives_values)
+
+    def finisher(self) -> Driver:
+        """The driver that takes a run's steps."""
+        problem = self.problem
+        dense = problem.layout.size <= problem.method.most_dense
+        return self._driver(problem.pairs, dense, problem.tolerances)
+
+    def start(self, driver: Driver, sizes: Array | None = None) -> None:
+        self._start(driver, self.descent.f, self.descent.g, sizes, self.is_provisional, False)
+
+    def examine(self, budget: Budget, judge: bool = True) -> Driver | None:
+        """A driver that has judged x, and not moved it. STALLED means that it is no minimum yet."""
+        driver = self._driver(0, False, self.problem.tolerances._replace(gtol=None))
+        f, g = self.descent.f, self.descent.g
+        if self.is_provisional:
+            f, g = self._evaluate(self.descent.x, budget, True)
+        if not math.isfinite(f + peak(g)):
+            return None
+        self._start(driver, f, g, None, False, True)
+        self.serve(driver, budget, until_sized=not judge)
+        return driver
+
+    def serve(self, driver: Driver, budget: Budget, until_sized: bool = False) -> None:
+        """Answer its requests between steps. The run's state does not change."""
+        gradients, accurately = driver.njev, not driver.provisional
+        driver.run_on(lambda x: self._evaluate(x, budget, accurately), until_sized)
+        self.objective.njev += (driver.njev - gradients) * self.gives_values
+
+    def _evaluate(self, x: Array, budget: Budget, accurately: bool) -> tuple[float, Array]:
+        x = x.astype(self.descent.x.dtype, copy=False)
+        if self.gives_values:
+            return budget.probe_value(x), x[:0]
+        if accurately:
+            with self.objective.accurately(None):
+                f, g = budget.probe(x)
+        else:
+            f, g = budget.probe(x)
+        return f, np.asarray(g, float)
+
+    def _driver(self, pairs: int, dense: bool, tolerances: Tolerances) -> Driver:
+        layout, box, regulariser = self.problem.layout, self.problem.box, self.descent.regulariser
+        decay = regulariser.decay_weights() if regulariser.penalised else None
+        scheme = "2-point" if self.objective.is_rough else "3-point"
+        return Driver(
+            layout.size,
+            box=box and Box(*(np.asarray(side, float) for side in box)),
+            l1=regulariser.l1_weights() if regulariser.has_l1 else None,
+            decay=decay if decay is not None and decay.any() else None,
+            memory=pairs,
+            dense=dense,
+            differences=scheme if self.gives_values else None if self.exact else "given",
+            precision=layout.precision,
+            narrow=layout.dtype != float,
+            tolerances=tolerances,
+            team=regulariser.parameters.team,
+        )
+
+    def _start(
+        self, driver: Driver, f: float, g: Array, sizes: Array | None, provisional: bool, fixed: bool
+    ) -> None:
+        descent = self.descent
+        x0 = np.full_like(descent.x, self.problem.reach) if descent.x0 is None else descent.x0
+        g, x0 = np.asarray(g, float), np.asarray(x0, float)
+        driver.start(descent.x, f, g, descent.first_loss, x0, sizes, provisional, fixed)

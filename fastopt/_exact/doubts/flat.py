@@ -1,0 +1,180 @@
+"""Where the Hessian is singular, only values of f along the flat directions can tell why.
+
+| Along a line, both ways | x is |
+|---|---|
+| f falls | a saddle, or on a plateau: the run goes on from the lower point |
+| f rises | a minimum, in a long valley or on a flat floor |
+| f is level | a minimum, with a symmetry or an unused variable |
+| f is level one way, and rises the other | running away, or on a plateau |
+"""
+
+import math
+
+import numpy as np
+
+from fastopt._exact.doubts.floor import Line, Valley, has_cancellation
+from fastopt._exact.doubts.line_scan import SUDDEN, End, Side, scan, vertex
+from fastopt._exact.doubts.site import Finding, Site
+from fastopt._exact.verdict import Verdict
+from fastopt._input.box import project
+from fastopt._probes.protocol import Probing, value
+from fastopt._types import Array
+from fastopt._vectors import dot, peak, scatter
+
+MOST_VALLEYS = 8  # each is far flatter than the last, so no more can be told from rounding
+MOST_FLOORS = 200  # variables that are scanned one by one
+FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
+UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
+SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
+TAIL = 1e-7  # the share of the level below which a first rise from 0 is that of an asymptote
+SYMMETRY = Finding(Verdict.CONVERGED, singular=True)
+
+
+def explain(site: Site) -> Probing[Finding]:
+    variables = yield from _explain_variables(site)
+    if not variables.passes:
+        return variables
+    directions = yield from _explain_directions(site)
+    return directions._replace(singular=variables.singular or directions.singular)
+
+
+def explain_long_step(site: Site) -> Probing[Finding]:
+    """A step that is long, but promises nothing, may lead down an asymptote."""
+    if not site.fall <= site.negligible or not site.step.any():
+        return Finding(Verdict.CONVERGED)
+    line = Valley(site, None, site.step) if site.stiff is None else Line(site)
+    return (yield from _judge(line, site.step))[0]
+
+
+def rests_at_zero(site: Site) -> Probing[bool]:
+    """A loss that has vanished is least, unless that is only because x has gone far out."""
+    way = np.where(site.dead | site.faint, site.x, _part_of_x(site, site.flat))
+    if not (site.has_vanished and way.any()) or (site.differenced and site.dead[site.free].all()):
+        return False
+    inwards = (yield from value(site.x - way)) - site.f
+    if abs(inwards) <= site.negligible:
+        return inwards >= -2 * site.f
+    return inwards > 0 and (yield from value(site.x + way)) - site.f > site.negligible
+
+
+def _explain_variables(site: Site) -> Probing[Finding]:
+    """The flat variables move together: in proportion, and then each down its own slope."""
+    flat, line = site.dead | site.faint, Line(site)
+    if not flat.any():
+        return Finding(Verdict.CONVERGED)
+    downhill = np.where(site.slope, -np.sign(site.slope), 1) * abs(scatter(flat.size, 0))
+    downhill *= np.where(site.slope, 1, np.sign(scatter(flat.size, 0)))
+    ways = [flat * site.x] * bool((flat * site.x).any())
+    ways += [flat * site.extent * downhill] * int(flat.sum() > 1 or not ways)
+    walled = False
+    for way in ways:
+        finding, sides = yield from _judge(line, way)
+        if not finding.passes:
+            return finding
+        walled |= _has_wall(sides)
+    # No variable is unused if it has a true slope, and nor are all: the scan has missed a well.
+    effects = abs(site.slope * site.extent)[site.faint & (site.slope != 0)]
+    used = (effects < UNROUNDED * site.height).any() and not site.has_vanished
+    if not walled and (used or (site.dead[site.free].all() and not site.f < site.f0)):
+        return Finding(Verdict.PLATEAU)
+    if walled and 1 < flat.sum() <= MOST_FLOORS:  # one variable's walls hide the others' plateaus
+        for i in np.flatnonzero(flat):
+            finding, sides = yield from _judge(line, np.eye(1, flat.size, i)[0])
+            if not finding.passes:
+                return finding
+            if not (_has_wall(sides) or site.has_vanished):
+                return Finding(Verdict.PLATEAU)
+    return SYMMETRY
+
+
+def _explain_directions(site: Site) -> Probing[Finding]:
+    """A random mix of the flat directions has a slope or a curvature if any of them has.
+
+    If it is a valley, it joins the stiff directions, and the next is conjugate to it (Powell, 1964).
+    """
+    stiff, flat = site.stiff, site.flat
+    if stiff is not None and has_cancellation(site):  # differences have few digits left
+        soft = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness) > SOFT
+        stiff, flat = stiff[~soft], np.vstack([flat, stiff[soft] / math.sqrt(SOFT)])
+    if len(flat) > 1:  # the least curvature may be negative, and x itself may be running away
+        for way in flat[0], _part_of_x(site, flat):
+            finding, _ = yield from _judge(Valley(site, stiff, way), way)
+            if not finding.passes:
+                return finding
+    for k in range(min(len(flat), MOST_VALLEYS)):
+        way = np.einsum("i,ij->j", scatter(len(flat) - k, k), flat[k:])
+        finding, sides = yield from _judge(Valley(site, stiff, way), way)
+        if not finding.passes:
+            return finding
+        if {side.end for side in sides} != {End.ROSE}:
+            return Finding(Verdict.UNEXPLAINED) if has_cancellation(site) else SYMMETRY
+        if stiff is not None:
+            one, other = (side.last for side in sides)
+            bend = (one.change / one.stride + other.change / other.stride) / (one.stride + other.stride)
+            chord = (one.offset - other.offset) / (one.stride + other.stride)
+            stiff = np.vstack([stiff, chord / math.sqrt(2 * bend)])
+    if (stiff is None or len(flat) > MOST_VALLEYS) and site.widths(site.x) ** 2 * site.precision > 1:
+        # Too much is left to rounding, if it is along a flat direction that x has gone so far.
+        beyond = project(site.box, site.x * (1 + 30 / site.widths(site.x)))
+        if not (yield from value(beyond)) - site.f > 1e-2 * site.height:
+            return Finding(Verdict.UNEXPLAINED)
+    return Finding(Verdict.CONVERGED)
+
+
+def _has_wall(sides: tuple[Side, ...]) -> bool:
+    return any(side.end is End.ROSE for side in sides)
+
+
+def _part_of_x(site: Site, rows: Array) -> Array:
+    """The projection of x on these directions, with each variable weighed by its curvature."""
+    weights = np.einsum("ij,j->i", rows, site.stiffness * site.x)
+    squares = np.einsum("ij,ij,j->i", rows, rows, site.stiffness)
+    part: Array = np.einsum("i,ij->j", np.nan_to_num(weights / squares), rows)
+    return part
+
+
+def _judge(line: Line, way: Array) -> Probing[tuple[Finding, tuple[Side, ...]]]:
+    """The table above, and what was found away from 0 and towards it."""
+    site = line.site
+    if not way.any():
+        return Finding(Verdict.CONVERGED), ()
+    way = way / math.copysign(peak(way / site.extent), dot(way / site.extent, site.x / site.extent))
+    left = Verdict.SADDLE if line.has_walls else Verdict.PLATEAU
+    sides: list[Side] = []
+    for sign in 1, -1:
+        side = yield from scan(line, sign * way)
+        lowest = side.lowest
+        if lowest.stride and (side.end is End.ROSE or -lowest.change > site.negligible):
+            if not line.has_walls and -lowest.change > SUDDEN * site.level:
+                return Finding(Verdict.PLATEAU), ()
+            return Finding(left, site.x + lowest.offset), ()
+        sides.append(side)
+        if line.has_walls and side.last.stride and side.end is End.OPEN:
+            way = side.last.offset / peak(side.last.offset / site.extent)
+    outward, inward = sides
+    if outward.end is inward.end is End.ROSE:
+        opposite = inward.last._replace(stride=-inward.last.stride)
+        if lower := (yield from vertex(line, outward.last, opposite)):
+            return Finding(left, site.x + lower.offset), ()
+    return Finding(_verdict(line, way, outward, inward)), (outward, inward)
+
+
+def _verdict(line: Line, way: Array, outward: Side, inward: Side) -> Verdict:
+    """Where f falls on neither side."""
+    site, ends = line.site, {outward.end, inward.end}
+    if site.differenced and (outward.jumps or inward.jumps) and not line.has_walls:
+        return Verdict.STEPS
+    if End.ROSE not in ends:
+        followed = all(side.last.stride >= FOLLOWED or side.end is End.BOUND for side in (outward, inward))
+        return Verdict.CONVERGED if followed else Verdict.UNEXPLAINED
+    if len(ends) == 1:
+        return Verdict.CONVERGED
+    risen = inward if inward.end is End.ROSE else outward
+    if site.has_vanished:  # a hinge comes down to exactly 0, and a tail only underflows
+        first = risen.first
+        late = risen.origin and first.stride > 0.75 * risen.origin
+        is_tail = End.OPEN in ends and (late or first.change <= TAIL * site.level)
+        return Verdict.RUNAWAY if is_tail else Verdict.CONVERGED
+    if End.OPEN not in ends or (line.has_walls and risen.last.stride > risen.origin * 0.9999 > 0):
+        return Verdict.CONVERGED
+    return Verdict.RUNAWAY if risen is inward and not site.dead[way != 0].all() else Verdict.PLATEAU

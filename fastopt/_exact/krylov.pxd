@@ -1,0 +1,35 @@
+cimport cython
+
+from fastopt._exact.curvature cimport Curvature, Measured
+
+
+cdef enum Run:
+    SKETCHING  # random products, which gauge the Hessian's rows
+    SOLVING    # for Newton's step
+    SEARCHING  # for a direction with no positive curvature
+
+
+cdef struct Iteration:
+    Measured found
+    Run run
+    Py_ssize_t products  # in this run
+    bint flat            # whether the search has found such a direction
+    double length        # of the probe
+    double residual, first_residual  # their squares, in the model's metric
+
+
+@cython.final
+cdef class Krylov(Curvature):
+    cdef Iteration* state
+
+    cdef bint is_pinned(self, Py_ssize_t i) noexcept nogil
+    cdef bint multiply(self, const double* way) noexcept nogil
+    cdef bint sketch(self) noexcept nogil
+    cdef bint take_sketch(self) noexcept nogil
+    cdef bint start(self, Run run) noexcept nogil
+    cdef bint iterate(self) noexcept nogil
+    cdef double square(self, const double* way) noexcept nogil
+    cdef bint turn(self) noexcept nogil
+    cdef void confine(self, double* vector) noexcept nogil
+    cdef bint complete_step(self) noexcept nogil
+    cdef bint end_search(self) noexcept nogil

@@ -1,1 +1,0 @@
-"""What the solver asks for, or concludes. The members are in request.pxd."""

@@ -1,0 +1,1 @@
+"""How the driver ends. The members are in verdict.pxd."""
