@@ -5,16 +5,16 @@ With no section, this is `steps --quick`: the Adam step, in under a minute.
 sections, and their parts for --only:
   steps        sizes, arrays, automatic, zeros
                                              one Optimizer.step
-  runs         overhead, large, outside, mlp, blas, memory, lbfgs
+  runs         overhead, large, outside, mlp, blas, memory, lbfgs, bfgs
                                              whole calls of minimize
   rows         tables                        sparse row updates
   linear       curves, text, epoch, softmax, scaling
                                              the compiled linear objective
-  many         fits, scaling                 thousands of problems in one call
+  many         fits, empty, scaling          thousands of problems in one call
   compiled     minibatch                     a compiled fun beside a NumPy one
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   mpi          speedup, exchange             two ranks on this machine
-  convergence  defaults, exact, units, cutest, invariance, nist, hopping,
+  convergence  defaults, exact, units, cutest, invariance, nist, fields, dense, hopping,
                minibatch, known, raw, rows, networks, patience, bowls, spsa
                                              runs with no learning rate
 """
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("section", nargs="?", choices=SECTIONS)
     add("--only", nargs="+", metavar="PART", help="the parts to run")
     add("--quick", action="store_true", help="fewer methods, peers, sizes and rounds")
-    methods = [*RULES, "lbfgs"]
+    methods = [*RULES, "lbfgs", "bfgs"]
     add("--methods", nargs="+", choices=methods, metavar="NAME", help="for steps and convergence")
     add("--sizes", nargs="+", type=lambda text: int(float(text)), help="parameters or rows: 1e5")
     add("--dtypes", nargs="+", choices=("float32", "float64"), help="for steps")
@@ -54,8 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parts = import_module(f"bench.{section}").PARTS
     if unknown := set(args.only or ()) - set(parts):
         parser.error(f"{section} has no part {', '.join(unknown)}; it has {', '.join(parts)}")
-    if "lbfgs" in (args.methods or ()) and section != "convergence":
-        parser.error("--methods lbfgs is for convergence; to time it, use runs --only lbfgs")
+    if {"lbfgs", "bfgs"} & set(args.methods or ()) and section != "convergence":
+        parser.error("lbfgs and bfgs are for convergence; to time them, use runs --only lbfgs bfgs")
     quick = args.quick or not args.section
     settings = Settings(quick, args.data, args.methods, args.sizes, args.dtypes, args.rounds)
     report, began = Report(section, args.out), time.perf_counter()

@@ -89,6 +89,22 @@ def fits(settings: Settings, report: Report) -> None:
     report.table(f"{count:,} fits of a·exp(−b·t) + c to 16 points", rows)
 
 
+def empty(settings: Settings, report: Report) -> None:
+    """An image's background: with no signal, the rate of the decay is undetermined."""
+    (count,) = settings.choose(settings.sizes, [10_000], [2_000])
+    real, noise = decays.curves(count), np.random.default_rng(1).normal(size=(count, 16))
+    kinds = {"a decay": real, "zeros": 0 * real, "noise alone": 0.05 * noise}
+    calls = {kind: _ours(curves)["fastopt, NumPy"] for kind, curves in kinds.items()}
+    times, rows = interleave(calls, settings.repeats(3), warm=False), []
+    for kind, call in calls.items():
+        res = call()
+        cells = {"time": times[kind], "calls a fit": res.nfev.mean(), "success": res.success.mean()}
+        rows.append({"each curve is": kind, **cells})
+    ratio = rows[1]["calls a fit"] / rows[0]["calls a fit"]
+    report.target("calls for a curve of zeros, over those for a decay", ratio, "≤", 1)
+    report.table(f"{count:,} fits with and without a signal", rows)
+
+
 def scaling(settings: Settings, report: Report) -> None:
     sizes = settings.choose(settings.sizes, [10**4, 10**5, 10**6], [10**3, 10**4])
     fits = {size: _ours(decays.curves(size)) for size in sizes}
@@ -103,4 +119,4 @@ def scaling(settings: Settings, report: Report) -> None:
     report.table("Time by the number of fits", rows)
 
 
-PARTS = {"fits": fits, "scaling": scaling}
+PARTS = {"fits": fits, "empty": empty, "scaling": scaling}

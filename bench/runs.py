@@ -297,4 +297,25 @@ def _rosenbrock(solvers: dict[str, Any], settings: Settings, report: Report) -> 
     report.table("The whole call on Rosenbrock's function", rows)
 
 
-PARTS = {part.__name__: part for part in (overhead, large, outside, mlp, blas, memory, lbfgs)}
+def bfgs(settings: Settings, report: Report) -> None:
+    """Beside SciPy's BFGS. The function's own time is negligible."""
+    rows, steps = [], 50
+    for size in settings.choose(settings.sizes, [300, 1_000], [1_000]):
+        x0 = np.random.default_rng(0).standard_normal(size)
+        calls = {
+            name: partial(solver, chain, x0, jac=True, method="bfgs", options={"maxiter": steps})
+            for name, solver in {"fastopt": fastopt.minimize, "SciPy": optimize.minimize}.items()
+        }
+        times, peaks = interleave(calls, settings.repeats(5), warm=False), {}
+        for name, call in calls.items():
+            times[name] = times[name].per(call().nit)
+            peaks[name] = peak_bytes(call) / x0.nbytes / size
+            rows.append({"size": size, "solver": name, "step": times[name], "peak": peaks[name]})
+        if size == 1_000:
+            what = "bfgs, 1,000 variables"
+            report.target(f"{what}: speed over SciPy's", times["SciPy"] / times["fastopt"], "≥", 50)
+            report.target(f"{what}: n × n matrices", peaks["fastopt"], "<", 1.1)
+    report.table(f"{steps} BFGS steps: the time of one, and peak memory in n × n matrices", rows)
+
+
+PARTS = {part.__name__: part for part in (overhead, large, outside, mlp, blas, memory, lbfgs, bfgs)}

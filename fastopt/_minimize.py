@@ -11,12 +11,11 @@ from scipy.optimize import OptimizeResult
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import Options, merged
-from fastopt._loop.differencing import read_differencing
+from fastopt._loop.differencing import read_eps
 from fastopt._loop.loop import run
 from fastopt._loop.reading import read_problem
 from fastopt._methods import Method, configure
-from fastopt._objective.binding import adapt, bind, running
-from fastopt._objective.errstate import honouring
+from fastopt._objective.binding import adapt, bind, read_gradient, running
 from fastopt._objective.ranks import Ranks, Solo
 from fastopt._types import Tree
 
@@ -169,19 +168,19 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             given.setdefault("batch_size", UNLIMITED)
         if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
             fun, jac = vars(fun)["fun"], True  # SciPy's cache is keyed on x, and blind to batches
-        read_differencing(given, fun, jac, method or "adam")
+        args = args if isinstance(args, tuple) else (args,)
+        gradient = read_gradient(fun, jac, given.pop("diff_scheme", None), args)
+        read_eps(given, gradient, method or "adam")
         method, clean = configure(method or "adam", given, Options)
         if "checkpoint" in clean and not ranks.rank:
             checkpoint = Checkpoint(clean)
         problem, feed, start = read_problem(
-            fun, x0, method, adapt(clean, jac), bounds, callback, ranks, checkpoint
+            fun, gradient, x0, method, adapt(clean, gradient), bounds, callback, ranks, checkpoint
         )
-        args = args if isinstance(args, tuple) else (args,)
         feed.suit(fun, args)
-        fun, jac = honouring(fun), honouring(jac)
         objective = bind(
             fun,
-            jac,
+            gradient,
             args,
             clean,
             problem.seed,

@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
 from scipy.optimize import OptimizeResult
 
-from fastopt._input.options import ManyOptions, merged
+from fastopt._input.options import DIFFERENCES, ManyOptions, merged
 from fastopt._many.loop import run
 from fastopt._many.reading import read_settings, read_starts, read_table
 from fastopt._many.vectorised import Vectorised
-from fastopt._objective import binding
-from fastopt._objective.errstate import honouring
-from fastopt._objective.lowlevel import LowLevel, as_matrix, refuse_extras
+from fastopt._objective.binding import read_gradient
+from fastopt._objective.lowlevel import LowLevel, as_matrix
 
 
 def minimize_many(
@@ -80,22 +79,20 @@ def minimize_many(
     >>> res.success, res.x[:, 0].round(3)
     (array([ True,  True,  True]), array([2., 3., 4.]))
     """
-    binding.check(fun)
     keywords: dict[str, Any] = dict(options)
     given = merged(keywords.pop("options", None) or {}, keywords, None)
-    x, args = read_starts(x0), args if isinstance(args, tuple) else (args,)
+    args = args if isinstance(args, tuple) else (args,)
+    gradient = read_gradient(fun, jac, given.pop("diff_scheme", None), args, DIFFERENCES)
+    x = read_starts(x0)
     table = read_table(data, len(x))
-    settings = read_settings(x, jac or isinstance(fun, LowLevelCallable), bounds, given)
-    fun, jac = honouring(fun), honouring(jac)
+    settings = read_settings(x, gradient, bounds, given)
+    source: LowLevel | Vectorised
+    if isinstance(fun, LowLevelCallable):
+        source, rows = LowLevel(fun), as_matrix(table.columns, "data") if table else None
+    else:
+        source, rows = Vectorised(fun, gradient, args, table, x.dtype), None
     with np.errstate(all="ignore"):  # trial steps and probes go where fun may overflow
-        if isinstance(fun, LowLevelCallable):
-            refuse_extras(given.get("diff_scheme", jac), args)
-            rows = as_matrix(table.columns, "data") if table else None
-            result = run(LowLevel(fun), rows, x, settings)
-        else:
-            gradient = jac if settings.scheme is None else settings.scheme == "cs" and "cs"
-            vectorised = Vectorised(fun, gradient, args, table, x.dtype)
-            result = run(vectorised, None, x, settings)
+        result = run(source, rows, x, settings)
     if settings.disp:
         print(result.message)
     return result

@@ -15,8 +15,8 @@ from fastopt import schedules
 from fastopt._input import checks
 from fastopt._input.arrays import as_gradient
 from fastopt._input.bounds import read_bounds
-from fastopt._input.form import Form
 from fastopt._input.box import Box
+from fastopt._input.form import Form
 from fastopt._input.layout import Leaf, describe
 from fastopt._input.options import Nested, OptimizerOptions
 from fastopt._input.rows import Rows

@@ -45,7 +45,9 @@ def evaluate(fun, x):
 
 
 def new_driver(n, lower=None, upper=None, **options):
-    sides = [np.full(n, free) if a is None else a for a, free in [(lower, -np.inf), (upper, np.inf)]]
+    sides = [
+        np.full(n, free) if a is None else a for a, free in [(lower, -np.inf), (upper, np.inf)]
+    ]
     return Driver(n, box=None if lower is upper is None else Box(*sides), **options)
 
 

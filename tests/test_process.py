@@ -14,8 +14,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt
+from tests.kernels.test_machine_code import SIZE, eager_threads, os_threads
 from tests.reference import DEFAULT_CASES, Reference
-from tests.test_machine_code import SIZE, eager_threads, os_threads
 
 FOUR_THREADS = {"OMP_NUM_THREADS": "4", "OMP_WAIT_POLICY": "passive"}
 

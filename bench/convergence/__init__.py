@@ -4,12 +4,14 @@ from .all_rows import rows
 from .atoms import hopping
 from .certified import nist
 from .deep import networks, patience
+from .dense import dense
+from .grids import fields
 from .noisy import bowls, spsa
 from .profiles import cutest, invariance
 from .raw import raw
 from .smooth import defaults, exact, units
 from .stochastic import known, minibatch
 
-EXACT = defaults, exact, units, cutest, invariance, nist, hopping
+EXACT = defaults, exact, units, cutest, invariance, nist, fields, dense, hopping
 ON_BATCHES = minibatch, known, raw, rows, networks, patience, bowls, spsa
 PARTS = {part.__name__: part for part in (*EXACT, *ON_BATCHES)}

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -62,6 +62,7 @@ def attempt(
     x_factor: float | Array = 1.0,
     f_factor: float = 1.0,
     offset: float = 0.0,
+    target: Callable[[Problem], float] = target,
 ) -> Attempt:
     """The solver sees the problem in the given units, and is judged in the problem's own."""
     goal, calls, first = target(problem), 0, math.inf

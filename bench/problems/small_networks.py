@@ -1,4 +1,4 @@
-"""Small tanh networks on fixed points, in float64: smooth, and far too ill-conditioned to finish."""
+"""Small tanh networks on fixed points, in float64: smooth, and very ill-conditioned."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -86,7 +86,13 @@ class Adapter:
         )
 
     def _start(
-        self, driver: Driver, f: float, g: Array, sizes: Array | None, provisional: bool, fixed: bool
+        self,
+        driver: Driver,
+        f: float,
+        g: Array,
+        sizes: Array | None,
+        provisional: bool,
+        fixed: bool,
     ) -> None:
         descent = self.descent
         x0 = np.full_like(descent.x, self.problem.reach) if descent.x0 is None else descent.x0

@@ -13,9 +13,9 @@ from fastopt._exact.verdict cimport Verdict
 
 
 cpdef enum Request:
-    EVALUATE  # call `fun` at `point`, and `tell`
-    MOVED     # x has moved to the point that was just evaluated: `proceed`
-    REVISED   # x was just evaluated again, more accurately: `proceed`
+    EVALUATE  # call `fun` at `point`, and `answer`
+    MOVED     # x has moved to the point that was just evaluated: `go_on`
+    REVISED   # x was just evaluated again, more accurately: `go_on`
     SETTLE    # Python is to work on a doubt: `settle`
     DONE      # there is a `verdict`
 

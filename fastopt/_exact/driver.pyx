@@ -420,7 +420,7 @@ cdef class Driver(Stored):
         """Answer one request."""
         if self.run.request == EVALUATE:
             f, g = evaluate(self.point)
-            self.answer(f, NULL if self.evaluation.differences else address(g, self.here.n))
+            self.answer(f, address(None if self.evaluation.differences else g, self.here.n))
         elif self.run.request == SETTLE:
             self.settle()
         elif self.run.request != DONE:

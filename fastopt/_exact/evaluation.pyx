@@ -35,7 +35,7 @@ cdef class Evaluation(Stored):
         """Take what `fun` gave at `point`, and say whether the evaluation is complete."""
         cdef Stencil* s = &self.stencil
         if not self.differences or self.state.wanted == VALUE:
-            self.own_f, self.own_g = f, NULL if self.differences else g
+            self.own_f, self.own_g = f, <const double*>NULL if self.differences else g
         elif self.probing:
             self.point[s.i] = s.x[s.i]
             self.probing = stencil.resume(s, f)
@@ -57,7 +57,7 @@ cdef class Evaluation(Stored):
             if self.own_g:
                 self.here.v.g_point[i] = self.own_g[i] + self.decay[i] * x[i]
         self.f = self.own_f + penalty / 2
-        self.g = self.here.v.g_point if self.decay and self.own_g else self.own_g
+        self.g = <const double*>self.here.v.g_point if self.decay and self.own_g else self.own_g
 
     cdef void keep_gradient(self) noexcept nogil:
         """Copy one that is still in the caller's memory."""

@@ -1,14 +1,20 @@
 from typing import Any
 
-from fastopt._exact.solver import Solver
+from fastopt._exact.adapter import Adapter
+from fastopt._exact.driver import Driver
 from fastopt._exact.steps import Backtracking
+from fastopt._exact.verdict import Verdict
+from fastopt._run.budget import Budget
+from fastopt._types import Array
 
 class Polished(Backtracking):
-    solver: Solver
+    driver: Driver
+    adapter: Adapter
     @property
-    def verdict(self) -> int | None: ...
+    def verdict(self) -> Verdict | None: ...
+    def measure_sizes(self, budget: Budget) -> Array: ...
 
-class SolverState:
+class DriverState:
     version: int
     def __init__(self, descent: Polished) -> None: ...
     def save(self) -> dict[str, Any]: ...

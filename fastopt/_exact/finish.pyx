@@ -15,8 +15,8 @@ from fastopt._run.descent cimport Alarm
 from fastopt._step.direction cimport Direction
 
 from fastopt._exact.adapter import Adapter
-from fastopt._objective.differences import Scales
 from fastopt._objective.objective import BudgetSpent
+from fastopt._vectors import magnitudes
 
 cdef int FIRST_WINDOW = 2   # steps over which the method's progress is measured,
 cdef int LATER_WINDOW = 25  # and the same once the finish has failed
@@ -95,7 +95,7 @@ cdef class Polished(Backtracking):
     cdef int step_by_method(self) except -1 nogil:
         if self.objective.differenced:
             with gil:
-                self.objective.follow(Scales.guess(self.x, self.problem.reach, self.precision))
+                self.objective.follow(magnitudes(self.x, self.problem.reach))
         self.rate = min(self.rate, LONGEST * self.unit)
         return self.step()
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from fastopt._exact.steps import Exact
 from fastopt._input.box import inward
-from fastopt._objective.differences import Scales
 from fastopt._run.budget import Budget
 from fastopt._types import Array
 from fastopt._vectors import peak
@@ -28,7 +27,7 @@ def measure(descent: Exact, budget: Budget, size: Array, top: float) -> tuple[Ar
     for _ in range(PASSES):
         probed = np.clip(size, abs(x), top)
         steps = inward(box, x, math.sqrt(objective.accuracy) * probed)
-        with objective.accurately(Scales(probed, math.inf, objective.layout.precision)):
+        with objective.accurately(probed):
             g = budget.probe(x)[1] if objective.differenced else descent.g
             for i, h in enumerate(steps):
                 y = x.copy()

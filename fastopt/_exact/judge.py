@@ -16,7 +16,6 @@ from fastopt._input.checks import UNLIMITED
 from fastopt._objective import determinism
 from fastopt._objective.objective import BudgetSpent
 from fastopt._objective.rounding import noticeable, rounding
-from fastopt._probes.protocol import answer
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
@@ -47,7 +46,9 @@ class ExactJudge(Judge):
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
         super().__init__(problem, descent, problem.tolerances)
         self.descent, self.budget = descent, budget
-        self.adapter = descent.adapter if isinstance(descent, Polished) else Adapter(problem, descent)
+        self.adapter = (
+            descent.adapter if isinstance(descent, Polished) else Adapter(problem, descent)
+        )
         self.passed: Driver | None = None  # the one that found x to be a minimum
         self.f_then = self._penalised
         self.look = 0  # the step of the next look
@@ -147,7 +148,9 @@ class ExactJudge(Judge):
         if self._meets_gtol():
             return Ending.GTOL
         failure = Ending.STALLED if self.gtol is None else Ending.GTOL_UNMET
-        if not (stuck or self.gtol is None) or is_plainly_far(self.problem, self.descent, self.budget):
+        if not (stuck or self.gtol is None) or is_plainly_far(
+            self.problem, self.descent, self.budget
+        ):
             return failure
         driver = self.adapter.examine(self.budget)
         ending = Ending[driver.verdict.name] if driver else Ending.STALLED
@@ -161,7 +164,9 @@ class ExactJudge(Judge):
         with contextlib.suppress(BudgetSpent):
             determinism.recheck(objective, [(descent.x, descent.f)], least)
             if ending in STUCK:
-                determinism.check(objective, descent.x, descent.f, descent.g, determinism.PATIENCE, least)
+                determinism.check(
+                    objective, descent.x, descent.f, descent.g, determinism.PATIENCE, least
+                )
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         descent = self.descent
@@ -211,8 +216,7 @@ class ExactJudge(Judge):
         return ending if verdict is Ending.STALLED else verdict
 
     def _explain(self, outcome: Outcome) -> Outcome:
-        probing = diagnose(self.problem, self.descent)
-        if cause := answer(probing, self.budget.probe, self.budget.probe_value):
+        if cause := self.budget.answer(diagnose(self.problem, self.descent)):
             return outcome._replace(ending=cause[0], details=cause[1])
         return outcome
 
@@ -221,7 +225,7 @@ class ExactJudge(Judge):
         if outcome.hess_inv is not None and self.problem.automatic and not self.adapter.exact:
             with contextlib.suppress(BudgetSpent):
                 probing = find_nearby_jump(self.problem, self.descent, outcome.hess_inv)
-                noise = max(noise, answer(probing, self.budget.probe, self.budget.probe_value))
+                noise = max(noise, self.budget.answer(probing))
         return outcome._replace(notes=(ROUGH.format(noise), *outcome.notes)) if noise else outcome
 
     def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:

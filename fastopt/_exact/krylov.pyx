@@ -202,4 +202,4 @@ cdef class Krylov(Curvature):
 
     cdef tuple split(self, bint distrusted):
         weakest = self.model.array(self.weakest(), self.here.n)
-        return None, weakest[None][:self.state.flat or distrusted].copy()
+        return None, weakest.reshape(1, -1)[:self.state.flat or distrusted].copy()

@@ -1,6 +1,5 @@
 """Restarts of the method, in an exact run with no `lr`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from fastopt._exact import jacobi
 from fastopt._exact.finish import Polished
 from fastopt._exact.steps import Backtracking
 from fastopt._input.checks import UNLIMITED
-from fastopt._objective.differences import Scales
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
@@ -39,7 +37,7 @@ class Restarts(Saved):
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)
         self.descent.direction.precondition(self.scale)
-        self._follow(self.size)
+        self.descent.objective.follow(self.size)
 
     @property
     def due(self) -> int:
@@ -60,7 +58,7 @@ class Restarts(Saved):
         direction.normalise(peak(slope))
         direction.reset()
         direction.precondition(scale)
-        self._follow(size)
+        descent.objective.follow(size)
         step = max(descent.last_step, 100 * self.problem.layout.precision)
         descent.rate = unit * (step if descent.last_step else FIRST_STEP)
         descent.unit, descent.doubling = unit, True
@@ -78,7 +76,3 @@ class Restarts(Saved):
             return None, None
         size = magnitudes(x, self.problem.reach) if self.size is None else self.size
         return jacobi.measure(self.descent, self.budget, size, top)
-
-    def _follow(self, size: Array | None) -> None:
-        scales = None if size is None else Scales(size, math.inf, self.problem.layout.precision)
-        self.descent.objective.follow(scales)

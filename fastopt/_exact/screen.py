@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from fastopt._exact.steps import Exact
-from fastopt._objective.differences import Scales
 from fastopt._objective.rounding import rounding
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
@@ -22,7 +21,7 @@ def is_plainly_far(problem: Problem, descent: Exact, budget: Budget) -> bool:
     objective, regulariser, x = descent.objective, descent.regulariser, descent.x
     f, small = descent.f + descent.penalty, x.size <= WATCHED
     sizes = magnitudes(x, problem.reach) if small else extent(x, problem.reach)
-    with objective.accurately(Scales.guess(x, problem.reach, problem.layout.precision) if small else None):
+    with objective.accurately(sizes if small else None):
         g = budget.probe(x)[1] if objective.differenced else descent.g
         point = regulariser.residual(x, g, out=None if descent.pending else descent.other)
         point *= sizes

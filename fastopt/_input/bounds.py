@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastopt._input.arrays import as_array
-from fastopt._input.form import Form
 from fastopt._input.box import Box
+from fastopt._input.form import Form
 from fastopt._input.layout import Leaf
 from fastopt._types import Array
 

@@ -9,8 +9,8 @@ from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
 from fastopt._exact.judge import SINGULAR as SINGULAR_NOTE
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.steps import Exact
-from fastopt._input.checks import UNLIMITED
 from fastopt._input.box import Box
+from fastopt._input.checks import UNLIMITED
 from fastopt._linear.blas import serial_blas
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.model import Model

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastopt import schedules
-from fastopt._exact.finish import Polished, DriverState
+from fastopt._exact.finish import DriverState, Polished
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.restarts import Restarts
 from fastopt._exact.steps import Backtracking, Exact
 from fastopt._loop.reading import Start
 from fastopt._methods import SGD, Method
 from fastopt._objective import determinism
-from fastopt._objective.differences import Scales
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._objective.sample import Sample
@@ -32,6 +31,7 @@ from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.value_judge import ValueJudge
 from fastopt._types import Array
+from fastopt._vectors import magnitudes
 
 
 class Watcher(Protocol):
@@ -103,7 +103,7 @@ def _direction(problem: Problem, method: Method) -> Direction:
 def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Array]:
     """Evaluate at x0, and again to learn whether `fun` is noisy, wherever that could matter."""
     if problem.automatic and not problem.drifts and objective.differenced:
-        objective.follow(Scales.guess(x, problem.reach, problem.layout.precision))
+        objective.follow(magnitudes(x, problem.reach))
     f, g = objective(x)
     # The line search finds noise by itself, but differences must know of it at once.
     searches = problem.method.quasi_newton and not objective.differenced

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastopt._objective.objective import BudgetSpent
+from fastopt._probes.gradient_check import compare
 from fastopt._run.budget import Budget
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._types import Array
-from fastopt._vectors import dot, peak
+from fastopt._vectors import peak
 
 STRIDE = 0.01  # of a probe, as a share of the largest parameter
 AGREES = 0.1  # the relative difference between two ratios that are the same
@@ -64,12 +65,9 @@ class _Probe:
             return 0.0
         uphill = np.where(entries, g, 0) / peak(g[entries])
         scattered = np.sign(uphill) * np.random.default_rng(0).uniform(0, 0.5, x.size)
-        first, second = (self._along(x, g, way) for way in (uphill, scattered))
+        first, second = (self._along(x, way) for way in (uphill, scattered))
         return first if abs(first - second) < AGREES * abs(first) else 0.0
 
-    def _along(self, x: Array, g: Array, way: Array) -> float:
-        move, box = STRIDE * (peak(x) or 1.0) * way, self.problem.box
-        ends = [(x + sign * move).astype(x.dtype) for sign in (1, -1)]
-        up, down = (end.clip(*box) for end in ends) if box else ends
-        rise = self.budget.probe_value(up, self.batch) - self.budget.probe_value(down, self.batch)
-        return float(np.divide(rise, dot(g, up - down)))
+    def _along(self, x: Array, way: Array) -> float:
+        probing = compare(x, STRIDE * (peak(x) or 1.0) * way, self.problem.box)
+        return self.budget.answer(probing, self.batch).ratio

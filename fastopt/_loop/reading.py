@@ -13,6 +13,7 @@ from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input import checks, checksums
 from fastopt._input.bounds import read_bounds
 from fastopt._input.box import Box
+from fastopt._input.gradient import Gradient
 from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
 from fastopt._input.table import Table
@@ -51,6 +52,7 @@ class Start(NamedTuple):
 
 def read_problem(
     fun: Any,
+    gradient: Gradient,
     x0: Tree,
     method: Method,
     options: Options,
@@ -61,7 +63,6 @@ def read_problem(
 ) -> tuple[Problem, feeds.Feed, Start]:
     """The problem, its batches and its start. Only rank 0 has a `checkpoint`."""
     _check_combination(options)
-    binding.check(fun)
     given = callback is not None and callback is not False
     callback = checks.function("callback", callback) if given else None
     schedule = schedules._read(options["schedule"]) if "schedule" in options else None
@@ -89,8 +90,8 @@ def read_problem(
     feed = _read_feed(table, options, shards, ranks.rank, seed)
     sampler = feed.sampler if isinstance(feed, feeds.Minibatches) else None
     drifts = method.lr is None and method.decoupled and any(a.weight_decay for a in leaves)
-    pairs = finishing.pairs_to_keep(method, options, layout.size, feed, drifts)
-    finishing.check_hess_inv(options, layout.size, (feed.varies and not pairs) or drifts)
+    pairs = finishing.pairs_to_keep(method, gradient, options, layout.size, feed, drifts)
+    finishing.check_hess_inv(gradient, options, layout.size, (feed.varies and not pairs) or drifts)
     identity = {
         "owner": "minimize",
         **identify(method, options.get("clip_norm", math.inf), leaves, [layout.vector(box)]),

@@ -10,8 +10,9 @@ from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
 from fastopt._input.bounds import has_room, read_sides, rounded
 from fastopt._input.box import Box
+from fastopt._input.gradient import Gradient
 from fastopt._input.layout import working_type
-from fastopt._input.options import DEFAULT_STEPS, DIFFERENCES, ManyOptions
+from fastopt._input.options import DEFAULT_STEPS, ManyOptions
 from fastopt._input.table import Table
 from fastopt._input.tolerances import Tolerances
 from fastopt._methods import LBFGS, configure
@@ -66,13 +67,11 @@ def read_table(data: Any, problems: int) -> Table | None:
     return table
 
 
-def read_settings(x: Array, jac: Any, bounds: Any, given: dict[str, Any]) -> Settings:
+def read_settings(x: Array, gradient: Gradient, bounds: Any, given: dict[str, Any]) -> Settings:
     method, options = configure(given.pop("method", "lbfgs"), given, ManyOptions)
     if not isinstance(method, LBFGS) or method.weight_decay:
         raise ValueError("minimize_many runs only method='lbfgs' or 'bfgs', with no weight_decay")
-    (k, n), scheme = x.shape, None
-    if not (jac is True or callable(jac)):
-        scheme = checks.one_of(*DIFFERENCES)("jac", options.get("diff_scheme") or jac or "2-point")
+    (k, n), scheme = x.shape, None if gradient.is_given else gradient.scheme or "2-point"
     maxfev = options.get("maxfev", checks.UNLIMITED)
     check_maxfev(maxfev, 1 + n * (2 if scheme == "3-point" else scheme is not None))
     if options.get("hess_inv") and k * n * n > MOST_ENTRIES:

@@ -7,25 +7,29 @@ from typing import Any
 import numpy as np
 
 from fastopt._input.arrays import as_gradient, as_numbers
+from fastopt._input.gradient import Gradient
 from fastopt._input.table import Table
 from fastopt._objective.differences import complex_step
+from fastopt._objective.errstate import honouring
 from fastopt._types import Array
 
 Evaluation = tuple[Array, Array | None]
 
 
 class Vectorised:
-    """`jac` is a function, True, "cs", or None where only values are wanted."""
+    """It gives only values where the lanes take differences themselves."""
 
     def __init__(
         self,
         fun: Callable[..., Any],
-        jac: Any,
+        gradient: Gradient,
         args: tuple[Any, ...],
         table: Table | None,
         dtype: np.dtype[Any],
     ) -> None:
-        self.fun, self.jac, self.args, self.table, self.dtype = fun, jac, args, table, dtype
+        self.fun, self.args, self.table, self.dtype = honouring(fun), args, table, dtype
+        self.jac, self.complex_step = honouring(gradient.function), gradient.scheme == "cs"
+        self.gives_gradients = gradient.is_given or self.complex_step
         self.errors = 0  # evaluations of single problems at which `fun` raised
         self.error: Exception | None = None  # the last
 
@@ -44,7 +48,7 @@ class Vectorised:
         f, g = np.full(len(x), np.nan), np.full_like(x, np.nan)
         if not self._isolate(problems, x, f, g):
             raise answer
-        return f, g if self.jac else None
+        return f, g if self.gives_gradients else None
 
     def _isolate(self, problems: Array, x: Array, f: Array, g: Array) -> bool:
         """Bisect a batch that raised, and fill in what works. Whether a problem was to blame."""
@@ -78,15 +82,15 @@ class Vectorised:
             return _values(call(self.fun, z), z)
 
         returned = call(self.fun, x.astype(self.dtype))
-        if self.jac == "cs":
+        if self.complex_step:
             eps = float(np.finfo(self.dtype).eps)
             return returned, complex_step(complex_values, x.astype(self.dtype), eps)
-        if callable(self.jac):  # it may overwrite the array that `fun` returned
+        if self.jac:  # it may overwrite the array that `fun` returned
             return copy(returned), call(self.jac, x.astype(self.dtype))
         return returned
 
     def _read(self, returned: Any, x: Array) -> Evaluation:
-        if not self.jac:
+        if not self.gives_gradients:
             return _values(returned, x), None
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise TypeError("with jac=True, fun must return the pair (values, gradients)")

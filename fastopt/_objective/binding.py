@@ -8,12 +8,14 @@ from scipy import LowLevelCallable
 
 from fastopt._input import checks
 from fastopt._input.box import Box
+from fastopt._input.gradient import Gradient
 from fastopt._input.layout import Layout, Leaf
-from fastopt._input.options import LIBRARIES, SCHEMES, Options
+from fastopt._input.options import SCHEMES, Options
 from fastopt._objective import libraries
 from fastopt._objective.differences import from_values
+from fastopt._objective.errstate import honouring
 from fastopt._objective.feeds import Feed
-from fastopt._objective.lowlevel import LowLevel, refuse_bare, refuse_extras
+from fastopt._objective.lowlevel import LowLevel, refuse_bare
 from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
 from fastopt._objective.ranks import Solo
@@ -33,11 +35,24 @@ class Compiled:
         return leaves
 
 
-def check(fun: Any) -> None:
-    """Refuse what can be no objective."""
-    if not isinstance(fun, LowLevelCallable):
-        refuse_bare(fun)
-        checks.function("fun", fun)
+def read_gradient(
+    fun: Any, jac: Any, scheme: Any, args: tuple[Any, ...], schemes: tuple[str, ...] = SCHEMES
+) -> Gradient:
+    """Refuse what can be no objective, and say where its gradient comes from."""
+    gradient = Gradient.read(jac, scheme, schemes)
+    if isinstance(fun, LowLevelCallable):
+        if gradient.function or gradient.scheme or scheme:
+            raise TypeError("a compiled fun writes its own gradient; give no jac or differences")
+        if args:
+            raise TypeError("a compiled fun takes no args; give LowLevelCallable user_data instead")
+        return Gradient(paired=True)
+    refuse_bare(fun)
+    checks.function("fun", fun)
+    if not isinstance(fun, Compiled):
+        return gradient
+    if gradient.function:
+        raise TypeError(f"a {type(fun).__name__} objective gives its own gradient; leave jac out")
+    return Gradient(paired=True).without_scheme(gradient.scheme)
 
 
 def running(objective: Objective) -> AbstractContextManager[None]:
@@ -49,17 +64,17 @@ def refine(fun: Any, leaves: Sequence[Leaf]) -> Sequence[Leaf]:
     return fun._refine(leaves) if isinstance(fun, Compiled) else leaves
 
 
-def adapt(options: Options, jac: Any) -> Options:
+def adapt(options: Options, gradient: Gradient) -> Options:
     """The options, with a `validation` that gets x in the arrays that `fun` does."""
-    scheme = None if jac is True or callable(jac) else options.get("diff_scheme", str(jac).lower())
-    if "validation" not in options or scheme not in LIBRARIES:
+    if "validation" not in options or not gradient.library:
         return options
-    return {**options, "validation": libraries.in_arrays_of(scheme, options["validation"])}
+    validation = libraries.in_arrays_of(gradient.library, options["validation"])
+    return {**options, "validation": validation}
 
 
 def bind(
     fun: Any,
-    jac: Any,
+    gradient: Gradient,
     args: tuple[Any, ...],
     options: Options,
     seed: int,
@@ -71,20 +86,15 @@ def bind(
     forgiving: bool,
 ) -> Objective:
     """This rank's objective. Only a gradient from values uses `seed` and the last three."""
-    scheme = options.get("diff_scheme")
     if isinstance(fun, LowLevelCallable):
-        refuse_extras(scheme or jac, args)
         return Native(LowLevel(fun), layout, feed)
     if isinstance(fun, Compiled):
-        if callable(jac):
-            kind = type(fun).__name__
-            raise TypeError(f"a {kind} objective gives its own gradient; leave jac out")
         return fun._compile(layout, feed, args, ranks)
-    if jac is True or callable(jac):
-        return Function(layout, feed, fun, jac, args)
-    scheme = scheme or (jac and checks.one_of(*SCHEMES)("jac", jac))
-    if scheme in LIBRARIES:
-        bridge = libraries.bridge_to(scheme)(fun, layout, feed, args)
+    fun = honouring(fun)
+    if gradient.is_given:
+        return Function(layout, feed, fun, honouring(gradient.function) or True, args)
+    if gradient.library:
+        bridge = libraries.bridge_to(gradient.library)(fun, layout, feed, args)
         return Function(layout, feed, bridge, True, ())
     function = Function(layout, feed, fun, None, args)
-    return from_values(function, scheme, options, seed, box, x0, forgiving)
+    return from_values(function, gradient.scheme, options, seed, box, x0, forgiving)

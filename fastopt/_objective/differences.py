@@ -5,36 +5,23 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastopt._input.arrays import as_loss, as_scalar
-from fastopt._input.differencing import GivenStep
 from fastopt._input.box import Box
+from fastopt._input.differencing import GivenStep
 from fastopt._input.options import Options
 from fastopt._objective.objective import Function, Objective
-from fastopt._objective.spsa import Simultaneous
 from fastopt._objective.rounding import precision_of
+from fastopt._objective.spsa import Simultaneous
 from fastopt._objective.stencil import differentiate
 from fastopt._objective.values import Values
 from fastopt._types import Array
 from fastopt._vectors import magnitudes, peak
 
 MANY = 10_000  # variables, above which differences that were not asked for get a warning
-
-
-class Scales(NamedTuple):
-    """What a solver knows of `fun` near a point."""
-
-    scale: Array  # each variable's own unit
-    level: float  # what changes in f are compared with
-    precision: float  # the relative rounding of f
-    deviation: float = 0.0  # of the noise in f, relative to the greater of |f| and the level
-
-    @classmethod
-    def guess(cls, x: Array, reach: float, precision: float) -> "Scales":
-        return cls(magnitudes(x, reach), math.inf, precision)
 
 
 class Differences(Values):
@@ -62,7 +49,7 @@ class Differences(Values):
         self.moving = x0.size if self.complex_step else _free(x0, box)
         self.noise = self.layout.precision  # in f, relative to it
         self.size = magnitudes(x0, peak(x0), self.noise)
-        self.scales: Scales | None = None
+        self.scales: Array | None = None
         self.sharp = scheme == "3-point"  # whether they are central for good
         self._set_central(self.sharp)
 
@@ -75,7 +62,7 @@ class Differences(Values):
         return not (self.central or self.complex_step)
 
     @contextmanager
-    def accurately(self, scales: Any) -> Iterator[None]:
+    def accurately(self, scales: Array | None) -> Iterator[None]:
         before = self.scales
         try:
             self._set_central(True)
@@ -98,8 +85,8 @@ class Differences(Values):
         super().adopt(steps, lift)
         self.sharpen()
 
-    def follow(self, scales: Any) -> None:
-        self.scales = scales and Scales(*(getattr(scales, name) for name in Scales._fields))
+    def follow(self, scales: Array | None) -> None:
+        self.scales = scales
 
     def save(self) -> dict[str, Any]:
         return {**super().save(), "size": self.size, "central": self.sharp, "noise": self.noise}
@@ -125,9 +112,9 @@ class Differences(Values):
         elif self.steps is not None:
             g = self._at_steps(x, f, self.steps)
         else:
-            unguided = self.size, None, self.layout.precision, self.noise
-            scale, level, precision, noise = self.scales or unguided
-            at = partial(self._at, x)
+            unguided = self.size, None, self.noise
+            scale, level, noise = unguided if self.scales is None else (self.scales, math.inf, 0.0)
+            at, precision = partial(self._at, x), self.layout.precision
             g = differentiate(at, x, f, self.box, scale, self.central, precision, level, noise)
         self.njev += 1
         return f, g

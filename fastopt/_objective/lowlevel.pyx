@@ -54,14 +54,6 @@ def refuse_bare(fun):
         )
 
 
-def refuse_extras(jac, tuple args):
-    """Refuse a `jac`, a scheme of differences or `args`, for which a compiled fun has no use."""
-    if not (jac is None or isinstance(jac, (bool, np.bool_))):
-        raise TypeError("a compiled fun writes its own gradient; give no jac or differences")
-    if args:
-        raise TypeError("a compiled fun takes no args; give LowLevelCallable user_data instead")
-
-
 def as_matrix(columns, name):
     """The one 2-D array among the checked `columns` of a table, as a view."""
     if len(columns) > 1:

@@ -48,7 +48,7 @@ def compare(x: Array, step: Array, box: Box | None) -> Probing[Changes]:
 
 
 def persists(x: Array, step: Array, box: Box | None, changes: Changes) -> Probing[bool]:
-    """Whether a disagreement grows with the step, as that of a wrong slope does and noise does not."""
+    """Whether a disagreement grows with the step, as a wrong slope's does and noise does not."""
     far = yield from compare(x, LONGER * step, box)
     growth = np.divide(far.measured - far.given, changes.measured - changes.given)
     return bool(LONGER / 2 < growth < 2 * LONGER)

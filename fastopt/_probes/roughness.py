@@ -32,7 +32,7 @@ def table(x: Array, spacing: Array) -> Probing[Array]:
     """The values at the `NODES`."""
     values = np.empty(NODES.size)
     for k, node in enumerate(NODES):
-        values[k] = yield from value(x + node * spacing)
+        values[k] = yield from value((x + node * spacing).astype(x.dtype))
     return values
 
 
@@ -55,8 +55,8 @@ def measure(x: Array, way: Array, first: float, height: float, precision: float)
     """The deviation near x, or 0. Tables widen along `way` until two of them agree.
 
     What a kink or a sharp bend adds to a table grows with the spacing, and a rounded f looks smooth
-    until the spacing exceeds its steps. That begins as `first`, and ends at a hundredth. `height` is
-    the size of f, and `precision` that of x.
+    until the spacing exceeds its steps. That begins as `first`, and ends at a hundredth. `height`
+    is the size of f, and `precision` that of x.
     """
     spacing, before, top = max(first, 10 * precision), 0.0, height
     while spacing <= 1e-2:

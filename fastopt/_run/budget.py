@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fastopt._input.checks import UNLIMITED
@@ -10,6 +11,7 @@ from fastopt._input.options import DEFAULT_STEPS
 from fastopt._objective.batches import Once
 from fastopt._objective.feeds import Minibatches
 from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._probes.protocol import Probing, T, answer
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
@@ -151,6 +153,12 @@ class Budget:
         value = self.objective.value(x, batch)
         self.aside += self.objective.nfev - before
         return value
+
+    def answer(self, probing: Probing[T], batch: Any = None) -> T:
+        """Run a measurement between steps."""
+        return answer(
+            probing, partial(self.probe, batch=batch), partial(self.probe_value, batch=batch)
+        )
 
     def affords(self, calls: int) -> bool:
         """Whether so many more calls fit, in number and in time."""

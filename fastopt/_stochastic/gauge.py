@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastopt._input.box import straddle
+from fastopt._input.box import straddle, widths
 from fastopt._objective.rounding import precision_of
+from fastopt._probes.roughness import NODES, deviation, table
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._stochastic.step_search import Response, Step, search
@@ -17,9 +18,7 @@ from fastopt._vectors import peak
 
 ROUNDINGS = 100  # of a value, that count as its noise
 FARTHEST = 1e7  # the longest step, in units of the largest variable or 1
-LINE = 16  # points on which roughness is measured
-SPACINGS = (1e-3, 1e-2, 1e-1, 1.0)  # of those, to try in turn, as shares of a step
-ORDER = 4  # of the differences that leave only roughness
+SPACINGS = (1e-3, 1e-2, 1e-1, 1.0)  # of a table of values, to try in turn, as shares of a step
 
 
 def are_tied(values: Array) -> bool:
@@ -51,25 +50,23 @@ class Gauge:
         self.level = float(repeats.mean())
         self.noise = float(np.std(repeats, ddof=1)) if len(repeats) > 1 else 0.0
         self.noise = max(self.noise, roundoff(float(repeats[0]), self.precision))
-        box, tiny = self.box, np.finfo(x.dtype).tiny
-        self.most = (box.upper.astype(float) - box.lower) / 4 if box else np.full(x.size, math.inf)
-        self.most = self.most.clip(max=FARTHEST * max(peak(x), 1))
+        self.most = (widths(self.box, x.size) / 4).clip(max=FARTHEST * max(peak(x), 1))
+        tiny = np.finfo(x.dtype).tiny
         self.least = (ROUNDINGS * self.precision * abs(x.astype(float))).clip(tiny**0.25)
 
     def roughness(self, way: Array) -> float:
-        """The noise along a short line, as in Moré and Wild's ECnoise. It counts rounded values."""
+        """The noise along a short line. It counts rounded values."""
         for spacing in SPACINGS:
-            if not self.budget.affords(LINE):
+            if not self.budget.affords(2 * NODES.size):
                 break
-            shift = (LINE * spacing / 2 * way).clip(-self.most, self.most)
-            behind, _, ahead = straddle(self.box, self.x, shift)
-            line = np.linspace(behind, ahead, LINE, dtype=self.x.dtype)
-            line = line.clip(*self.box) if self.box else line
-            values = np.array([self._value(point) for point in line])
+            shift = (NODES.size * spacing * way).clip(-self.most, self.most)
+            behind, middle, ahead = straddle(self.box, self.x, shift)
+            lines = (table(middle, (end - middle) / (NODES.size + 1)) for end in (behind, ahead))
+            values = np.array([self.budget.answer(line, self.batch) for line in lines])
             if not np.isfinite(values).all():
                 break
-            if 2 * np.count_nonzero(np.diff(values)) > LINE:
-                return math.sqrt(np.mean(np.diff(values, ORDER) ** 2) / math.comb(2 * ORDER, ORDER))
+            if np.count_nonzero(np.diff(values)) > NODES.size:
+                return max(map(deviation, values))
         return 0.0
 
     def each(self, guesses: Array, tries: int) -> Array:

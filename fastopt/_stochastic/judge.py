@@ -248,7 +248,9 @@ class StochasticJudge(Judge):
         perfect = (bowl or end.f == 0) and self.regulariser.is_flat(x, end.g, 0.0)
         return progress._replace(
             fall=progress.fall + penalty(self.x0) - penalty(x),
-            margin=max(progress.margin, rounding(self.descent.first_loss, self.problem.layout.precision)),
+            margin=max(
+                progress.margin, rounding(self.descent.first_loss, self.problem.layout.precision)
+            ),
             stationary=progress.stationary
             or perfect
             or bool(recent and recent.is_stationary(x, end.g)),

@@ -90,7 +90,7 @@ def _explain_variables(site: Site) -> Probing[Finding]:
 def _explain_directions(site: Site) -> Probing[Finding]:
     """A random mix of the flat directions has a slope or a curvature if any of them has.
 
-    If it is a valley, it joins the stiff directions, and the next is conjugate to it (Powell, 1964).
+    A valley joins the stiff directions, and the next mix is conjugate to it (Powell, 1964).
     """
     stiff, flat = site.stiff, site.flat
     if stiff is not None and has_cancellation(site):  # differences have few digits left
@@ -110,10 +110,14 @@ def _explain_directions(site: Site) -> Probing[Finding]:
             return Finding(Verdict.UNEXPLAINED) if has_cancellation(site) else SYMMETRY
         if stiff is not None:
             one, other = (side.last for side in sides)
-            bend = (one.change / one.stride + other.change / other.stride) / (one.stride + other.stride)
+            bend = (one.change / one.stride + other.change / other.stride) / (
+                one.stride + other.stride
+            )
             chord = (one.offset - other.offset) / (one.stride + other.stride)
             stiff = np.vstack([stiff, chord / math.sqrt(2 * bend)])
-    if (stiff is None or len(flat) > MOST_VALLEYS) and site.widths(site.x) ** 2 * site.precision > 1:
+    if (stiff is None or len(flat) > MOST_VALLEYS) and site.widths(
+        site.x
+    ) ** 2 * site.precision > 1:
         # Too much is left to rounding, if it is along a flat direction that x has gone so far.
         beyond = project(site.box, site.x * (1 + 30 / site.widths(site.x)))
         if not (yield from value(beyond)) - site.f > 1e-2 * site.height:
@@ -165,7 +169,9 @@ def _verdict(line: Line, way: Array, outward: Side, inward: Side) -> Verdict:
     if site.differenced and (outward.jumps or inward.jumps) and not line.has_walls:
         return Verdict.STEPS
     if End.ROSE not in ends:
-        followed = all(side.last.stride >= FOLLOWED or side.end is End.BOUND for side in (outward, inward))
+        followed = all(
+            side.last.stride >= FOLLOWED or side.end is End.BOUND for side in (outward, inward)
+        )
         return Verdict.CONVERGED if followed else Verdict.UNEXPLAINED
     if len(ends) == 1:
         return Verdict.CONVERGED

@@ -113,7 +113,9 @@ class Valley(Line):
         error = 4 * arithmetic * terms + (site.precision * far) ** 2
         return (error + 4 * site.roughness * far / max(near, 1)) * site.height
 
-    def _evaluate(self, point: Array, low: float, high: float) -> Probing[tuple[float, Array | None]]:
+    def _evaluate(
+        self, point: Array, low: float, high: float
+    ) -> Probing[tuple[float, Array | None]]:
         """f, and unless it lies between `low` and `high`, the slopes up the walls."""
         site, stiff = self.site, self.stiff
         f, g = ((yield from value(point)), None) if site.differenced else (yield point)
@@ -126,7 +128,10 @@ class Valley(Line):
             return f, np.einsum("ij,j->i", stiff, g)
         # Differences along the axes would lose the slope along a soft direction.
         noise = site.noise + self.rounding(point - site.x)
-        length, slopes = math.cbrt(noise / site.height) * math.sqrt(site.height), np.empty(len(stiff))
+        length, slopes = (
+            math.cbrt(noise / site.height) * math.sqrt(site.height),
+            np.empty(len(stiff)),
+        )
         for k, row in enumerate(length * stiff):
             slopes[k] = (yield from value(point + row)) - (yield from value(point - row))
         return f if np.isfinite(slopes).all() else math.inf, slopes / (2 * length)
@@ -142,5 +147,7 @@ class Valley(Line):
         return across
 
     def _move(self, step: Array) -> Array:
-        move: Array = self.root * step if self.stiff is None else np.einsum("i,ij->j", step, self.stiff)
+        move: Array = (
+            self.root * step if self.stiff is None else np.einsum("i,ij->j", step, self.stiff)
+        )
         return move

@@ -70,4 +70,6 @@ def _multiply(site: Site, way: Array, stride: float) -> Probing[tuple[Array, flo
     product = np.divide(forward - backward, ahead + behind) + 0 * (high + low)
     given = (dot(forward - site.slope, way) * ahead - dot(backward - site.slope, way) * behind) / 2
     measured = high + low - 2 * site.f - dot(site.slope, way) * (ahead - behind)
-    return product, float(np.divide(given, measured)) if abs(given - measured) > 10 * site.noise else 1.0
+    return product, float(np.divide(given, measured)) if abs(
+        given - measured
+    ) > 10 * site.noise else 1.0

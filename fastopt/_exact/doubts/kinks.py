@@ -29,7 +29,11 @@ def settle(site: Site) -> Probing[Finding]:
         return Finding(Verdict.UNFINISHED)
     if (yield from noise.contradicts_gradient(site)):
         return Finding(Verdict.STALLED)
-    finding = yield from flat.explain(site._replace(dead=site.free & ~sloped, faint=site.faint & False, flat=site.flat[:0], fall=0.0))
+    finding = yield from flat.explain(
+        site._replace(
+            dead=site.free & ~sloped, faint=site.faint & False, flat=site.flat[:0], fall=0.0
+        )
+    )
     return finding._replace(singular=True)
 
 
@@ -48,7 +52,9 @@ def surround_zero(site: Site) -> Probing[Array | None]:
         way = -nearest * site.extent
         f, g = yield site.x + way / peak(way / reach)
         row = g * site.extent / largest
-        if not (f < math.inf and peak(row) < SMOOTH and dot(nearest, row) < dot(nearest, nearest) / 2):
+        if not (
+            f < math.inf and peak(row) < SMOOTH and dot(nearest, row) < dot(nearest, nearest) / 2
+        ):
             break
         rows, sloped = np.vstack([rows[weights > 0], row]), sloped | (g != 0)
     return None
@@ -57,5 +63,7 @@ def surround_zero(site: Site) -> Probing[Array | None]:
 def nearest_weights(rows: Array) -> Array:
     """Of the point in their convex hull that is nearest to 0 (Lawson and Hanson, 1974)."""
     target = np.append(np.zeros(rows.shape[1]), 1)
-    weights: Array = nnls(np.vstack([rows.T, np.ones(len(rows))]), target, maxiter=30 * target.size)[0]
+    weights: Array = nnls(
+        np.vstack([rows.T, np.ones(len(rows))]), target, maxiter=30 * target.size
+    )[0]
     return weights / weights.sum()

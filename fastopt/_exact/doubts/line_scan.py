@@ -37,7 +37,7 @@ class Side(NamedTuple):
 
 
 def scan(line: Line, way: Array) -> Probing[Side]:
-    """`way` moves no variable by more than its extent. Each stride continues the last one's chord."""
+    """`way` moves no variable by more than its extent. Each stride continues the last chord."""
     site = line.site
     past = dot(way / site.extent, site.x / site.extent) / dot(way / site.extent, way / site.extent)
     unit = abs(past) if abs(past) > 1e-2 else 1.0  # how far x is from 0 along this line, if at all
@@ -100,13 +100,17 @@ def _close_in(line: Line, side: Side, before: Sample) -> Probing[Side]:
     risen = side.last
     if side.lowest.stride:
         sample = yield from vertex(line, side.lowest, risen)
-        return side._replace(lowest=sample) if sample and sample.change < side.lowest.change else side
+        return (
+            side._replace(lowest=sample) if sample and sample.change < side.lowest.change else side
+        )
     jumps = False
     for _ in range(HALVINGS):
         if risen.change <= max(SUDDEN * line.site.level, 2 * risen.band):
             return side._replace(last=risen)
         wide = risen.stride > 4 * before.stride > 0
-        stride = math.sqrt(risen.stride * before.stride) if wide else (risen.stride + before.stride) / 2
+        stride = (
+            math.sqrt(risen.stride * before.stride) if wide else (risen.stride + before.stride) / 2
+        )
         sample = yield from line.sample(stride, stride / risen.stride * risen.offset)
         if sample is None:
             break

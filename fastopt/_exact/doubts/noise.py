@@ -14,7 +14,7 @@ CLIFF = 5e-2  # of the level
 
 
 def measure(site: Site) -> Probing[float]:
-    """The deviation of the noise as a share of the height, or 0 unless it is more than was known."""
+    """The deviation of the noise as a share of the height, or 0 if it is no more than known."""
     known = max(site.precision, site.roughness) * site.height
     if not known < site.height:
         return 0.0

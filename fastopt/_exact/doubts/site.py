@@ -60,7 +60,9 @@ class Site(NamedTuple):
 
     def random_way(self, lengths: Array, draw: int = 0) -> Array:
         """A feasible move of the free variables, by up to these lengths."""
-        return inward(self.box, self.x, np.where(self.free, lengths, 0) * scatter(lengths.size, draw))
+        return inward(
+            self.box, self.x, np.where(self.free, lengths, 0) * scatter(lengths.size, draw)
+        )
 
 
 class Finding(NamedTuple):

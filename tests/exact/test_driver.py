@@ -278,6 +278,6 @@ def digest():
 
 @pytest.mark.parametrize(("isa", "threads"), [("baseline", "3"), ("avx2", "2")])
 def test_the_same_bits_on_every_instruction_set_and_thread_count(isa, threads, fresh_python):
-    code = "from tests.test_solver import digest; print(digest())"
+    code = "from tests.exact.test_driver import digest; print(digest())"
     limits = {"FASTOPT_ISA": isa, "OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive"}
     assert fresh_python(code, **limits).strip() == digest()

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt
-from tests.test_machine_code import eager_threads
+from tests.kernels.test_machine_code import eager_threads
 
 STEPS = 5
 BATCHES = {"data": np.arange(2), "batch_size": 1, "rng": 0}

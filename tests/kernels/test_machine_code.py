@@ -98,7 +98,7 @@ def survey(fresh_python):
     """A function of the instruction set and threads: a new process's config, threads and bits."""
     code = """
         import json, fastopt
-        from tests.test_machine_code import digests, os_threads
+        from tests.kernels.test_machine_code import digests, os_threads
         before, bits = os_threads(), digests()
         started = before and os_threads() - before
         print(json.dumps([fastopt.show_config("dicts"), started, bits]))
@@ -134,7 +134,7 @@ def test_every_rule_is_built_into_packed_arithmetic(name):
     if not bodies:
         pytest.skip("the build has no symbols")
 
-    table = (Path(__file__).parents[1] / "fastopt/_kernels/sweeps.pyx.tp").read_text("utf-8")
+    table = (Path(__file__).parents[2] / "fastopt/_kernels/sweeps.pyx.tp").read_text("utf-8")
     updates = dict(re.findall(r'"(\w+)": \("(\w+)"', table))  # two rules may share one
     for rule, (_, _, has_root) in isa.sweeps.RULES.items():
         for real, suffix in [("float", "ps"), ("double", "pd")]:

@@ -9,7 +9,7 @@ from fastopt._stochastic import scaling
 from fastopt._stochastic.preconditioner import MOST, UNEVEN
 from fastopt.objectives import Linear
 from tests.problems import NAMES, Spy, assert_same_run, descend, squares, stop_at, value_of
-from tests.test_resume import ctrl_c_at
+from tests.state.test_resume import ctrl_c_at
 
 ROWS, BATCH, ROUNDING = 4000, 128, 1e-11
 RNG = np.random.default_rng(0)

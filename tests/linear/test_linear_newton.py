@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info
 from fastopt import minimize
 from fastopt._linear import newton, system
 from fastopt.objectives import Linear
+from tests.linear.test_linear import BOTH, EACH_LOSS, csr, problem, reference
 from tests.problems import assert_same_run, stop_at
-from tests.test_linear import BOTH, EACH_LOSS, csr, problem, reference
 
 
 @pytest.fixture(params=["Cholesky", "conjugate gradients"])

@@ -26,13 +26,17 @@ def least_squares(X, y):
 
 
 def assert_least_or_not_claimed(res, least, share=1e-3):
-    assert res.reason in (("converged", *NOT_SHOWN) if res.fun <= least * (1 + share) else NOT_SHOWN)
+    assert res.reason in (
+        ("converged", *NOT_SHOWN) if res.fun <= least * (1 + share) else NOT_SHOWN
+    )
 
 
 @FINISHED
 @JACS
 @SEEDS
-@pytest.mark.parametrize(("origin", "gap", "unit"), [(1.7e9, 1, 1), (1.7e12, 500, 1e-9), (6e7, 1, 1e4)])
+@pytest.mark.parametrize(
+    ("origin", "gap", "unit"), [(1.7e9, 1, 1), (1.7e12, 500, 1e-9), (6e7, 1, 1e4)]
+)
 def test_a_line_on_time_stamps(origin, gap, unit, seed, jac, method):
     k = np.arange(12.0)
     y = unit * (20 + 0.5 * k + 0.02 * np.random.default_rng(seed).normal(size=12))
@@ -69,7 +73,9 @@ def nearly_equal_columns(columns, gap, seed):
 def test_two_nearly_equal_columns(compiled, columns, gap, method):
     X, y, plain = nearly_equal_columns(columns, gap, columns)
     if compiled:
-        res = fastopt.minimize(Linear("squared"), np.zeros(columns), data=(X, y), method=method, polish=True)
+        res = fastopt.minimize(
+            Linear("squared"), np.zeros(columns), data=(X, y), method=method, polish=True
+        )
         res.fun = squares(X, y)(res.x)[0]
     else:
         res = minimize(squares(X, y), np.zeros(columns), method=method)
@@ -98,7 +104,11 @@ def test_a_power_law_whose_exponent_must_change_its_sign(noise, power, seed, jac
 @pytest.mark.parametrize("seed", range(8))
 def test_a_redundant_variable_neither_drifts_nor_stalls(seed, jac, method):
     rng = np.random.default_rng(seed)
-    F = np.c_[rng.normal(size=(30, 2)), np.ones(30)] if seed % 2 else np.eye(3)[rng.integers(3, size=30)]
+    F = (
+        np.c_[rng.normal(size=(30, 2)), np.ones(30)]
+        if seed % 2
+        else np.eye(3)[rng.integers(3, size=30)]
+    )
     K = special.softmax(rng.normal(size=30)) @ F
 
     def fun(x):
@@ -140,7 +150,7 @@ def test_a_factorisation_has_curved_symmetries(noise, start, rows, rank, method)
 
 
 def gaussian_process(seed, features):
-    """The negative log-likelihood in log length scales, amplitude and noise. One feature matters."""
+    """Minus the log-likelihood, in log length scales, amplitude and noise. One feature matters."""
     rng = np.random.default_rng(seed)
     X = rng.uniform(0, 5, (25, features))
     y = np.sin(X[:, 0]) + (seed % 3) * 0.05 * rng.normal(size=25)
@@ -151,7 +161,9 @@ def gaussian_process(seed, features):
         signal, noise = np.exp(p[-2] - scaled.sum(axis=2) / 2), np.exp(p[-1]) * np.eye(25)
         inverse = np.linalg.inv(K := signal + noise + 1e-6 * np.eye(25))
         pull = (inverse - np.outer(inverse @ y, inverse @ y)) / 2
-        g = np.r_[np.einsum("ij,ijk", pull * signal, scaled), np.sum(pull * signal), np.sum(pull * noise)]
+        g = np.r_[
+            np.einsum("ij,ijk", pull * signal, scaled), np.sum(pull * signal), np.sum(pull * noise)
+        ]
         return (y @ inverse @ y + np.linalg.slogdet(K)[1]) / 2, g
 
     return fun
@@ -173,7 +185,11 @@ def test_nothing_runs_away_inside_a_box(limit, seed, jac, method):
 @pytest.mark.parametrize("offset", [False, True])
 def test_an_empty_voxel_costs_no_more_than_a_real_one(offset, bounds, jac):
     t, rng = np.linspace(0, 4, 16), np.random.default_rng(0)
-    y = 3 * np.exp(-rng.uniform(0.5, 2, (50, 1)) * t) + offset / 2 + 0.02 * rng.normal(size=(50, 16))
+    y = (
+        3 * np.exp(-rng.uniform(0.5, 2, (50, 1)) * t)
+        + offset / 2
+        + 0.02 * rng.normal(size=(50, 16))
+    )
     y[0] = 0
 
     def fun(x, y):

@@ -29,9 +29,13 @@ def test_tol_is_free_of_the_units(factor, jac, way):
 @WAYS
 def test_a_loose_tol_stops_sooner_and_a_tight_one_is_floored_at_rounding(way):
     def fun(x):
-        return 1 + np.sum((x - 1) ** 4) + np.sum((x - 1) ** 2) / 100, 4 * (x - 1) ** 3 + (x - 1) / 50
+        return 1 + np.sum((x - 1) ** 4) + np.sum((x - 1) ** 2) / 100, 4 * (x - 1) ** 3 + (
+            x - 1
+        ) / 50
 
-    runs = [fastopt.minimize(fun, [3, -2, 5], jac=True, tol=tol, **way) for tol in (1e-3, None, 1e-30)]
+    runs = [
+        fastopt.minimize(fun, [3, -2, 5], jac=True, tol=tol, **way) for tol in (1e-3, None, 1e-30)
+    ]
     assert {res.reason for res in runs} == {"converged"}
     assert runs[0].nit < runs[1].nit
     for res, error in zip(runs, [0.2, 2e-5, 1e-7], strict=True):
@@ -119,4 +123,6 @@ def test_a_fit_through_an_ode_solver_says_how_rough_it_is(seed, method):
 
     res = fastopt.minimize(fun, true * [1.05, 0.95, 1.05, 0.95], method=method)
     nearby = res.x * np.random.default_rng(0).normal(1, 1e-3, (100, 4))
-    assert min(map(fun, nearby)) > res.fun - 0.01 or "rough" in res.message or "steps" in res.message
+    assert (
+        min(map(fun, nearby)) > res.fun - 0.01 or "rough" in res.message or "steps" in res.message
+    )

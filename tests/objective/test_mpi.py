@@ -28,7 +28,7 @@ pytestmark = pytest.mark.skipif(
 def launch(ranks, *arguments):
     return subprocess.run(
         [MPIEXEC, "-n", str(ranks), sys.executable, *arguments],
-        cwd=Path(__file__).parent.parent,
+        cwd=Path(__file__).parents[2],
         env=os.environ | VARIABLES,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -71,7 +71,9 @@ def test_negative_curvature_is_not_learnt():
 
 def test_a_held_variable_leaves_the_inverse_over_the_others():
     (x, f, g), *rest = path(4, 6)
-    model = DenseBFGS(Iterate(4, Box(np.array([-np.inf, -np.inf, -np.inf, -9]), np.full(4, np.inf))))
+    model = DenseBFGS(
+        Iterate(4, Box(np.array([-np.inf, -np.inf, -np.inf, -9]), np.full(4, np.inf)))
+    )
     model.begin(x, f, g, abs(x))
     for new in rest:
         model.move(*new)

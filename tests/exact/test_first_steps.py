@@ -67,7 +67,9 @@ def test_a_flat_variable_holds_no_other_back(x0, jac, method):
 @pytest.mark.parametrize("turns", [0, 1, 16, 1000])
 @pytest.mark.parametrize("start", [0.01, 0.1, 0.5, 1, 1.5, 2, 3, 4.7, 5.5, 6.2])
 def test_a_cosine_ends_in_the_basin_that_it_began_in(start, turns, jac, method):
-    res = minimize(lambda x: (np.cos(x[0]), -np.sin(x)), [2 * np.pi * turns + start], jac, method=method)
+    res = minimize(
+        lambda x: (np.cos(x[0]), -np.sin(x)), [2 * np.pi * turns + start], jac, method=method
+    )
     assert res.reason == "converged"
     assert res.x[0] == pytest.approx(2 * np.pi * turns + np.pi, abs=1e-4)
 
@@ -83,7 +85,9 @@ def test_a_spectrums_peak_stays_on_the_data(guess, off, centre, jac, method):
     def model(p):
         z = (t - p[3]) / p[1]
         peak = np.exp(-(z**2) / 2)
-        return p[0] * peak + p[2], np.array([peak, p[0] * peak * z**2 / p[1], t**0, p[0] * peak * z / p[1]])
+        return p[0] * peak + p[2], np.array(
+            [peak, p[0] * peak * z**2 / p[1], t**0, p[0] * peak * z / p[1]]
+        )
 
     true = [100, 12, 10, centre]
     y = model(true)[0] + np.random.default_rng(0).normal(size=300)

@@ -198,7 +198,7 @@ def test_the_callers_errstate_is_honoured_in_fun():
 
 def test_a_universal2_build_has_every_instruction_set(monkeypatch):
     pytest.importorskip("Cython")
-    monkeypatch.chdir(Path(__file__).parents[1])
+    monkeypatch.chdir(Path(__file__).parents[2])
     monkeypatch.setattr("sysconfig.get_platform", lambda: "macosx-10.13-universal2")
     with mock.patch("setuptools.setup"), mock.patch("Cython.Build.cythonize"):
         built = {extension.name for extension in runpy.run_path("setup.py")["extensions"]}

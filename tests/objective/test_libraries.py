@@ -245,7 +245,7 @@ def test_torch_says_when_fun_ignores_x(torch):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_manuals_module_scores_as_at_its_last_step(torch, seed):
-    page = (Path(__file__).parents[1] / "docs/gradients.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/gradients.md").read_text(encoding="utf-8")
     setup, recipe = re.findall(r"```python\n(.*?)```", page.split("## PyTorch")[1], re.S)
     assert len(recipe.splitlines()) <= 10
     names = {"np": np, "fastopt": fastopt, "X": X[:, :2].copy()}
