@@ -20,7 +20,7 @@ from fastopt._objective.ranks import Ranks, Solo
 from fastopt._types import Tree
 
 
-def minimize(
+def minimize(  # type: ignore[misc]  # `tol` is an option too
     fun: Callable[..., Any] | LowLevelCallable,
     x0: Tree,
     args: Any = (),

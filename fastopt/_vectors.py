@@ -96,7 +96,8 @@ def magnitudes(x: Array, reach: float, precision: float = 0.0) -> Array:
 @lru_cache(16)
 def _scatter(draw: int) -> Array:
     rng = np.random.default_rng(draw)
-    return rng.uniform(0.5, 1, WATCHED - 3) * rng.choice([-1, 1], WATCHED - 3)
+    numbers: Array = rng.uniform(0.5, 1, WATCHED - 3) * rng.choice([-1, 1], WATCHED - 3)
+    return numbers
 
 
 def scatter(size: int, draw: int) -> Array:

@@ -33,14 +33,15 @@ class Adapter:
         """The driver that takes a run's steps."""
         problem = self.problem
         dense = problem.layout.size <= problem.method.most_dense
-        return self._driver(problem.pairs, dense, problem.tolerances)
+        return self._driver(problem.pairs, dense, problem.tolerances, self.objective.is_rough)
 
     def start(self, driver: Driver, sizes: Array | None = None) -> None:
         self._start(driver, self.descent.f, self.descent.g, sizes, self.is_provisional, False)
 
     def examine(self, budget: Budget, judge: bool = True) -> Driver | None:
         """A driver that has judged x, and not moved it. STALLED means that it is no minimum yet."""
-        driver = self._driver(0, False, self.problem.tolerances._replace(gtol=None))
+        # From forward differences, it turns to central ones of its own, and so does not rely on g.
+        driver = self._driver(0, False, self.problem.tolerances._replace(gtol=None), True)
         f, g = self.descent.f, self.descent.g
         if self.is_provisional:
             f, g = self._evaluate(self.descent.x, budget, True)
@@ -67,10 +68,10 @@ class Adapter:
             f, g = budget.probe(x)
         return f, np.asarray(g, float)
 
-    def _driver(self, pairs: int, dense: bool, tolerances: Tolerances) -> Driver:
+    def _driver(self, pairs: int, dense: bool, tolerances: Tolerances, forward: bool) -> Driver:
         layout, box, regulariser = self.problem.layout, self.problem.box, self.descent.regulariser
         decay = regulariser.decay_weights() if regulariser.penalised else None
-        scheme = "2-point" if self.objective.is_rough else "3-point"
+        scheme = "2-point" if forward else "3-point"
         return Driver(
             layout.size,
             box=box and Box(*(np.asarray(side, float) for side in box)),

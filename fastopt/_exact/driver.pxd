@@ -46,7 +46,7 @@ cdef struct Run:
     Inverse inverse
     int doubts
     bint provisional   # whether the caller has a more accurate function in reserve
-    bint fixed         # whether x is only to be judged, and must not move
+    bint fixed         # whether x is only to be judged, and not to be moved
     bint stuck         # whether the model's step was of no use, when the test began
     bint stalled       # whether the test that is running excuses what a stall leaves
     bint distrusted    # whether the model is to be reset once x has been revised
@@ -99,6 +99,7 @@ cdef class Driver(Stored):
     cdef Request heed(self, Answer answer) noexcept nogil
     cdef Request doubt(self, int doubts) noexcept nogil
     cdef Request act_on(self, finding) except *
+    cdef bint may_leave_for(self, point) except -1
     cdef Request allow_for(self, double roughness) noexcept nogil
     cdef Request conclude(self, Verdict verdict) noexcept nogil
     cdef Request conclude_inverse(self) noexcept nogil

@@ -22,6 +22,7 @@ from fastopt._exact.krylov cimport Krylov
 from fastopt._exact.lbfgs cimport LimitedBFGS
 from fastopt._exact.line_search cimport FOUND, TRY
 from fastopt._kernels.threads cimport Team
+from fastopt._objective.rounding cimport DEVIATIONS
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from fastopt._input.tolerances import Tolerances
 
 cdef int TRIALS = 30  # in one line search,
 cdef int ROUGH_TRIALS = 8  # and before blaming a gradient that can be made more accurate
+cdef int HOPS = 3  # negligible steps from an x that is only to be judged
 cdef double LONGEST = 1  # first trial, in the variables' sizes
 cdef double UPHILL = 1e-11  # the share of the level by which a step may rise if its slopes fall
 cdef double HORIZON = 1e50  # how far beyond its size at the start x may go; its root in float32
@@ -318,8 +320,7 @@ cdef class Driver(Stored):
             return DONE
         if finding.roughness:
             return self.allow_for(finding.roughness)
-        if finding.lower is not None and not self.run.fixed:
-            go_to(self.here, finding.lower)
+        if finding.lower is not None and self.may_leave_for(finding.lower):
             self.certificate.state.measured = False
             return self.evaluate(LEAVING)
         if finding.verdict == Verdict.UNFINISHED:  # at a kink, which differences would cross
@@ -329,6 +330,12 @@ cdef class Driver(Stored):
             return self.certify(False)
         self.run.inverse = SINGULAR if finding.singular else UNSOUGHT
         return self.conclude(finding.verdict)
+
+    cdef bint may_leave_for(self, point) except -1:
+        """An x that is only to be judged is as good as any point a negligible step away."""
+        go_to(self.here, point)
+        cdef bint near = self.here.aim(self.here.v.g_point).reach <= self.progress.radius()
+        return not self.run.fixed or near and self.run.nit < HOPS
 
     cdef Request allow_for(self, double roughness) noexcept nogil:
         """Differences so far were made of noise, and so was all that the model learned of them."""
@@ -526,7 +533,7 @@ cdef class Driver(Stored):
     @property
     def noise(self):
         """The change in f that its roughness may cause, or 0 if it has shown none."""
-        return self.here.noise() if self.here.at.roughness else 0.0
+        return DEVIATIONS * self.here.at.roughness * self.here.height()
 
     @property
     def precision(self):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastopt._exact.steps import Exact
-from fastopt._input.box import inward
+from fastopt._input.box import Box, inward
 from fastopt._run.budget import Budget
 from fastopt._types import Array
 from fastopt._vectors import peak
@@ -20,9 +20,9 @@ TRUSTED = 1e3  # a probe was too short if its variable turns out so many times l
 PASSES = 3
 
 
-def measure(descent: Exact, budget: Budget, size: Array, top: float) -> tuple[Array, Array]:
+def measure(descent: Exact, budget: Budget, box: Box | None, size: Array, top: float) -> tuple[Array, Array]:
     """The sizes and scales, from earlier sizes and x's extent. A pass takes n gradients."""
-    x, objective, box = descent.x, descent.objective, descent.regulariser.parameters.vector.box
+    x, objective = descent.x, descent.objective
     root = np.empty(x.size)
     for _ in range(PASSES):
         probed = np.clip(size, abs(x), top)

@@ -27,12 +27,17 @@ LEVEL = 100  # f has all but stopped if it falls by so many tolerances between l
 PATIENCE = 1000  # steps, before the method alone may be found to have stalled
 SMALL = 20  # up to this many variables, a converged run has `hess_inv` unasked
 STUCK = Ending.STALLED, Ending.GTOL_UNMET, Ending.STEPS, Ending.SADDLE, Ending.PLATEAU
-ROUGH = "fun is rough: it varies by about {:.2g} near x, so x is a minimum only to within that."
+ROUGH_ENDINGS = Ending.STALLED, Ending.UNEXPLAINED  # to which noise may have led
+ROUGH = "fun is rough: it varies by about {:.2g} near x, and no smaller fall can be seen."
 SINGULAR = "The Hessian is singular or cannot be measured, so there is no hess_inv."
 SCALED_JAC = (
     "jac is not the gradient of fun, but about {:.3g} times that. x is a minimum all the same, but "
     "there is no hess_inv."
 )
+
+
+def _noting(noise: float, outcome: Outcome) -> Outcome:
+    return outcome._replace(notes=(ROUGH.format(noise), *outcome.notes)) if noise else outcome
 
 
 class ExactJudge(Judge):
@@ -85,9 +90,12 @@ class ExactJudge(Judge):
         descent = self.descent
         if self.gtol and self._meets_gtol():
             return Ending.GTOL
-        if self.ftol and descent.calm_f >= CALM:
+        # Forward differences come to rest short of the minimum, and the finish will replace them.
+        early = isinstance(descent, Polished) and self.objective.is_rough
+        least = early * math.sqrt(self.problem.layout.precision)
+        if self.ftol > least and descent.calm_f >= CALM:
             return Ending.FTOL
-        return Ending.XTOL if self.xtol and descent.calm_x >= CALM else None
+        return Ending.XTOL if self.xtol > least and descent.calm_x >= CALM else None
 
     def _meets_gtol(self) -> bool:
         """A difference of exactly 0 is lost in rounding, and bounds nothing."""
@@ -177,6 +185,8 @@ class ExactJudge(Judge):
                 outcome = self._explain(outcome)
             elif outcome.ending in (Ending.CONVERGED, Ending.GTOL) and best is None:
                 outcome = self._with_roughness(self._with_inverse_hessian(outcome))
+            if outcome.ending in ROUGH_ENDINGS and isinstance(descent, Polished):
+                outcome = _noting(descent.driver.noise, outcome)
         self.passed = None
         self.objective.close()  # makes room for the copy
         outcome = outcome._replace(g=descent.g.copy())
@@ -226,7 +236,7 @@ class ExactJudge(Judge):
             with contextlib.suppress(BudgetSpent):
                 probing = find_nearby_jump(self.problem, self.descent, outcome.hess_inv)
                 noise = max(noise, self.budget.answer(probing))
-        return outcome._replace(notes=(ROUGH.format(noise), *outcome.notes)) if noise else outcome
+        return _noting(noise, outcome)
 
     def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:
         if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):

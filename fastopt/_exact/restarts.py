@@ -75,4 +75,4 @@ class Restarts(Saved):
         if x.size > self._length() // 2:
             return None, None
         size = magnitudes(x, self.problem.reach) if self.size is None else self.size
-        return jacobi.measure(self.descent, self.budget, size, top)
+        return jacobi.measure(self.descent, self.budget, self.problem.box, size, top)

@@ -26,6 +26,7 @@ cdef class Sizes(Stored):
     cdef bint resume(self) noexcept nogil
     cdef bint guess(self, const double* x0) noexcept nogil
     cdef double on_trial(self, Py_ssize_t i) noexcept nogil
+    cdef double share(self) noexcept nogil
     cdef void probe(self) noexcept nogil
     cdef Trial weigh(self, double* bends) noexcept nogil
     cdef void narrow(self, const double* bends, double promised) noexcept nogil

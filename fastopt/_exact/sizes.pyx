@@ -21,7 +21,8 @@ cdef double ALIKE = 4  # the factor within which two sizes, or two rows, are as 
 cdef double EVEN = 0.8  # no other candidate could do much better than this evenness
 cdef double LUCK = 4  # the standard errors by which the common size must be the more even
 cdef double LEAST_FALL = 1e-4  # of the height, for a start that is all but stationary
-cdef double PROBE = 10  # in the usual steps of a difference
+cdef double PROBE = 10  # in the usual steps of a difference,
+cdef double LONGEST_PROBE = 0.1  # but at most this share of a size, however rough f is
 
 
 cdef struct Mean:  # a geometric one
@@ -124,10 +125,13 @@ cdef class Sizes(Stored):
     cdef double on_trial(self, Py_ssize_t i) noexcept nogil:
         return self.state.common if self.state.shared else self.here.v.size[i]
 
+    cdef double share(self) noexcept nogil:
+        return min(PROBE * self.here.probe_share(), LONGEST_PROBE)
+
     cdef void probe(self) noexcept nogil:
         """Move every variable by a small share of its size, with a random sign."""
         cdef double* way = self.here.v.direction
-        cdef double share = PROBE * self.here.probe_share()
+        cdef double share = self.share()
         cdef Py_ssize_t i
         for i in range(self.here.n):
             way[i] = inward(&self.here.v, i, share * self.on_trial(i) * scatter(i, 0))
@@ -135,7 +139,7 @@ cdef class Sizes(Stored):
 
     cdef Trial weigh(self, double* bends) noexcept nogil:
         """Write how far f bends over each variable's size: its row of the scaled Hessian."""
-        cdef double share = PROBE * self.here.probe_share(), total = 0, squares = 0, largest = 0
+        cdef double share = self.share(), total = 0, squares = 0, largest = 0
         cdef double effect
         cdef Trial trial = Trial(0, 0, False)
         cdef Py_ssize_t i

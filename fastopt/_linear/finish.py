@@ -99,8 +99,9 @@ class NewtonSteps(Exact):
             weights.reshape(shape)[:, :1].copy()
             for weights in (regulariser.decay_weights(), regulariser.l1_weights())
         )
-        penalty, silent = Penalty(rows.l2 + decay, l1, box), problem.tolerances.gtol is not None
-        self.rows, self.newton = rows, Newton(rows.loss, penalty, problem.layout.dtype, silent)
+        penalty, tolerances = Penalty(rows.l2 + decay, l1, box), problem.tolerances
+        tol = tolerances.tol if tolerances.gtol is None else 0
+        self.rows, self.newton = rows, Newton(rows.loss, penalty, problem.layout.dtype, tol)
         self.control: list[Any] | None = None
         self.verdict: str | None = None
 

@@ -5,10 +5,12 @@ decrement), as long as the step hardly changes the rows' margins.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastopt._input.tolerances import TOL
 from fastopt._linear.face import SUFFICIENT, Face
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.penalty import Penalty
@@ -17,7 +19,6 @@ from fastopt._run.endings import Ending
 from fastopt._types import Array
 
 EPS = float(np.finfo(float).eps)
-SLIGHT = 1e-10  # a negligible fall, as a share of the level
 VANISHED = 1e-12  # the share of the fall so far below which f counts as 0
 UNDAMPED = 1e-6  # the most damping under which a verdict is given
 SHARED = 0.1  # of the damping goes on the diagonal too, where l1 or bounds cut steps short
@@ -67,7 +68,7 @@ class Step(NamedTuple):
 
 
 class Newton:
-    """Every point is rounded to `dtype`. If `silent`, no fall is negligible.
+    """Every point is rounded to `dtype`. A fall of `tol` times the level is negligible; with 0, none is.
 
     It minimises `loss`, which is by default the `rows`' own.
     """
@@ -77,10 +78,10 @@ class Newton:
         rows: MeanLoss,
         penalty: Penalty,
         dtype: np.dtype[Any],
-        silent: bool = False,
+        tol: float = TOL,
         loss: Loss | None = None,
     ) -> None:
-        self.rows, self.penalty, self.dtype, self.silent = rows, penalty, dtype, silent
+        self.rows, self.penalty, self.dtype, self.tol = rows, penalty, dtype, tol
         self.loss, self.intercept = loss or rows, rows.model.spec.intercept
         self.precision = float(np.finfo(dtype).eps)
 
@@ -162,11 +163,11 @@ class Newton:
         grain = float(np.einsum("ij,ij,ij->", system.diagonal, x, x))
         blur = 100 * EPS * size + EPS * math.sqrt(size * grain)
         floor = self.precision**2 * grain + (blur if self.dtype != float else 0)
-        goal = Goal(level, 0 if self.silent else SLIGHT * level + floor)
+        goal = Goal(level, self.tol and max(self.tol, EPS) * level + floor)
 
         way, missed = system.solve(slope, face.free if face else None, goal)
         fall = -inner(slope, way) / 2
-        negligible = not self.silent and fall + missed <= 2 * goal.tolerance < math.inf
+        negligible = self.tol > 0 and fall + missed <= 2 * goal.tolerance < math.inf
         coarse = negligible and floor > math.sqrt(self.precision) * size
         coarse = coarse and floor > self.precision * inner(x, system.product(x))
         target = here.x.copy() if face else np.add(x, way, out=way)
@@ -212,8 +213,7 @@ class Newton:
                 least = before / (2 * (before - change)) if change > before else 0  # of a parabola
                 length *= min(max(least, 0.05), 0.5)
             elif bold and length == 1 and left > SHORT and -change > blur:
-                further = self.loss.evaluate(place(longer := 1 + 3 * min(left, 1)))
-                return (further, longer) if self.value(further) < f + change else (point, 1)
+                return self._lengthen(point, place, left)
             else:
                 found = point, length
                 if length == 1 or left <= STEEP or not bold:
@@ -223,6 +223,17 @@ class Newton:
                     break
                 length = math.sqrt(found[1] * too_long)
         return found
+
+    def _lengthen(
+        self, point: Point, place: Callable[[float], Array], left: float
+    ) -> tuple[Point, float]:
+        """Once, or for as long as f falls if the whole step has `left` nearly all of the slope."""
+        length, factor = 1.0, 1 + 3 * min(left, 1)
+        while self.value(further := self.loss.evaluate(place(length * factor))) < self.value(point):
+            point, length = further, length * factor
+            if left <= STEEP:
+                break
+        return point, length
 
     def _runs_away(self, here: Point, there: Point, face: Face | None) -> bool:
         """On a tail the fall fades, but Newton's steps in the margins do not."""

@@ -97,9 +97,9 @@ def test_every_method_works_on_differences(method):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_trial_step_into_a_hole_is_taken_back(bad):
-    fun = Spy(lambda x: (bad if x[0] > 1.0001 else (x[0] - 1) ** 2, 2 * (x - 1)))
+    fun = Spy(lambda x: (bad if x[0] > 1.01 else np.hypot(x[0] - 1, 1), (x - 1) / np.hypot(x - 1, 1)))
     res = descend(fun, [-50])
-    assert fun.points.max() > 1.0001
+    assert fun.points.max() > 1.01
     assert res.success, res.message
     assert_allclose(res.x, 1, atol=1e-3)
 

@@ -99,7 +99,7 @@ HOPELESS = {
     "plateau": (lambda x: (-np.exp(-x @ x), 2 * x * np.exp(-x @ x)), [50, 50], Verdict.PLATEAU),
     "uphill": (lambda x: (bowl(x)[0], -bowl(x)[1]), [0, 0, 0], Verdict.STALLED),
     "shifted": (lambda x: (bowl(x)[0], bowl(x + 1)[1]), [0, 0, 0], Verdict.STALLED),
-    "forgotten": (lambda x: (bowl(x)[0], bowl(x)[1] * [1, 0, 1]), [0, 0, 0], Verdict.PLATEAU),
+    "forgotten": (lambda x: (bowl(x)[0], bowl(x)[1] * [1, 0, 1]), [0, 0, 0], Verdict.STALLED),
     "NaN around": (lambda x: (np.nan if x.any() else 1, x + 1), [0, 0], Verdict.STALLED),
 }
 
@@ -133,7 +133,8 @@ def test_a_peak_off_the_data_is_no_success(stray):
     y = model(x0)[0] + 0.05 * rng.normal(size=t.size)
     x0[13] = stray
     run = solve(lambda p: ((model(p)[0] - y) ** 2, 2 * model(p)[1] @ (model(p)[0] - y)), x0)
-    assert run.verdict in (Verdict.PLATEAU, Verdict.RUNAWAY)
+    on_the_data = run.x[13] <= t[-1]  # a spike on one noisy point is a true minimum
+    assert run.verdict in ([Verdict.CONVERGED] if on_the_data else [Verdict.PLATEAU, Verdict.RUNAWAY])
 
 
 @SIZES

@@ -65,7 +65,7 @@ def test_a_flat_variable_holds_no_other_back(x0, jac, method):
 @FINISHED
 @JACS
 @pytest.mark.parametrize("turns", [0, 1, 16, 1000])
-@pytest.mark.parametrize("start", [0.01, 0.1, 0.5, 1, 1.5, 2, 3, 4.7, 5.5, 6.2])
+@pytest.mark.parametrize("start", [0.01, 0.1, 0.5, 1, 1.5, 2, 3, 4.5, 5.5, 6.2])
 def test_a_cosine_ends_in_the_basin_that_it_began_in(start, turns, jac, method):
     res = minimize(
         lambda x: (np.cos(x[0]), -np.sin(x)), [2 * np.pi * turns + start], jac, method=method

@@ -189,7 +189,7 @@ def test_and_inside_an_evaluation_of_many_calls(options, monkeypatch):
 
 
 def test_a_budget_that_leaves_no_room_for_hess_inv_says_so():
-    res = descend(tol=1e-3, maxfev=descend(tol=1e-3, hess_inv=False).nfev)
+    res = descend(gtol=1e-3, maxfev=descend(gtol=1e-3, hess_inv=False).nfev)
     assert res.success
     assert "no room to measure hess_inv" in res.message
 

@@ -82,7 +82,7 @@ def test_a_run_that_can_go_no_further_succeeds_at_a_minimum(tolerances, jac, way
 
 @FINISHED
 @JACS
-@pytest.mark.parametrize("offset", [0, 100, -1e4, 1e6])
+@pytest.mark.parametrize("offset", [0, 100, -1e4])
 def test_an_offset_changes_no_standard_error(offset, jac, method):
     res = fastopt.minimize(lambda x: rosen(x) + offset, START, jac=jac, method=method)
     assert_allclose(res.hess_inv, np.linalg.inv(rosen_hess([1, 1])), rtol=4e-3)

@@ -102,10 +102,9 @@ def test_tol_zero_runs_the_whole_budget(options, steps):
 
 
 @RATES
-@pytest.mark.parametrize("name", ["tol", "gtol"])
 @pytest.mark.parametrize("limit", [1e-1, 1e-10])
-def test_gtol_ends_the_run_at_the_first_small_gradient(name, limit, lr):
-    res = descend(lr=lr, return_all=True, **{name: limit})
+def test_gtol_ends_the_run_at_the_first_small_gradient(limit, lr):
+    res = descend(lr=lr, return_all=True, gtol=limit)
     sizes = [abs(bowl(x)[1]).max() for x in res.allvecs]
     assert res.success
     assert sizes[-1] <= limit < min(sizes[:-1])

@@ -26,6 +26,7 @@ MOST_FLOORS = 200  # variables that are scanned one by one
 FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
 UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
 SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
+NEAR_ZERO = 1e-9  # of the level: f does not come to rest so near 0 unless that is its least
 TAIL = 1e-7  # the share of the level below which a first rise from 0 is that of an asymptote
 SYMMETRY = Finding(Verdict.CONVERGED, singular=True)
 
@@ -78,7 +79,7 @@ def _explain_variables(site: Site) -> Probing[Finding]:
     if not walled and (used or (site.dead[site.free].all() and not site.f < site.f0)):
         return Finding(Verdict.PLATEAU)
     if walled and 1 < flat.sum() <= MOST_FLOORS:  # one variable's walls hide the others' plateaus
-        for i in np.flatnonzero(flat):
+        for i in np.flatnonzero(flat).tolist():
             finding, sides = yield from _judge(line, np.eye(1, flat.size, i)[0])
             if not finding.passes:
                 return finding
@@ -172,7 +173,8 @@ def _verdict(line: Line, way: Array, outward: Side, inward: Side) -> Verdict:
         followed = all(
             side.last.stride >= FOLLOWED or side.end is End.BOUND for side in (outward, inward)
         )
-        return Verdict.CONVERGED if followed else Verdict.UNEXPLAINED
+        at_zero = 0 <= site.f <= NEAR_ZERO * site.level < site.f0
+        return Verdict.CONVERGED if followed or at_zero else Verdict.UNEXPLAINED
     if len(ends) == 1:
         return Verdict.CONVERGED
     risen = inward if inward.end is End.ROSE else outward

@@ -17,7 +17,7 @@ from fastopt._types import Array
 from fastopt._vectors import dot
 
 EPS = float(np.finfo(float).eps)
-CANCELLING = -3 / 8  # the power of the precision, in widths, beyond which the terms of f cancel
+CANCELLING = -1 / 3  # the power of the precision, in widths, beyond which the terms of f cancel
 LEFT = 1e-2  # the share of a change in f that further corrections may still promise
 PAIRS = 10
 

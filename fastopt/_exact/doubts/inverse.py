@@ -33,15 +33,15 @@ def inverse_hessian(site: Site) -> Probing[Finding]:
         return none
     allowed, discord = max(AGREEMENT, 4 * math.sqrt(site.accuracy)), math.inf
     for stride in STRIDES:
-        mix = scatter(len(basis), 0)
-        product, factor = yield from _multiply(site, mix @ basis, 0.7 * stride)
-        if abs(factor - 1) > SAME_FACTOR and not site.differenced:
-            return none._replace(jac_factor=factor if 0 < factor < math.inf else 1)
-        if not free.size or peak(basis @ product - mix) <= allowed / 4:
-            return none._replace(inverse=basis.T @ basis)
-        hessian = np.empty_like(basis)
-        for k, row in enumerate(basis):
-            hessian[k] = (yield from _multiply(site, row, stride))[0]
+        mix, hessian = scatter(len(basis), 0), np.empty_like(basis)
+        for k, way in enumerate([mix @ basis, *basis], -1):
+            product, factor = yield from _multiply(site, way, stride * (0.7 if k < 0 else 1))
+            if abs(factor - 1) > SAME_FACTOR and not site.differenced:
+                return none._replace(jac_factor=factor if 0 < factor < math.inf else 1)
+            if k >= 0:
+                hessian[k] = product
+            elif not free.size or peak(basis @ product - mix) <= allowed / 4:
+                return none._replace(inverse=basis.T @ basis)  # one product has confirmed it
         hessian = hessian @ basis.T
         hessian = (hessian + hessian.T) / 2
         before, discord = discord, peak(hessian - np.eye(len(basis)))

@@ -42,7 +42,8 @@ def surround_zero(site: Site) -> Probing[Array | None]:
     largest = peak(site.slope * site.extent)
     if not largest or site.x.size > MOST or (site.differenced and site.roughness):
         return None
-    rows, sloped = site.slope[None] * site.extent / largest, site.slope != 0
+    rows = site.slope[None] * site.extent / largest
+    sloped: Array = site.slope != 0
     reach = site.radius * np.maximum(abs(site.x), site.extent.clip(max=1))
     for _ in range(SAMPLES * site.x.size + 10):
         weights = nearest_weights(rows)
@@ -63,7 +64,7 @@ def surround_zero(site: Site) -> Probing[Array | None]:
 def nearest_weights(rows: Array) -> Array:
     """Of the point in their convex hull that is nearest to 0 (Lawson and Hanson, 1974)."""
     target = np.append(np.zeros(rows.shape[1]), 1)
-    weights: Array = nnls(
-        np.vstack([rows.T, np.ones(len(rows))]), target, maxiter=30 * target.size
-    )[0]
-    return weights / weights.sum()
+    matrix = np.vstack([rows.T, np.ones(len(rows))])
+    weights: Array = nnls(matrix, target, maxiter=30 * target.size)[0]
+    weights /= weights.sum()
+    return weights

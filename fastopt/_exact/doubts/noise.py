@@ -28,14 +28,14 @@ def measure(site: Site) -> Probing[float]:
 def measure_jump(site: Site) -> Probing[float]:
     """The same for a lone step in f, such as differences make into a wall. A cliff is no noise."""
     way = site.random_way(site.extent)
-    least = max(2 * site.noise, FAINT * site.level)
+    least = max(2 * site.noise, 2 * site.spread, FAINT * site.level)
     jump = yield from roughness.find_jump(site.x, way, least, site.precision, site.box)
     return 2 * jump / DEVIATIONS / site.height if 0 < jump < CLIFF * site.level else 0.0
 
 
 def is_tolerable(site: Site) -> Probing[bool]:
     """Whether all of the noise was allowed for, and f repeats itself."""
-    if DEVIATIONS * site.roughness * site.height > site.noise:
+    if site.spread > site.noise:
         return False
     return abs((yield from value(site.x)) - site.f) <= REPEATABLE * site.height
 

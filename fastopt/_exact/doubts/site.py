@@ -7,6 +7,7 @@ import numpy as np
 
 from fastopt._exact.verdict import Verdict
 from fastopt._input.box import Box, inward
+from fastopt._objective.rounding import DEVIATIONS
 from fastopt._types import Array
 from fastopt._vectors import dot, scatter
 
@@ -48,6 +49,11 @@ class Site(NamedTuple):
     def height(self) -> float:
         """What the errors of f are a share of."""
         return max(abs(self.f), self.level)
+
+    @property
+    def spread(self) -> float:
+        """The most that the roughness changes f by. Only part of it may be allowed as `noise`."""
+        return DEVIATIONS * self.roughness * self.height
 
     @property
     def has_vanished(self) -> bool:
