@@ -102,4 +102,5 @@ cdef class Driver(Stored):
     cdef bint may_leave_for(self, point) except -1
     cdef Request allow_for(self, double roughness) noexcept nogil
     cdef Request conclude(self, Verdict verdict) noexcept nogil
+    cdef bint may_gain_since(self, double stalled_at) noexcept nogil
     cdef Request conclude_inverse(self) noexcept nogil

@@ -34,6 +34,7 @@ cdef int ROUGH_TRIALS = 8  # and before blaming a gradient that can be made more
 cdef int HOPS = 3  # negligible steps from an x that is only to be judged
 cdef double LONGEST = 1  # first trial, in the variables' sizes
 cdef double UPHILL = 1e-11  # the share of the level by which a step may rise if its slopes fall
+cdef double ROUGHEST = 1e-4  # noise, as a share of the level, whose differences can give sizes
 cdef double HORIZON = 1e50  # how far beyond its size at the start x may go; its root in float32
 cdef double AGREEMENT = 2e-3  # of two measurements of a curvature: 1e-3 in a standard error
 
@@ -350,19 +351,26 @@ cdef class Driver(Stored):
         return self.run.request
 
     cdef Request conclude(self, Verdict verdict) noexcept nogil:
-        """A run that has stalled starts afresh, for as long as that lowers f."""
+        """A run that has stalled starts afresh, for as long as that may help."""
         cdef double value = self.here.value()
         if self.run.inverse == SOUGHT:  # the verdict on x stands
             self.run.inverse = UNSOUGHT
             return DONE
         if verdict == Verdict.STALLED and not self.run.fixed:
-            if value < self.run.stalled_at - self.here.noise():
+            if self.may_gain_since(self.run.stalled_at):
                 self.run.stalled_at = value
                 return self.measure_sizes(self.here.v.size)
             if self.gtol >= 0:
                 verdict = Verdict.GTOL_UNMET
         self.run.verdict, self.run.tol, self.run.gtol = verdict, self.progress.tol, self.gtol
         return DONE
+
+    cdef bint may_gain_since(self, double stalled_at) noexcept nogil:
+        """Whether f has fallen since that stall, and the run has not simply come down to noise."""
+        cdef double noise = self.here.noise()
+        if self.here.differenced and ROUGHEST * self.here.level() < noise < self.here.fallen() / 1e3:
+            return False
+        return self.here.value() < stalled_at - noise
 
     # The inverse Hessian.
 

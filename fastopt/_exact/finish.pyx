@@ -222,7 +222,7 @@ cdef class Polished(Backtracking):
     cdef void conclude(self) noexcept nogil:
         """Leave the verdict to the judge, unless there are more rows, or the method has a turn."""
         cdef double value = self.driver.here.value()
-        cdef bint gained = value < self.stalled_at - self.driver.here.noise()
+        cdef bint gained = self.driver.may_gain_since(self.stalled_at)
         cdef bint stalled = self.driver.run.verdict == Verdict.STALLED
         self.alarm = Alarm.REVIEW
         if self.driver.run.provisional:  # a sample may lack a minimum that the rows have

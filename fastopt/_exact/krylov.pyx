@@ -16,8 +16,9 @@ from fastopt._exact.model cimport Model
 from fastopt._kernels.jobs cimport inward, is_constrained, room
 
 cdef double SOLVED = 1e-2  # the squared residual left, relative to one variable's share of it
-cdef double SEARCHED = 1e-4  # the same, of a random one, whose entries may cancel in any direction
+cdef double SEARCHED = 1e-8  # the same, of a random one, whose entries may cancel in any direction
 cdef int MOST_SEARCHED = 200  # products
+cdef double FLAT = 30  # a curvature within this factor of its error may be 0
 cdef double FAR_OUT = 1.25  # a power of the precision
 cdef int SKETCHES = 2
 
@@ -113,7 +114,8 @@ cdef class Krylov(Curvature):
         cdef Py_ssize_t n = self.here.n
         cdef double* way = self.model.borrow_pair()
         cdef double curvature = inner(way, self.here.v.g_point, n)
-        if s.run == SEARCHING and not curvature > self.here.probe_share() * self.square(way):
+        cdef double least = min(FLAT * self.here.probe_share(), 1e-2)
+        if s.run == SEARCHING and not curvature > least * self.square(way):
             s.flat = self.found.singular = True
             return self.end_search()
         if not curvature > 0:  # the fall has no end this way: take the model's length

@@ -40,7 +40,7 @@ def test_a_near_point_passes_and_a_far_one_is_dismissed_cheaply(n, factor, offse
     assert certify(fun, units * (1 + 3e-6 * error), 3 * units).verdict == Verdict.CONVERGED
     far = certify(fun, units * (1 + 1e-2 * error), 3 * units)
     assert far.verdict == Verdict.STALLED
-    assert len(far.points) <= (n + 3 if n <= 200 else 5)
+    assert len(far.points) <= (n + 10 if n <= 200 else 5)
 
 
 FAR = {

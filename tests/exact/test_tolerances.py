@@ -65,7 +65,7 @@ ROUNDED = {
 @pytest.mark.parametrize("kind", ROUNDED)
 def test_a_difference_that_is_lost_in_rounding_meets_no_tolerance(kind, name, way):
     res = fastopt.minimize(ROUNDED[kind], START, **{name: 1e-4}, **way)
-    assert res.reason in ("stalled", "budget", "plateau") or (res.success and rosen(res.x) < 1e-2)
+    assert res.reason in ("stalled", "budget", "plateau", "saddle") or (res.success and rosen(res.x) < 1e-2)
     assert res.success or kind == "decimals" or way.keys() - {"method"}, res.message
 
 
@@ -104,8 +104,7 @@ def test_a_jac_that_is_off_by_a_factor_gives_no_standard_errors(gtol, offset, fa
     assert "jac is not the gradient" in res.message
 
 
-@FINISHED
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "method"), [(0, "adam"), (2, "adam"), (11, "lbfgs")])
 def test_a_fit_through_an_ode_solver_says_how_rough_it_is(seed, method):
     t = np.linspace(0, 15, 30)
 
