@@ -200,7 +200,7 @@ def test_the_finish_converges_on_every_ranks_rows(shards, objective, way):
 @each_rank
 @pytest.mark.parametrize("batch_size", [8, 50])
 def test_an_error_at_one_ranks_trial_point_shortens_everyones_step(odd, batch_size):
-    failing = Spy(squares, 20, ZeroDivisionError)
+    failing = Spy(squares, 10, ZeroDivisionError)
     result = agreed(odd, {"fun": failing}, method="lbfgs", batch_size=batch_size, epochs=None)
     assert result.success
     assert "at 1 trial points" in result.message

@@ -1,4 +1,4 @@
-"""What the message of an exact run can add: steps in `fun`, or a wrong entry of `jac`."""
+"""What the message of an exact run can add: steps or ripples in `fun`, or a wrong entry of `jac`."""
 
 import math
 from typing import Any
@@ -7,18 +7,20 @@ import numpy as np
 
 from fastopt._exact.steps import Exact
 from fastopt._input.box import farthest, inward
-from fastopt._objective.rounding import ROUNDINGS, level_of, rounding
+from fastopt._objective.rounding import DEVIATIONS, ROUNDINGS, level_of, rounding
 from fastopt._probes.gradient_check import Changes, locate, only, persists
-from fastopt._probes.protocol import Probing, value
-from fastopt._probes.roughness import find_jump, zoom
+from fastopt._probes.protocol import Probing
+from fastopt._probes.roughness import NODES, deviation, find_jump, table
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._types import Array
-from fastopt._vectors import dot, magnitudes, scatter
+from fastopt._vectors import dot, magnitudes, peak, scatter
 
 REACHES = 1e-6, 1e-4, 1e-2  # of the gradient check, as shares of the variables' sizes
-RISE = 0.1  # of f where the search for a nearby jump ends, as a share of the level
-SLIGHT = 1e-3  # the same, of a jump that is not worth that search
+RISE = 0.1  # of f where the search for ripples ends, as a share of the level
+SLIGHT = 1e-3  # the same, of ripples that are not worth a word
+WALL = 10  # levels: a rise beyond this is a wall, and no ripple
+WIDEST = 0.05  # of that search, as a share of the variables' sizes
 APPROXIMATE = 0.01  # the share by which a gradient may be off, and not be blamed
 
 
@@ -50,22 +52,26 @@ def diagnose(problem: Problem, descent: Exact) -> Probing[tuple[Ending, dict[str
     return (Ending.STEPS, {"jump": f" by {jump:.2g}"}) if jump else None
 
 
-def find_nearby_jump(problem: Problem, descent: Exact, hess_inv: Array) -> Probing[float]:
-    """A jump in `fun` within a few standard errors of a minimum, which may hide a lower one.
+def nearby_roughness(problem: Problem, descent: Exact, inverse: Array) -> Probing[float]:
+    """How much `fun` ripples within a few standard errors of a minimum, or 0.
 
     An adaptive solver inside `fun` makes it smooth only in pieces, and no test at x can show that.
+    `inverse` is about that of the Hessian. One line may meet a kink, so two must agree.
     """
-    x, f, level = descent.x, descent.f, level_of(descent.f, descent.first_loss)
-    pull = scatter(x.size, 0) / np.sqrt(hess_inv.diagonal().clip(np.finfo(float).tiny))
-    way = np.einsum("ij,j->i", hess_inv, np.where(hess_inv.diagonal(), pull, 0))
-    if not (way.any() and level):
-        return 0.0
-    way *= math.sqrt(2 * RISE * level / dot(way, pull))
-
-    def excess(t: float) -> Probing[float]:
-        return (yield from value((x + t * way).astype(x.dtype))) - RISE * level * t * t
-
-    low, high = (side * min(farthest(problem.box, x, side * way) / 2, 1) for side in (-1, 1))
-    least = max(SLIGHT * level, 5 * rounding(f, problem.layout.precision))
-    jump = yield from zoom(excess, low, high, least)
-    return jump if jump < level else 0.0
+    x, level = descent.x, level_of(descent.f, descent.first_loss)
+    errors, found = np.sqrt(inverse.diagonal()), list[float]()
+    least = max(SLIGHT * level, 5 * rounding(descent.f, problem.layout.precision))
+    for draw in range(3 if level and errors.any() else 0):
+        pull = np.where(errors, scatter(x.size, draw) / errors, 0)
+        way = np.einsum("ij,j->i", inverse, pull)
+        longest = min(farthest(problem.box, x, way), farthest(problem.box, x, -way))
+        longest = min(longest, WIDEST / peak(way / magnitudes(x, problem.reach)))
+        way *= min(math.sqrt(2 * RISE * level / dot(way, pull)), longest) / NODES.size
+        values = yield from table((x - NODES.mean() * 2 * way).astype(x.dtype), 2 * way)
+        walled = not (values < descent.f + WALL * level).all()
+        found.append(0.0 if walled else DEVIATIONS * deviation(values))
+        if sum(spread > least for spread in found) == 2:
+            return max(found)
+        if sum(spread <= least for spread in found) == 2:
+            break
+    return 0.0

@@ -23,6 +23,7 @@ class Driver(Stored):
     verdict: Verdict
     finding: Finding | None
     inverse: Array | None
+    model_inverse: Array
     is_dense: bool
     is_doubting: bool
     provisional: bool

@@ -454,6 +454,12 @@ cdef class Driver(Stored):
         self.write_inverse(&inverse[0, 0])
         return inverse.base
 
+    @property
+    def model_inverse(self):
+        """The model's own, over the variables that are not held."""
+        free = np.array([not self.here.v.held[i] for i in range(self.here.n)], float)
+        return -free * [self.model.step(row) for row in np.diag(free)]
+
     def turn_dense(self):
         """Go on with a dense model, which starts from the diagonal."""
         self.model = self.certificate.curvature.model = DenseBFGS(self.here)

@@ -78,4 +78,7 @@ cdef class Evaluation(Stored):
         """The calls that are sure to be needed, from here on."""
         if not self.differences or self.probing or self.state.wanted == VALUE:
             return 1
-        return 1 + self.here.n * (1 + self.state.central)
+        cdef Py_ssize_t i, moving = self.here.n
+        for i in range(self.here.n if self.here.v.lower else 0):
+            moving -= self.here.v.lower[i] == self.here.v.upper[i]
+        return 1 + moving * (1 + self.state.central)

@@ -1,6 +1,5 @@
 from typing import Any
 
-from fastopt._exact.adapter import Adapter
 from fastopt._exact.driver import Driver
 from fastopt._exact.steps import Backtracking
 from fastopt._exact.verdict import Verdict
@@ -9,7 +8,6 @@ from fastopt._types import Array
 
 class Polished(Backtracking):
     driver: Driver
-    adapter: Adapter
     @property
     def verdict(self) -> Verdict | None: ...
     def measure_sizes(self, budget: Budget) -> Array: ...

@@ -33,7 +33,6 @@ cdef class Polished(Backtracking):
     """
 
     cdef readonly Driver driver
-    cdef readonly object adapter
     cdef object problem
     cdef bint alone, endless, may_turn_dense
     cdef bint provisional  # whether the function on which x is being evaluated again is so too
@@ -49,11 +48,16 @@ cdef class Polished(Backtracking):
 
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
-        self.problem, self.adapter = problem, Adapter(problem, self)
+        self.problem = problem
         self.alone = problem.method.quasi_newton
         self.may_turn_dense = not self.alone and SMALL < x.size <= MOST_DENSE
         self.endless = problem.tolerances.gtol == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
+
+    @property
+    def adapter(self):
+        """A new one each time: one that was kept would keep the run's memory in a cycle."""
+        return Adapter(self.problem, self)
 
     @property
     def verdict(self):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastopt._exact.adapter import Adapter
-from fastopt._exact.diagnosis import diagnose, find_nearby_jump
+from fastopt._exact.diagnosis import diagnose, nearby_roughness
 from fastopt._exact.driver import Driver
 from fastopt._exact.finish import Polished
 from fastopt._exact.screen import is_plainly_far
@@ -51,9 +51,7 @@ class ExactJudge(Judge):
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
         super().__init__(problem, descent, problem.tolerances)
         self.descent, self.budget = descent, budget
-        self.adapter = (
-            descent.adapter if isinstance(descent, Polished) else Adapter(problem, descent)
-        )
+        self.adapter = Adapter(problem, descent)
         self.passed: Driver | None = None  # the one that found x to be a minimum
         self.f_then = self._penalised
         self.look = 0  # the step of the next look
@@ -231,10 +229,12 @@ class ExactJudge(Judge):
         return outcome
 
     def _with_roughness(self, outcome: Outcome) -> Outcome:
-        noise = self.passed.noise if self.passed else 0.0
-        if outcome.hess_inv is not None and self.problem.automatic and not self.adapter.exact:
+        if not self.passed:
+            return outcome
+        noise = self.passed.noise
+        if outcome.x.size <= SMALL and self.problem.automatic and not self.adapter.exact:
             with contextlib.suppress(BudgetSpent):
-                probing = find_nearby_jump(self.problem, self.descent, outcome.hess_inv)
+                probing = nearby_roughness(self.problem, self.descent, self.passed.model_inverse)
                 noise = max(noise, self.budget.answer(probing))
         return _noting(noise, outcome)
 

@@ -85,12 +85,12 @@ def find_jump(
     for reach in 1e-6, 1e-4, 1e-2, 0.25:
         back = min(reach / 3, farthest(box, x, -way))
         wide = reach / 4**ZOOMS > 25 * precision
-        if wide and (jump := (yield from zoom(along, -back, reach, rounding))):
+        if wide and (jump := (yield from _zoom(along, -back, reach, rounding))):
             return jump
     return 0.0
 
 
-def zoom(
+def _zoom(
     along: Callable[[float], Probing[float]], low: float, high: float, rounding: float
 ) -> Probing[float]:
     """The same for a function of one number, between two limits.

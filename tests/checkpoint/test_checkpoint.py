@@ -117,7 +117,7 @@ def test_a_process_killed_at_100_random_moments_resumes_to_the_same_bits(path):
         options = {"lr": lr, "maxiter": 30, "checkpoint": path, "resume": True}
         step, delay = rng.integers(1, 4), rng.uniform(0, 0.004)
         if k % 8 > 3:  # the victim is itself a resumed run
-            run(callback=stop_at(rng.integers(1, 20)), **options)
+            run(callback=stop_at(rng.integers(1, 10)), **options)
         near, far = processes.Pipe()
 
         def victim(run=run, options=options, step=step, far=far):

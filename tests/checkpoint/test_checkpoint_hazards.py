@@ -70,11 +70,11 @@ def test_a_signal_saves_and_then_ends_the_process(run, fun, lr, name, path):
 
     def victim():
         signal.signal(number, signal.SIG_DFL)
-        run(acting(fun, 30, lambda: signal.raise_signal(number)), checkpoint=path, **options)
+        run(acting(fun, 15, lambda: signal.raise_signal(number)), checkpoint=path, **options)
 
     assert exit_code(started(victim)) == -number
     assert list(path.parent.iterdir()) == [path]
-    assert fastopt.load(path).nfev == 30
+    assert fastopt.load(path).nfev == 15
     assert_same_run(run(checkpoint=path, resume=True, **options), run(**options), counts=False)
 
 

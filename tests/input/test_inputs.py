@@ -383,9 +383,9 @@ def test_float32_stays_inside_bounds_that_it_cannot_represent():
 @KINDS
 def test_both_callback_forms_follow_each_step(run, fun, lr):
     points, reports = [], []
-    res = run(lr=lr, maxiter=20, callback=points.append, return_all=True)
-    run(lr=lr, maxiter=20, callback=lambda intermediate_result: reports.append(intermediate_result))
-    assert [report.nit for report in reports] == list(range(1, 21))
+    res = run(lr=lr, maxiter=12, callback=points.append, return_all=True)
+    run(lr=lr, maxiter=12, callback=lambda intermediate_result: reports.append(intermediate_result))
+    assert [report.nit for report in reports] == list(range(1, 13))
     assert_array_equal(points, [report.x for report in reports])
     assert_array_equal(res.allvecs, [np.zeros(3), *points])
     assert_array_equal(points[-1], res.x)

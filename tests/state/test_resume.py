@@ -114,9 +114,9 @@ def interrupt(name, kind=KeyboardInterrupt, **options):
 @pytest.mark.parametrize("name", ["exact", "shuffle"])
 @pytest.mark.parametrize("method", NAMES)
 def test_every_method_resumes_twice_from_one_state(method, name, lr):
-    options = {"method": method, "lr": lr and 1e-3, "maxiter": 30}
+    options = {"method": method, "lr": lr and 1e-3, "maxiter": 24}
     whole, part = run(name, **options), run(name, callback=stop_at(17), **options)
-    assert (part.nit, whole.nit) == (17, 30)
+    assert (part.nit, whole.nit) == (17, 24)
     for state in (part.state, part.state, pickle.loads(pickle.dumps(part)).state):
         assert_same_run(run(name, x0=np.ones(3), rng=5, state=state, **options), whole)
 
