@@ -7,6 +7,7 @@ from scipy import optimize
 
 from fastopt._exact.driver import Driver, Request
 from fastopt._input.box import Box
+from fastopt._probes.protocol import answer
 
 
 @dataclass
@@ -97,3 +98,14 @@ def beside_a_bowl(first, n):
 
 def least_squares(A, b):
     return lambda x: (((A @ x - b) ** 2).sum() / 2, (A @ x - b) @ A)
+
+
+def answered(probing, fun):
+    """What a generator of probes returns. As in a run, a value that is not finite is infinite."""
+
+    def checked(x):
+        f, g = evaluate(fun, x)
+        return f if np.isfinite(f) else np.inf, g
+
+    with np.errstate(all="ignore"):
+        return answer(probing, checked, lambda x: checked(x)[0])

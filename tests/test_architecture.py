@@ -56,6 +56,13 @@ def test_imports_point_down_the_table_of_layers():
     assert not upward
 
 
+def test_the_manual_names_every_file_of_the_exact_solver():
+    page = (ROOT / "docs/internals.md").read_text(encoding="utf-8")
+    files = [path for path in SOURCES if unit(path) in ("_exact", "_probes")]
+    names = {path.name for path in files if path.suffix in (".py", ".pyx")} - {"__init__.py"}
+    assert not {name for name in names if not re.search(rf"[`/]{name}`", page)}
+
+
 def test_only_the_linear_code_knows_of_linear_models():
     knowing = {unit(path) for path in SOURCES if imported(path) & {"_linear", "objectives"}}
     assert knowing == {"_linear", "objectives", "sklearn"}

@@ -20,7 +20,9 @@ TRUSTED = 1e3  # a probe was too short if its variable turns out so many times l
 PASSES = 3
 
 
-def measure(descent: Exact, budget: Budget, box: Box | None, size: Array, top: float) -> tuple[Array, Array]:
+def measure(
+    descent: Exact, budget: Budget, box: Box | None, size: Array, top: float
+) -> tuple[Array, Array]:
     """The sizes and scales, from earlier sizes and x's extent. A pass takes n gradients."""
     x, objective = descent.x, descent.objective
     root = np.empty(x.size)

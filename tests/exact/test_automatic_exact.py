@@ -97,7 +97,9 @@ def test_every_method_works_on_differences(method):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_trial_step_into_a_hole_is_taken_back(bad):
-    fun = Spy(lambda x: (bad if x[0] > 1.01 else np.hypot(x[0] - 1, 1), (x - 1) / np.hypot(x - 1, 1)))
+    fun = Spy(
+        lambda x: (bad if x[0] > 1.01 else np.hypot(x[0] - 1, 1), (x - 1) / np.hypot(x - 1, 1))
+    )
     res = descend(fun, [-50])
     assert fun.points.max() > 1.01
     assert res.success, res.message

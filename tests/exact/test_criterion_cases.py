@@ -72,7 +72,7 @@ def test_separable_classes_run_away(seed, jac):
 def test_a_plateau_along_no_axis(start, centre, n):
     fun = oblique(lambda u: saturating(u - centre), n)
     res = minimize(fun, np.r_[start + 1, start, np.zeros(n - 2)])
-    assert not res.success or res.fun < 1e-8
+    assert (res.reason, res.fun < 1e-8) == ("converged", True)
 
 
 @pytest.mark.parametrize("n", [6, 210])
@@ -98,20 +98,20 @@ def test_nor_is_a_fun_that_ignores_the_length_of_x(n):
 @pytest.mark.parametrize("unit", [2e30, 1e70])
 def test_a_variable_in_vast_units_is_not_taken_for_unused(unit):
     res = fastopt.minimize(lambda x: (x[0] / unit - 1) ** 2, [1.0])
-    assert not res.success or res.fun < 1e-8
+    assert res.reason == ("converged" if res.fun < 1e-8 else "plateau")
 
 
 @pytest.mark.parametrize("x0", [[0, 0], [1e-33, 1e8]])
 def test_a_valley_that_differences_step_over(x0):
     res = fastopt.minimize(lambda x: np.sum((x / [6.6e-34, 3e8] - 1) ** 2), x0, polish=False)
-    assert not res.success or res.fun < 1e-8
+    assert res.reason == ("converged" if res.fun < 1e-8 else "stalled")
 
 
 @FINISHED
 @pytest.mark.parametrize("digits", [5, 6])
 def test_a_tread_of_a_rounded_fun_is_no_minimum(digits, method):
     res = fastopt.minimize(lambda x: round(optimize.rosen(x), digits), [-1.2, 1], method=method)
-    assert not res.success or res.fun == 0
+    assert (res.reason, res.fun) == ("converged", 0)
 
 
 @pytest.mark.parametrize("seed", [0, 3])

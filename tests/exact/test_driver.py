@@ -134,7 +134,9 @@ def test_a_peak_off_the_data_is_no_success(stray):
     x0[13] = stray
     run = solve(lambda p: ((model(p)[0] - y) ** 2, 2 * model(p)[1] @ (model(p)[0] - y)), x0)
     on_the_data = run.x[13] <= t[-1]  # a spike on one noisy point is a true minimum
-    assert run.verdict in ([Verdict.CONVERGED] if on_the_data else [Verdict.PLATEAU, Verdict.RUNAWAY])
+    assert run.verdict in (
+        [Verdict.CONVERGED] if on_the_data else [Verdict.PLATEAU, Verdict.RUNAWAY]
+    )
 
 
 @SIZES

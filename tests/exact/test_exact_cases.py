@@ -65,7 +65,7 @@ def test_a_runaway_is_no_success(name, way):
 def test_a_saddle_is_left_by_the_finish_and_passes_for_no_minimum(n, way):
     res = descend(beside_a_bowl(lambda a: ((a * a - 1) ** 2, 4 * a**3 - 4 * a), n), [0] * n, **way)
     assert res.success == ("maxiter" not in way), res.message
-    assert not res.success or res.fun < 1e-8
+    assert res.reason == ("converged" if res.fun < 1e-8 else "saddle")
 
 
 @WAYS
@@ -77,7 +77,7 @@ def test_a_saturated_sigmoid_is_no_minimum(start, n, way):
         return gap**2, 2 * gap * special.expit(a) * special.expit(-a)
 
     res = descend(beside_a_bowl(sigmoid, n), [start] + [0] * (n - 1), **way)
-    assert not res.success or res.fun < 1e-8
+    assert res.reason == ("converged" if res.fun < 1e-8 else "plateau")
 
 
 @FINISHED
@@ -99,7 +99,7 @@ def test_a_peak_off_the_data_is_no_success(off, method):
     y, x0 = model(true)[0] + 0.05 * rng.normal(size=300), true * rng.normal(1, 0.02, 21)
     x0[13] = off
     res = descend(fun, x0, method=method)
-    assert not res.success or res.fun <= fun(true)[0]
+    assert res.reason == ("converged" if res.fun <= fun(true)[0] else "plateau")
 
 
 @FINISHED
@@ -132,7 +132,8 @@ def test_extreme_scales_give_the_minimum_or_no_success(unit, power, x0, way):
 
     res = descend(fun, [x0], **way | ({"lr": 10} if "lr" in way else {}))
     assert res.success or "maxiter" in way, res.message
-    assert not res.success or abs(res.x / unit - 1) < (1e-4 if power == 2 else 2e-2)
+    right = abs(res.x / unit - 1) < (1e-4 if power == 2 else 2e-2)
+    assert res.reason in (["converged"] if right else ["stalled", "budget"])
 
 
 @pytest.mark.parametrize(

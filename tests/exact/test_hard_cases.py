@@ -38,8 +38,8 @@ def test_differences_resolve_a_narrow_peak_or_claim_nothing(centre, width, polis
     y = peak([3, centre, width]) + 0.01 * np.random.default_rng(0).normal(size=200)
     x0 = [2, centre + width / 2, 1.5 * width]
     res = minimize(lambda p: ((peak(p) - y) ** 2).sum(), x0, maxiter=1500, polish=polish)
-    assert res.success or not polish
-    assert not res.success or res.fun <= ((peak([3, centre, width]) - y) ** 2).sum()
+    right = res.fun <= ((peak([3, centre, width]) - y) ** 2).sum()
+    assert res.reason in ["converged"] * int(right) + ["stalled"] * (not polish)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_differences_resolve_a_narrow_peak_or_claim_nothing(centre, width, polis
 )
 def test_a_plateau_in_some_variables_is_no_minimum(fun, x0):
     res = minimize(fun, x0)
-    assert not res.success or res.fun < 1e-8
+    assert res.reason == ("converged" if res.fun < 1e-8 else "plateau")
 
 
 def test_a_gradient_of_zero_on_every_batch_is_no_minimum():

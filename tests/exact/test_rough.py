@@ -56,8 +56,8 @@ def test_one_rough_fit(name, options, minima):
     fun, allowed = ROUGH[name]
     for y, least in zip(SIGNALS[:3], minima, strict=False):
         res = minimize(lambda x, y: fun(x[None], y)[0], STARTS[0], args=(y,), **options)
-        assert res.success or "polish" in options
-        assert not res.success or squares(model(res.x[None]), y)[0] - least < allowed
+        right = squares(model(res.x[None]), y)[0] - least < allowed
+        assert res.reason in ["converged"] * int(right) + ["stalled"] * ("polish" in options)
 
 
 def test_many_measure_roughness_as_minimize_does():

@@ -65,7 +65,9 @@ ROUNDED = {
 @pytest.mark.parametrize("kind", ROUNDED)
 def test_a_difference_that_is_lost_in_rounding_meets_no_tolerance(kind, name, way):
     res = fastopt.minimize(ROUNDED[kind], START, **{name: 1e-4}, **way)
-    assert res.reason in ("stalled", "budget", "plateau", "saddle") or (res.success and rosen(res.x) < 1e-2)
+    assert res.reason in ("stalled", "budget", "plateau", "saddle") or (
+        res.success and rosen(res.x) < 1e-2
+    )
     assert res.success or kind == "decimals" or way.keys() - {"method"}, res.message
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import fastopt
 from fastopt._state import FORMAT
-from tests.data import make_format1, released
+from tests.data import make_format1, released, released_exact
 from tests.data.released import FOLDER, RUNS, STOP, run
 from tests.problems import Spy, assert_same_run, bowl, descend, fit, squares, stop_at
 
@@ -51,6 +51,23 @@ def assert_goes_on_from(part, name, state):
 def test_one_without_goes_on_from_the_same_place(name, number):
     part = kept(number)[name]
     assert_goes_on_from(part, name, part.state)
+
+
+@pytest.mark.parametrize("name", released_exact.RUNS)
+def test_a_run_that_stopped_inside_format_2s_finish_converges(name):
+    part = pickle.loads((FOLDER / "format2-exact.pickle").read_bytes())[name]
+    res = released_exact.run(name, state=part.state, return_all=True)
+    assert res.reason == "converged"
+    assert_array_equal(res.allvecs[0], part.x)
+    assert_array_equal(res.history.fun[: part.nit], part.history.fun)
+    assert_allclose(res.x, 1, rtol=1e-3)
+
+
+def test_so_does_a_file_saved_under_the_name_bfgs(tmp_path):
+    path = copy_of("format2-bfgs.npz", tmp_path)
+    res = released_exact.run("BFGS", checkpoint=path, resume=True, return_all=True)
+    assert (res.reason, res.nit + 1 - len(res.allvecs)) == ("converged", released_exact.STOP)
+    assert_allclose(res.x, 1, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", RUNS)
