@@ -95,6 +95,7 @@ cdef class Sizes(Stored):
 
         A variable in small units has a steep slope to match. One that merely lies near 0 has not,
         and is lent a share of the size at which it would change f as much as a typical one does.
+        A variable at 0 has no magnitude to go by, and is lent the whole.
         """
         cdef double* size = self.here.v.size
         cdef Mean magnitudes = Mean(0, 0), slopes = magnitudes, effects = magnitudes
@@ -117,7 +118,7 @@ cdef class Sizes(Stored):
             slope = fabs(self.here.v.slope[i])
             lent = typical(magnitudes)
             if slope:
-                lent = min(max(mean, CHANCE * size[i]), LENT * effect / slope)
+                lent = min(max(mean, CHANCE * size[i]), (LENT if size[i] else 1) * effect / slope)
             size[i] = max(size[i], lent) or self.state.common
             differ |= not self.state.common / ALIKE < size[i] < self.state.common * ALIKE
         return differ

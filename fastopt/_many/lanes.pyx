@@ -17,6 +17,8 @@ from fastopt._kernels.threads import available
 cdef double MEMORY = 1 << 27  # bytes, for all the lanes
 cdef double BURST = 1e8  # times n³, for the lanes that are told between two looks for Ctrl-C
 cdef int IN_DOUBT = -2  # stands for the problem of a lane that waits for the GIL
+cdef int UNWATCHED = 16  # calls between two looks at the clock,
+cdef double BRIEF = 1e-4  # while those come within so many seconds
 cdef int SPREAD = 8  # lanes for each thread, so that none is left long with the last of them
 
 
@@ -177,9 +179,16 @@ cdef class Apart(Lanes):
         cdef Py_ssize_t n = self.answers.n, following = self.shares[k, 0], stop = self.shares[k, 1]
         cdef double* x = &self.scratch[k, 0]
         cdef double* row = NULL
-        cdef double f
+        cdef double f, then, now = 0
+        cdef int unwatched = 0
         trap.arm(True)
-        while (lane.problem >= 0 or following < stop) and monotonic() < self.deadline:
+        while lane.problem >= 0 or following < stop:
+            if not unwatched:  # reading the clock takes as long as a cheap `fun` does
+                then, now = now, monotonic()
+                unwatched = UNWATCHED if now - then < BRIEF else 1
+            if now >= self.deadline:
+                break
+            unwatched -= 1
             if lane.problem < 0:
                 lane.admit(following)
                 following += 1

@@ -132,9 +132,11 @@ def _has_wall(sides: tuple[Side, ...]) -> bool:
 
 def _part_of_x(site: Site, rows: Array) -> Array:
     """The projection of x on these directions, with each variable weighed by its curvature."""
+    if not len(rows):
+        return 0 * site.x
     weights = np.einsum("ij,j->i", rows, site.stiffness * site.x)
     squares = np.einsum("ij,ij,j->i", rows, rows, site.stiffness)
-    part: Array = np.einsum("i,ij->j", np.nan_to_num(weights / squares), rows)
+    part: Array = np.einsum("i,ij->j", weights / (squares + (squares == 0)), rows)
     return part
 
 
