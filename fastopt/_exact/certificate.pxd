@@ -7,7 +7,7 @@ from fastopt._exact.storage cimport Stored
 
 cdef enum Answer:
     PROBE     # evaluate at the point, and `resume`
-    PASS
+    PASS      # any `doubts` then only say that the Hessian is singular
     CONTINUE  # along `direction`, which is Newton's step
     DOUBT     # because of the `doubts`
 
@@ -31,6 +31,7 @@ cdef enum Test:  # that awaits an evaluation
     AHEAD
     BEHIND
     STRIDE
+    IDLE
 
 
 cdef struct Evidence:
@@ -67,3 +68,5 @@ cdef class Certificate(Stored):
     cdef Answer probe_gradient(self) noexcept nogil
     cdef Answer test_gradient(self) noexcept nogil
     cdef Answer conclude(self) noexcept nogil
+    cdef bint is_blind(self) noexcept nogil
+    cdef Answer test_idle(self) noexcept nogil

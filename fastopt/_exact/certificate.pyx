@@ -5,6 +5,7 @@
 3. Well beyond that step's end, the slope must have turned.
 4. A probe to each side, along the least curvature, must find that curvature again.
 5. Over a stride in a random direction, f must change as the gradient says.
+6. No direction may be flat, and no variable idle, unless f has vanished whatever its value.
 
 If 2 or 3 fails, the run continues. What else is amiss is a doubt, which `doubts/` settles.
 """
@@ -12,6 +13,7 @@ If 2 or 3 fails, the run continues. What else is amiss is a doubt, which `doubts
 cimport cython
 from libc.math cimport INFINITY, cbrt, fabs, isfinite, sqrt
 
+from fastopt._exact.curvature cimport DEAD, LIVE, Measured
 from fastopt._exact.iterate cimport Step, scatter
 from fastopt._kernels.jobs cimport inward, l1_slope
 
@@ -52,7 +54,9 @@ cdef class Certificate(Stored):
             return PROBE if self.curvature.resume() else self.probe_ahead()
         if test == AHEAD:
             return self.probe_behind()
-        return self.test_curvature() if test == BEHIND else self.test_gradient()
+        if test == BEHIND:
+            return self.test_curvature()
+        return self.test_gradient() if test == STRIDE else self.test_idle()
 
     cdef double grain(self) noexcept nogil:
         """The fall that the rounding of x may leave."""
@@ -168,8 +172,30 @@ cdef class Certificate(Stored):
             self.state.doubts |= MISMATCH
         return self.conclude()
 
+    # 6. The answer. In a fit to no signal, the loss vanishes and a rate or a width falls idle.
+
     cdef Answer conclude(self) noexcept nogil:
-        self.state.doubts |= SINGULAR * self.curvature.found.singular
-        self.state.doubts |= LONG * (self.state.reach > self.state.tolerance.near)
-        self.state.doubts |= ROUGH * (self.here.at.roughness > 0)
-        return DOUBT if self.state.doubts else PASS
+        cdef Evidence* s = self.state
+        cdef Measured* found = self.curvature.found
+        cdef double* way = self.here.v.g_point
+        cdef Py_ssize_t i
+        s.doubts |= SINGULAR * (found.idle or found.flat)
+        s.doubts |= LONG * (s.reach > s.tolerance.near) | ROUGH * (self.here.at.roughness > 0)
+        if s.doubts != SINGULAR or found.flat or not self.here.has_vanished() or self.is_blind():
+            return DOUBT if s.doubts else PASS
+        for i in range(self.here.n):
+            way[i] = self.here.v.x[i] if self.curvature.influence[i] != LIVE else 0
+        s.test = IDLE
+        return PROBE if self.here.place(way, -1) else DOUBT
+
+    cdef bint is_blind(self) noexcept nogil:
+        """Whether differences have seen no slope at all, as on a tread of a rounded f."""
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            if self.curvature.influence[i] != DEAD and not self.here.v.held[i]:
+                return False
+        return self.here.differenced
+
+    cdef Answer test_idle(self) noexcept nogil:
+        """If f is no higher with those variables at 0, they have not run away down a tail."""
+        return PASS if 0 <= self.here.value_at_point() <= self.state.tolerance.slight else DOUBT

@@ -21,7 +21,8 @@ cdef enum Influence:
 cdef struct Measured:
     Tolerance tolerance
     bint complete  # false if `fun` failed all around x
-    bint singular  # whether a direction or a variable has shown no clearly positive curvature
+    bint idle      # whether a variable has shown no clearly positive curvature,
+    bint flat      # and whether a direction among the others has
     double grain   # how much f changes, at a minimum, as x moves by its rounding
     double least   # the curvature along the `weakest` direction, or 0 if that is unknown
 

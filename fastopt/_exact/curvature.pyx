@@ -50,7 +50,7 @@ cdef class Curvature(Stored):
             return
         if not slope < NEARBY * extent * curvature:
             self.influence[i] = DEAD if blank and slope == 0 else FAINT
-            self.found.singular = True
+            self.found.idle = True
 
     cdef tuple split(self, bint distrusted):
         """For a doubt: directions of unit curvature, or None if unknown; and the flat directions.

@@ -293,6 +293,7 @@ cdef class Driver(Stored):
         if self.run.inverse == SOUGHT:
             return self.conclude_inverse()
         if answer == PASS:
+            self.run.inverse = SINGULAR if self.certificate.state.doubts else UNSOUGHT
             return self.conclude(Verdict.CONVERGED)
         if answer == DOUBT:
             return self.doubt(self.certificate.state.doubts)

@@ -44,7 +44,7 @@ cdef class Hessian(Curvature):
     cdef bint measure(self, Tolerance tolerance) noexcept nogil:
         memset(self.matrix, 0, self.here.n * self.here.n * sizeof(double))
         memset(self.here.v.direction, 0, self.here.n * sizeof(double))
-        self.state.found = Measured(tolerance, False, False, 0, 0)
+        self.state.found = Measured(tolerance, False, False, False, 0, 0)
         self.state.index, self.state.refining = -1, False
         return self.next_column()
 
@@ -204,7 +204,7 @@ cdef class Hessian(Curvature):
         cdef Py_ssize_t k
         for k in range(self.here.n):
             self.work[k] = max(fabs(self.value(k)), FLAT * self.errors[k])
-            self.found.singular |= self.value(k) < FLAT * self.errors[k]
+            self.found.flat |= self.value(k) < FLAT * self.errors[k]
         (<DenseBFGS>self.model).adopt(self.basis, self.work)
         self.found.complete = True
         self.step_again()

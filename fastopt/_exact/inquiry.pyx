@@ -45,6 +45,7 @@ cdef class Inquiry:
         stiff, flat = curvature.split(doubts & BENT) if measured else (None, numbers.base[:0])
         return Site(
             x=here.view(here.v.x), f=here.value(), slope=here.view(here.v.slope), f0=here.at.f0,
+            has_vanished=here.has_vanished(),
             box=Box(lower, upper) if is_constrained(&here.v) else None, free=free, extent=extent,
             level=here.level(), noise=here.noise(), roughness=here.at.roughness,
             precision=here.precision(), single=here.is_single(), accuracy=here.at.accuracy,

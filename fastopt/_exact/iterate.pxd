@@ -83,6 +83,10 @@ cdef class Iterate(Stored):
         """What the errors of f are a share of."""
         return max(fabs(self.value()), self.level())
 
+    cdef inline bint has_vanished(self) noexcept nogil:
+        """Whether f has come down to 0, as an exact fit's loss does."""
+        return 0 <= self.value() <= 1e-16 * self.level() < self.at.f0
+
     cdef inline bint is_single(self) noexcept nogil:
         return self.at.single_values >= SINGLE_VALUES
 

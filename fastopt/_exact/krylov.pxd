@@ -13,7 +13,6 @@ cdef struct Iteration:
     Measured found
     Run run
     Py_ssize_t products  # in this run
-    bint flat            # whether the search has found such a direction
     double length        # of the probe
     double residual, first_residual  # their squares, in the model's metric
 

@@ -32,7 +32,7 @@ cdef class Krylov(Curvature):
         self.state = <Iteration*>self.allocate(sizeof(Iteration), 0)
 
     cdef bint measure(self, Tolerance tolerance) noexcept nogil:
-        self.state.found, self.state.flat = Measured(tolerance, False, False, 0, 0), False
+        self.state.found = Measured(tolerance, False, False, False, 0, 0)
         self.state.run, self.state.products = SKETCHING, 0
         memset(self.stiffness, 0, self.here.n * sizeof(double))
         return self.sketch()
@@ -116,7 +116,7 @@ cdef class Krylov(Curvature):
         cdef double curvature = inner(way, self.here.v.g_point, n)
         cdef double least = min(FLAT * self.here.probe_share(), 1e-2)
         if s.run == SEARCHING and not curvature > least * self.square(way):
-            s.flat = self.found.singular = True
+            self.found.flat = True
             return self.end_search()
         if not curvature > 0:  # the fall has no end this way: take the model's length
             add_multiple(self.here.v.direction, 1, way, n)
@@ -192,16 +192,15 @@ cdef class Krylov(Curvature):
         """
         cdef double* weakest = self.weakest()
         cdef Py_ssize_t i
-        if self.state.flat:
+        if self.found.flat:
             return False
-        self.state.flat = self.found.grain > pow(self.here.precision(), FAR_OUT) * self.here.height()
-        self.found.singular |= self.state.flat
+        self.found.flat = self.found.grain > pow(self.here.precision(), FAR_OUT) * self.here.height()
         for i in range(self.here.n):
             weakest[i] = self.here.v.diagonal[i] / self.here.extent(i) * scatter(i, 0)
-            weakest[i] = self.here.v.x[i] if self.state.flat else weakest[i]
+            weakest[i] = self.here.v.x[i] if self.found.flat else weakest[i]
         self.confine(weakest)
         return False
 
     cdef tuple split(self, bint distrusted):
         weakest = self.model.array(self.weakest(), self.here.n)
-        return None, weakest.reshape(1, -1)[:self.state.flat or distrusted].copy()
+        return None, weakest.reshape(1, -1)[:self.found.flat or distrusted].copy()

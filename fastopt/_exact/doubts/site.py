@@ -11,8 +11,6 @@ from fastopt._objective.rounding import DEVIATIONS
 from fastopt._types import Array
 from fastopt._vectors import dot, scatter
 
-VANISHED = 1e-16  # the share of the level at which f has come down to 0
-
 
 class Site(NamedTuple):
     """Values and gradients include the penalty of `l1`, and `box` is within its orthant."""
@@ -21,6 +19,7 @@ class Site(NamedTuple):
     f: float
     slope: Array
     f0: float  # where the run began
+    has_vanished: bool  # whether f has come down to 0, as an exact fit's loss does
     box: Box | None
     free: Array  # the variables that no bound holds
     extent: Array  # how far each might move
@@ -54,11 +53,6 @@ class Site(NamedTuple):
     def spread(self) -> float:
         """The most that the roughness changes f by. Only part of it may be allowed as `noise`."""
         return DEVIATIONS * self.roughness * self.height
-
-    @property
-    def has_vanished(self) -> bool:
-        """Whether f has come down to 0, as an exact fit's loss does."""
-        return 0 <= self.f <= VANISHED * self.level < self.f0
 
     def widths(self, move: Array) -> float:
         """The length of a move, in those that would double f if each variable made its own."""
