@@ -55,7 +55,7 @@ def test_a_polynomial_in_years(degree, seed, jac, method):
     y = centred @ rng.normal(size=degree + 1) + 0.05 * rng.normal(size=31)
     res = minimize(squares(np.vander(years, degree + 1), y), [0] * (degree + 1), jac, method=method)
     assert_least_or_not_claimed(res, least_squares(centred, y))
-    assert res.success or degree > 3, res.message
+    assert res.success or degree > (3 if jac else 2), res.message
 
 
 def nearly_equal_columns(columns, gap, seed):

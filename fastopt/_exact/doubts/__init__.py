@@ -13,6 +13,8 @@ SINGULAR, BENT, MISMATCH, ROUGH, LONG, STALL, KINK, INVERSE = (doubt.value for d
 def settle(site: Site, doubts: int) -> Probing[Finding]:
     if doubts & INVERSE:
         return (yield from inverse_hessian(site))
+    if doubts & (LONG | STALL) and (tail := (yield from flat.find_tail(site))):
+        return tail
     is_flat = doubts & (SINGULAR | BENT)
     if is_flat and not doubts & STALL and (yield from flat.rests_at_zero(site)):
         return flat.SYMMETRY

@@ -24,6 +24,7 @@ from fastopt._vectors import dot, peak, scatter
 MOST_VALLEYS = 8  # each is far flatter than the last, so no more can be told from rounding
 MOST_FLOORS = 200  # variables that are scanned one by one
 FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
+LEVEL = 1.5  # the same, for a symmetry in all of the directions that a mix has
 UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
 SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
 NEAR_ZERO = 1e-9  # of the level: f does not come to rest so near 0 unless that is its least
@@ -45,6 +46,14 @@ def explain_long_step(site: Site) -> Probing[Finding]:
         return Finding(Verdict.CONVERGED)
     line = Valley(site, None, site.step) if site.stiff is None else Line(site)
     return (yield from _judge(line, site.step))[0]
+
+
+def find_tail(site: Site) -> Probing[Finding | None]:
+    """A loss that vanishes as all of x grows, as with separable classes, has no minimum."""
+    beyond = project(site.box, 2 * site.x)
+    if site.has_vanished and (yield from value(beyond)) < site.f / 2:
+        return Finding(Verdict.PLATEAU if site.box else Verdict.RUNAWAY, beyond)
+    return None
 
 
 def rests_at_zero(site: Site) -> Probing[bool]:
@@ -97,16 +106,17 @@ def _explain_directions(site: Site) -> Probing[Finding]:
     if stiff is not None and has_cancellation(site):  # differences have few digits left
         soft = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness) > SOFT
         stiff, flat = stiff[~soft], np.vstack([flat, stiff[soft] / math.sqrt(SOFT)])
-    if len(flat) > 1:  # the least curvature may be negative, and x itself may be running away
-        for way in flat[0], _part_of_x(site, flat):
-            finding, _ = yield from _judge(Valley(site, stiff, way), way)
-            if not finding.passes:
-                return finding
     for k in range(min(len(flat), MOST_VALLEYS)):
         way = np.einsum("i,ij->j", scatter(len(flat) - k, k), flat[k:])
         finding, sides = yield from _judge(Valley(site, stiff, way), way)
         if not finding.passes:
             return finding
+        if k == 0 and len(flat) > 1 and not all(side.last.stride > LEVEL for side in sides):
+            # Walls may hide a negative curvature in the mix, or that x itself is running away.
+            for way in flat[0], _part_of_x(site, flat):
+                finding, _ = yield from _judge(Valley(site, stiff, way), way)
+                if not finding.passes:
+                    return finding
         if {side.end for side in sides} != {End.ROSE}:
             return Finding(Verdict.UNEXPLAINED) if has_cancellation(site) else SYMMETRY
         if stiff is not None:

@@ -27,7 +27,8 @@ def settle(site: Site) -> Probing[Finding]:
     sloped = yield from surround_zero(site)
     if sloped is None:
         return Finding(Verdict.UNFINISHED)
-    if (yield from noise.contradicts_gradient(site)):
+    # Random gradients surround 0 too.
+    if not (yield from noise.repeats(site)) or (yield from noise.contradicts_gradient(site)):
         return Finding(Verdict.STALLED)
     finding = yield from flat.explain(
         site._replace(

@@ -35,8 +35,10 @@ def measure_jump(site: Site) -> Probing[float]:
 
 def is_tolerable(site: Site) -> Probing[bool]:
     """Whether all of the noise was allowed for, and f repeats itself."""
-    if site.spread > site.noise:
-        return False
+    return site.spread <= site.noise and (yield from repeats(site))
+
+
+def repeats(site: Site) -> Probing[bool]:
     return abs((yield from value(site.x)) - site.f) <= REPEATABLE * site.height
 
 
