@@ -20,6 +20,8 @@ cdef double WIDTHS = 8  # of its valley, in a variable's size
 cdef double ALIKE = 4  # the factor within which two sizes, or two rows, are as good as the same
 cdef double EVEN = 0.8  # no other candidate could do much better than this evenness
 cdef double LUCK = 4  # the standard errors by which the common size must be the more even
+cdef double[2] RANDOM = [1.15, 2]  # the mean over the geometric mean of random magnitudes,
+cdef int MANY = 10  # given so many
 cdef double LEAST_FALL = 1e-4  # of the height, for a start that is all but stationary
 cdef double PROBE = 10  # in the usual steps of a difference,
 cdef double LONGEST_PROBE = 0.1  # but at most this share of a size, however rough f is
@@ -121,7 +123,9 @@ cdef class Sizes(Stored):
                 lent = min(max(mean, CHANCE * size[i]), (LENT if size[i] else 1) * effect / slope)
             size[i] = max(size[i], lent) or self.state.common
             differ |= not self.state.common / ALIKE < size[i] < self.state.common * ALIKE
-        return differ
+        # Magnitudes that are spread just as random numbers' are say nothing of units.
+        cdef double spread = mean / typical(magnitudes)
+        return differ and not (magnitudes.count >= MANY and RANDOM[0] < spread < RANDOM[1])
 
     cdef double on_trial(self, Py_ssize_t i) noexcept nogil:
         return self.state.common if self.state.shared else self.here.v.size[i]
