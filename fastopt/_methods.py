@@ -457,7 +457,8 @@ class LBFGS(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.lr is not None and (_has_rate(self.lr) or self.lr == 0):
-            raise ValueError("lbfgs takes no lr: a line search sets the length of each step")
+            name = type(self).__name__.lower()
+            raise ValueError(f"{name} takes no lr: a line search sets the length of each step")
 
     def rule(self) -> Rule:
         return Adam().rule()

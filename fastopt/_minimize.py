@@ -51,7 +51,7 @@ def minimize(  # type: ignore[misc]  # `tol` is an option too
     method : str or Method, default "adam"
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
         ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion``,
-        ``muon``, ``lbfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
+        ``muon``, ``lbfgs``, ``bfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
     jac : callable, True, None or str
         The gradient, or True if `fun` returns ``(value, gradient)``. "jax", "torch" or "autograd"
         lets that library differentiate `fun`. None, "2-point", "3-point" or "cs" takes finite
@@ -61,7 +61,8 @@ def minimize(  # type: ignore[misc]  # `tol` is an option too
     bounds : sequence of (low, high), scipy.optimize.Bounds, or dict of them by key
         Every evaluation is inside them. A start outside is clipped.
     tol : float, optional
-        Sets `gtol`.
+        In an exact run, the share of `fun` that is a negligible fall (1e-10); its root is the
+        negligible share of `x`. In a stochastic run, or if it is 0, it sets `gtol`.
     callback : callable, optional
         Called after each step as ``callback(xk)``, or as ``callback(intermediate_result)`` with
         `x`, `fun`, `nit` and `epoch`. It may raise StopIteration.
@@ -135,9 +136,9 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     -------
     scipy.optimize.OptimizeResult
         `x`, with `fun` and `jac` there over all of `data`; `nit`, `npolish`, `nfev`, `njev`;
-        `hess_inv` if it was measured; `success`,
-        `message` and `status`; `history` (`step`, `fun`, `lr`); and `state`. The status is 0 for
-        converged or completed, 1 for a spent budget, 2 for stalled, 3 for non-finite or
+        `hess_inv` if it was measured; `success`, `message`, `status` and `reason`, which is a
+        stable word for the ending; `history` (`step`, `fun`, `lr`); and `state`. The status is 0
+        for converged or completed, 1 for a spent budget, 2 for stalled, 3 for non-finite or
         diverged, and 99 for the callback. An exception during the run, Ctrl-C included, carries
         the run so far as ``error.result``.
 

@@ -66,9 +66,9 @@ def minimize_many(
     Returns
     -------
     scipy.optimize.OptimizeResult
-        `x`, `fun`, `jac`, `success`, `status`, `nit`, `nfev`, `njev` and any `hess_inv` have a row
-        for each problem, and `message` sums up. An exception during the run, Ctrl-C included,
-        carries the same as ``error.result``, with status 99 for the unfinished problems.
+        `x`, `fun`, `jac`, `success`, `status`, `reason`, `nit`, `nfev`, `njev` and any `hess_inv`
+        have a row for each problem, and `message` sums up. An exception during the run, Ctrl-C
+        included, carries the same as ``error.result``, with status 99 for the unfinished problems.
 
     Examples
     --------

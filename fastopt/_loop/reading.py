@@ -124,7 +124,8 @@ def read_problem(
             ranks.gather(tuple(map(checksums.of_column, table.columns if table else ())))
         ),
     )
-    _check_ranks_agree(problem, isinstance(fun, binding.Compiled))
+    if ranks.size > 1:
+        _check_ranks_agree(problem, isinstance(fun, binding.Compiled))
     return problem, feed, start
 
 
