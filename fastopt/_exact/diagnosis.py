@@ -1,4 +1,4 @@
-"""What the message of an exact run can add: steps or ripples in `fun`, or a wrong entry of `jac`."""
+"""What an exact run's message can add: steps or ripples in `fun`, or a wrong entry of `jac`."""
 
 import math
 from typing import Any

@@ -10,9 +10,7 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite
 from libc.string cimport memcpy
 
 from fastopt._exact.bfgs cimport DenseBFGS
-from fastopt._exact.certificate cimport (
-    CONTINUE, DOUBT, INVERSE, KINK, PASS, PROBE, ROUGH, STALL,
-)
+from fastopt._exact.certificate cimport DOUBT, INVERSE, KINK, PASS, PROBE, STALL
 from fastopt._exact.curvature cimport Tolerance
 from fastopt._exact.evaluation cimport FIRST_GRADIENT, GRADIENT
 from fastopt._exact.hessian cimport Hessian
@@ -41,7 +39,7 @@ cdef double AGREEMENT = 2e-3  # of two measurements of a curvature: 1e-3 in a st
 
 @cython.final
 cdef class Driver(Stored):
-    """Minimises f + Σ (l1·|x| + decay·x²/2) in a `box`. `request` says what the caller is to do next.
+    """Minimises f + Σ (l1·|x| + decay·x²/2) in a `box`. `request` says what the caller is to do.
 
     `differences` is "2-point" or "3-point" if the caller gives only values, and "given" if its
     gradient is itself from differences. `precision` is the relative rounding of x, and with
@@ -369,9 +367,8 @@ cdef class Driver(Stored):
     cdef bint may_gain_since(self, double stalled_at) noexcept nogil:
         """Whether f has fallen since that stall, and the run has not simply come down to noise."""
         cdef double noise = self.here.noise()
-        if self.here.differenced and ROUGHEST * self.here.level() < noise < self.here.fallen() / 1e3:
-            return False
-        return self.here.value() < stalled_at - noise
+        cdef bint at_noise = ROUGHEST * self.here.level() < noise < self.here.fallen() / 1e3
+        return self.here.value() < stalled_at - noise and not (at_noise and self.here.differenced)
 
     # The inverse Hessian.
 
@@ -498,7 +495,8 @@ cdef class Driver(Stored):
             self.run.inverse, self.run.request = UNSOUGHT, DONE
         elif self.is_doubting:
             self.run.request = SETTLE
-        if self.run.request == DONE and (self.run.tol, self.run.gtol) != (self.progress.tol, self.gtol):
+        same = self.run.tol == self.progress.tol and self.run.gtol == self.gtol
+        if self.run.request == DONE and not same:
             self.run.inverse, self.certificate.state.measured = UNSOUGHT, False
             self.run.request = self.plan()
 

@@ -255,4 +255,5 @@ class DriverState:
             descent.make_driver().load(saved)
             descent.may_turn_dense &= not descent.driver.is_dense
         if saved and descent.driver.is_doubting and descent.counts:
-            descent.objective.nfev, descent.objective.njev, descent.objective.errors = descent.counts
+            objective = descent.objective
+            objective.nfev, objective.njev, objective.errors = descent.counts

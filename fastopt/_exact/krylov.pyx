@@ -194,7 +194,8 @@ cdef class Krylov(Curvature):
         cdef Py_ssize_t i
         if self.found.flat:
             return False
-        self.found.flat = self.found.grain > pow(self.here.precision(), FAR_OUT) * self.here.height()
+        cdef double most = pow(self.here.precision(), FAR_OUT) * self.here.height()
+        self.found.flat = self.found.grain > most
         for i in range(self.here.n):
             weakest[i] = self.here.v.diagonal[i] / self.here.extent(i) * scatter(i, 0)
             weakest[i] = self.here.v.x[i] if self.found.flat else weakest[i]

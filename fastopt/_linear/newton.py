@@ -68,7 +68,7 @@ class Step(NamedTuple):
 
 
 class Newton:
-    """Every point is rounded to `dtype`. A fall of `tol` times the level is negligible; with 0, none is.
+    """Every point is rounded to `dtype`. A fall of `tol` levels is negligible; with 0, none is.
 
     It minimises `loss`, which is by default the `rows`' own.
     """

@@ -23,7 +23,9 @@ def site(fun, x, **fields):
     (f, slope), ones = evaluate(fun, x), np.ones(x.size)
     known = dict(x=x, f=f, slope=slope, f0=f + 1, box=None, free=ones > 0, extent=ones, level=1.0)
     known |= dict(noise=10 * EPS, roughness=0.0, precision=EPS, single=False, accuracy=EPS)
-    known |= dict(differenced=False, has_vanished=False, radius=1e-5, negligible=1e-10, step=0 * x, fall=0.0)
+    known |= dict(
+        differenced=False, has_vanished=False, radius=1e-5, negligible=1e-10, step=0 * x, fall=0.0
+    )
     known |= dict(diagonal=ones, stiffness=2 * ones, dead=ones < 0, faint=ones < 0)
     return Site(**known | dict(stiff=np.eye(x.size), flat=np.empty((0, x.size))) | fields)
 
