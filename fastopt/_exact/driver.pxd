@@ -45,6 +45,7 @@ cdef struct Run:
     double tol, gtol   # under which it was given
     Inverse inverse
     int doubts
+    int small_gains    # how often a doubt has led to a point that was hardly lower
     bint provisional   # whether the caller has a more accurate function in reserve
     bint fixed         # whether x is only to be judged, and not to be moved
     bint stuck         # whether the model's step was of no use, when the test began
@@ -85,6 +86,7 @@ cdef class Driver(Stored):
     cdef bint write_inverse(self, double* inverse) noexcept nogil
     cdef Request evaluate(self, Stage stage, Wanted wanted=*) noexcept nogil
     cdef Request receive(self, double f, const double* g) noexcept nogil
+    cdef Request leave(self, double value) noexcept nogil
     cdef Request open(self, double f, const double* g) noexcept nogil
     cdef Request revise(self, double f, const double* g) noexcept nogil
     cdef Request measure_sizes(self, const double* x0) noexcept nogil

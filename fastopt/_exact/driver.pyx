@@ -29,7 +29,9 @@ from fastopt._input.tolerances import Tolerances
 
 cdef int TRIALS = 30  # in one line search,
 cdef int ROUGH_TRIALS = 8  # and before blaming a gradient that can be made more accurate
-cdef int HOPS = 3  # negligible steps from an x that is only to be judged
+cdef int HOPS = 5  # negligible steps from an x that is only to be judged
+cdef int CRAWL = 10  # doubts may each lead to a point that is lower
+cdef double SMALL_GAIN = 1e-2  # by less than this share of f
 cdef double LONGEST = 1  # first trial, in the variables' sizes
 cdef double UPHILL = 1e-11  # the share of the level by which a step may rise if its slopes fall
 cdef double ROUGHEST = 1e-4  # noise, as a share of the level, whose differences can give sizes
@@ -143,7 +145,7 @@ cdef class Driver(Stored):
         if stage == SIZING:
             return self.evaluate(SIZING, FIRST_GRADIENT) if self.sizes.resume() else self.set_out()
         if stage == LEAVING:
-            return self.move(0) if value < self.here.value() else self.conclude(Verdict.STALLED)
+            return self.leave(value)
         return self.open(f, g) if stage == OPENING else self.revise(f, g)
 
     cdef Request open(self, double f, const double* g) noexcept nogil:
@@ -330,6 +332,14 @@ cdef class Driver(Stored):
             return self.certify(False)
         self.run.inverse = SINGULAR if finding.singular else UNSOUGHT
         return self.conclude(finding.verdict)
+
+    cdef Request leave(self, double value) noexcept nogil:
+        """Move to the lower point that a doubt found. Doubts are too dear to crawl by."""
+        cdef double gain = self.here.value() - value
+        if not gain > 0:
+            return self.conclude(Verdict.STALLED)
+        self.run.small_gains += gain < SMALL_GAIN * min(self.here.level(), fabs(value))
+        return self.conclude(Verdict.UNEXPLAINED) if self.run.small_gains > CRAWL else self.move(0)
 
     cdef bint may_leave_for(self, point) except -1:
         """An x that is only to be judged is as good as any point a negligible step away."""

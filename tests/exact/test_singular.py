@@ -56,6 +56,29 @@ def test_a_polynomial_in_years(degree, seed, jac, method):
     res = minimize(squares(np.vander(years, degree + 1), y), [0] * (degree + 1), jac, method=method)
     assert_least_or_not_claimed(res, least_squares(centred, y))
     assert res.success or degree > (3 if jac else 2), res.message
+    assert "jac is not" not in res.message
+
+
+@FINISHED
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("noise", "unit"), [(1e-3, 1), (0.02, 1e-9)])
+def test_precise_data_far_from_0_leave_a_loss_far_below_its_fall(noise, unit, seed, method):
+    k, rng = np.arange(31.0), np.random.default_rng(seed)
+    for origin, degree in (1.7e9, 1), (1990, 4):
+        centred = np.vander(k / 15 - 1, degree + 1)
+        y = unit * (centred @ rng.normal(10, size=degree + 1) + noise * rng.normal(size=31))
+        res = minimize(
+            squares(np.vander(origin + k, degree + 1), y), [0] * (degree + 1), method=method
+        )
+        assert_least_or_not_claimed(res, least_squares(centred, y), 3e-3)
+
+
+def test_a_valley_that_differences_cannot_follow_is_given_up():
+    k = np.arange(20.0)
+    centred, rng = np.vander(k / 9.5 - 1, 5), np.random.default_rng(1)
+    y = centred @ rng.normal(size=5) + 0.05 * rng.normal(size=20)
+    res = minimize(squares(np.vander(300 + k, 5), y), [0] * 5, None, maxfev=100_000)
+    assert_least_or_not_claimed(res, least_squares(centred, y))
 
 
 def nearly_equal_columns(columns, gap, seed):

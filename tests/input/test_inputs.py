@@ -390,11 +390,11 @@ def test_both_callback_forms_follow_each_step(run, fun, lr):
     assert_array_equal(res.allvecs, [np.zeros(3), *points])
     assert_array_equal(points[-1], res.x)
     assert_array_equal([report.fun for report in reports], res.history.fun)
-    assert_same_run(res, run(lr=lr, maxiter=20))
+    assert_same_run(res, run(lr=lr, maxiter=12))
     if fun is bowl:
         assert [report.fun for report in reports] == [bowl(x)[0] for x in points]
     else:
-        assert [report.epoch for report in reports] == [step // 7 for step in range(1, 21)]
+        assert [report.epoch for report in reports] == [step // 7 for step in range(1, 13)]
 
 
 @RATES

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from fastopt._exact.doubts.floor import Line, Valley, has_cancellation
+from fastopt._exact.doubts.floor import Line, Valley, has_cancellation, rounding
 from fastopt._exact.doubts.line_scan import SUDDEN, End, Side, scan, vertex
 from fastopt._exact.doubts.site import Finding, Site
 from fastopt._exact.verdict import Verdict
@@ -27,6 +27,7 @@ FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
 LEVEL = 1.5  # the same, for a symmetry in all of the directions that a mix has
 UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
 SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
+HIDDEN = 1e-3  # of f: the largest fall that rounding may hide along a valley
 NEAR_ZERO = 1e-9  # of the level: f does not come to rest so near 0 unless that is its least
 TAIL = 1e-7  # the share of the level below which a first rise from 0 is that of an asymptote
 SYMMETRY = Finding(Verdict.CONVERGED, singular=True)
@@ -119,6 +120,9 @@ def _explain_directions(site: Site) -> Probing[Finding]:
                     return finding
         if {side.end for side in sides} != {End.ROSE}:
             return Finding(Verdict.UNEXPLAINED) if has_cancellation(site) else SYMMETRY
+        hidden = max(rounding(site, side.last.offset) for side in sides)
+        if has_cancellation(site) and hidden > HIDDEN * abs(site.f) + site.negligible:
+            return Finding(Verdict.UNEXPLAINED)
         if stiff is not None:
             one, other = (side.last for side in sides)
             bend = (one.change / one.stride + other.change / other.stride) / (
@@ -126,9 +130,8 @@ def _explain_directions(site: Site) -> Probing[Finding]:
             )
             chord = (one.offset - other.offset) / (one.stride + other.stride)
             stiff = np.vstack([stiff, chord / math.sqrt(2 * bend)])
-    if (stiff is None or len(flat) > MOST_VALLEYS) and site.widths(
-        site.x
-    ) ** 2 * site.precision > 1:
+    unscanned = stiff is None or len(flat) > MOST_VALLEYS
+    if unscanned and site.widths(site.x) ** 2 * site.precision > 1:
         # Too much is left to rounding, if it is along a flat direction that x has gone so far.
         beyond = project(site.box, site.x * (1 + 30 / site.widths(site.x)))
         if not (yield from value(beyond)) - site.f > 1e-2 * site.height:

@@ -34,6 +34,20 @@ def has_cancellation(site: Site) -> bool:
     return site.widths(site.x) > math.pow(site.precision, CANCELLING)
 
 
+def rounding(site: Site, offset: Array) -> float:
+    """The error of f at x + offset, where its terms may be large and cancel.
+
+    That of a residual grows with the distance, and that of a quadratic form with its square.
+    But if f were such a form, a distant x would have left it no digits at all.
+    """
+    near, far = site.widths(site.x), site.widths(site.x + offset)
+    residuals = math.sqrt(abs(site.f) / (site.height or 1))
+    terms = far * residuals if has_cancellation(site) else far + site.widths(offset) ** 2
+    arithmetic = site.precision if site.single else EPS
+    error = 4 * arithmetic * terms + (site.precision * far) ** 2
+    return (error + 4 * site.roughness * far / max(near, 1)) * site.height
+
+
 class Line:
     """A straight line through x, bent only by the bounds: a valley with no walls."""
 
@@ -76,7 +90,7 @@ class Valley(Line):
     def sample(self, stride: float, offset: Array) -> Probing[Sample | None]:
         site = self.site
         point = site.x + offset
-        band = self.band() + self.rounding(offset)
+        band = self.band() + rounding(site, offset)
         f, slopes = yield from self._evaluate(point, site.f - band, site.f + band)
         grain = (site.precision * site.widths(point)) ** 2 * site.height  # from rounding the point
         gain, length = math.inf if self.stiff is None else 0.0, 1.0
@@ -100,19 +114,6 @@ class Valley(Line):
         self.pairs = []  # they are of a distant part of the valley
         return Sample(stride, point - site.x, f - site.f, band) if f < site.f - band else None
 
-    def rounding(self, offset: Array) -> float:
-        """The error of f so far out, where its terms are large and cancel.
-
-        That of a residual grows with the distance, and that of a quadratic form with its square.
-        But if f were such a form, a distant x would have left it no digits at all.
-        """
-        site = self.site
-        near, far = site.widths(site.x), site.widths(site.x + offset)
-        terms = far + (0 if has_cancellation(site) else site.widths(offset) ** 2)
-        arithmetic = site.precision if site.single else EPS
-        error = 4 * arithmetic * terms + (site.precision * far) ** 2
-        return (error + 4 * site.roughness * far / max(near, 1)) * site.height
-
     def _evaluate(
         self, point: Array, low: float, high: float
     ) -> Probing[tuple[float, Array | None]]:
@@ -127,11 +128,9 @@ class Valley(Line):
         if g is not None:
             return f, np.einsum("ij,j->i", stiff, g)
         # Differences along the axes would lose the slope along a soft direction.
-        noise = site.noise + self.rounding(point - site.x)
-        length, slopes = (
-            math.cbrt(noise / site.height) * math.sqrt(site.height),
-            np.empty(len(stiff)),
-        )
+        noise = site.noise + rounding(site, point - site.x)
+        length = math.cbrt(noise / site.height) * math.sqrt(site.height)
+        slopes = np.empty(len(stiff))
         for k, row in enumerate(length * stiff):
             slopes[k] = (yield from value(point + row)) - (yield from value(point - row))
         return f if np.isfinite(slopes).all() else math.inf, slopes / (2 * length)
