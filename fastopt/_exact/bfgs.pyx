@@ -37,6 +37,10 @@ cdef class DenseBFGS(Model):
         for i in range(self.here.n):
             self.entry(i, i)[0] = self.here.v.diagonal[i]
 
+    cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil:
+        Model.set_diagonal(self, i, value)
+        self.entry(i, i)[0] = self.here.v.diagonal[i]
+
     cdef void adopt(self, const double* basis, const double* curvatures) noexcept nogil:
         """Become the inverse of a Hessian that has these curvatures along conjugate directions."""
         cdef Py_ssize_t i, k, n = self.here.n

@@ -11,7 +11,7 @@ If 2 or 3 fails, the run continues. What else is amiss is a doubt, which `doubts
 """
 
 cimport cython
-from libc.math cimport INFINITY, cbrt, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, cbrt, copysign, fabs, isfinite, sqrt
 
 from fastopt._exact.curvature cimport DEAD, LIVE, Measured
 from fastopt._exact.iterate cimport Step, scatter
@@ -184,7 +184,8 @@ cdef class Certificate(Stored):
         if s.doubts != SINGULAR or found.flat or not self.here.has_vanished() or self.is_blind():
             return DOUBT if s.doubts else PASS
         for i in range(self.here.n):
-            way[i] = self.here.v.x[i] if self.curvature.influence[i] != LIVE else 0
+            way[i] = copysign(self.here.extent(i), self.here.v.x[i])
+            way[i] *= self.curvature.influence[i] != LIVE and self.here.v.x[i] != 0
         s.test = IDLE
         return PROBE if self.here.place(way, -1) else DOUBT
 
@@ -197,5 +198,5 @@ cdef class Certificate(Stored):
         return self.here.differenced
 
     cdef Answer test_idle(self) noexcept nogil:
-        """If f is no higher with those variables at 0, they have not run away down a tail."""
+        """If f is the same with those variables at 0 or past it, x is on no tail or inflection."""
         return PASS if 0 <= self.here.value_at_point() <= self.state.tolerance.slight else DOUBT

@@ -420,6 +420,7 @@ cdef class Driver(Stored):
         """
         cdef Evaluation evaluation = self.evaluation
         self.wipe()
+        evaluation.state.central = self.central  # g may be from forward differences
         self.run.stalled_at, self.run.provisional, self.run.fixed = INFINITY, provisional, fixed
         self.x[:] = self.here.view(self.here.v.point)[:] = x
         evaluation.own_f, evaluation.own_g = f, address(g, self.here.n)

@@ -31,8 +31,8 @@ ROUGH_ENDINGS = Ending.STALLED, Ending.UNEXPLAINED  # to which noise may have le
 ROUGH = "fun is rough: it varies by about {:.2g} near x, and no smaller fall can be seen."
 SINGULAR = "The Hessian is singular or cannot be measured, so there is no hess_inv."
 SCALED_JAC = (
-    "jac is not the gradient of fun, but about {:.3g} times that. x is a minimum all the same, but "
-    "there is no hess_inv."
+    "jac is not the gradient of fun: where measured, it is about {:.3g} times that. x is a minimum "
+    "all the same, but there is no hess_inv."
 )
 
 

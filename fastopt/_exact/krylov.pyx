@@ -80,7 +80,6 @@ cdef class Krylov(Curvature):
     cdef bint take_sketch(self) noexcept nogil:
         """No curvature exceeds its row's norm, though the model may not have seen how low it is."""
         cdef double* rows = self.stiffness
-        cdef double* diagonal = self.here.v.diagonal
         cdef double span, least
         cdef Py_ssize_t i
         for i in range(self.here.n):
@@ -92,7 +91,7 @@ cdef class Krylov(Curvature):
             least = span / max(rows[i], fabs(self.here.v.slope[i]))
             self.classify(i, rows[i] / span, rows[i] == 0)
             if not self.is_idle(i):
-                diagonal[i] = least if self.model.state.fresh else max(diagonal[i], least / 10)
+                self.model.set_diagonal(i, least if self.model.state.fresh else least / 10)
         return self.start(SOLVING)
 
     cdef bint start(self, Run run) noexcept nogil:

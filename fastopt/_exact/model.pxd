@@ -15,6 +15,7 @@ cdef class Model(Stored):
 
     cdef void reset(self) noexcept nogil
     cdef void restart(self) noexcept nogil
+    cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil
     cdef bint is_outdated(self, Step step) noexcept nogil
     cdef double* borrow_pair(self) noexcept nogil
     cdef double advance(self, double length) noexcept nogil

@@ -24,7 +24,7 @@ cdef class Model(Stored):
         for i in range(self.here.n):
             steepest = max(steepest, fabs(self.here.v.slope[i]) * size[i])
         cdef double share = WARY if self.here.fallen() or self.here.n > SMALL else FIRST_STEP
-        share /= steepest or self.here.height() or 1
+        share /= steepest or self.here.height()
         for i in range(self.here.n):
             self.here.v.diagonal[i] = min(max(share * size[i] * size[i], DBL_MIN), DBL_MAX)
         self.restart()
@@ -32,6 +32,10 @@ cdef class Model(Stored):
     cdef void restart(self) noexcept nogil:
         """Forget all but the `diagonal`."""
         self.state[0] = Memory(0, 0, 1, True, False)
+
+    cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil:
+        """Unless the model is fresh, an entry may only rise, so that it stays positive definite."""
+        self.here.v.diagonal[i] = value if self.state.fresh else max(self.here.v.diagonal[i], value)
 
     cdef bint is_outdated(self, Step step) noexcept nogil:
         """Whether to reset, and not take this step.

@@ -16,6 +16,7 @@ cdef double LENT = 0.3  # the share of a typical variable's effect on f that eac
 cdef double CHANCE = 16  # the largest factor by which chance may set one variable apart
 cdef double UNKNOWN = 1e3  # the largest size that slopes alone may suggest
 cdef double CRAMPED = 100  # a size is too small if one that is larger gains so many times more
+cdef double TINY = 1e4  # a common size is too small if Newton's steps are so many times longer
 cdef double WIDTHS = 8  # of its valley, in a variable's size
 cdef double ALIKE = 4  # the factor within which two sizes, or two rows, are as good as the same
 cdef double EVEN = 0.8  # no other candidate could do much better than this evenness
@@ -65,7 +66,7 @@ cdef class Sizes(Stored):
 
     cdef void begin(self, const double* x0) noexcept nogil:
         """At an evaluated x, in a run that began at x0. It wants an evaluation at the point."""
-        self.state.own, self.state.shared = Trial(0, 0, False), not self.guess(x0)
+        self.state.own, self.state.shared = Trial(0, 0, 0, False), not self.guess(x0)
         self.probe()
 
     cdef bint resume(self) noexcept nogil:
@@ -82,6 +83,10 @@ cdef class Sizes(Stored):
                 return True
         else:
             common = self.weigh(self.here.v.direction)
+            if common.room > TINY and s.common < 1:  # such a start is as good as 0
+                s.common = min(s.common * common.room, 1)
+                self.probe()
+                return True
             s.shared = common.evenness >= margin * s.own.evenness
             s.shared |= common.promised > CRAMPED * s.own.promised
         if not s.shared:
@@ -144,9 +149,9 @@ cdef class Sizes(Stored):
 
     cdef Trial weigh(self, double* bends) noexcept nogil:
         """Write how far f bends over each variable's size: its row of the scaled Hessian."""
-        cdef double share = self.share(), total = 0, squares = 0, largest = 0
+        cdef double share = self.share(), total = 0, squares = 0, largest = 0, bend = 0
         cdef double effect
-        cdef Trial trial = Trial(0, 0, False)
+        cdef Trial trial = Trial(0, 0, 0, False)
         cdef Py_ssize_t i
         if not isfinite(self.here.at.f_point):
             memset(bends, 0, self.here.n * sizeof(double))
@@ -156,7 +161,9 @@ cdef class Sizes(Stored):
             effect = fabs(self.here.v.slope[i]) * self.on_trial(i)
             trial.promised += effect * (effect / bends[i]) if bends[i] > effect else effect
             trial.cramped |= effect > CRAMPED * bends[i]
+            trial.room, bend = trial.room + effect, bend + bends[i]
             largest = max(largest, bends[i])
+        trial.room /= bend
         for i in range(self.here.n if largest else 0):
             total += bends[i] / largest
             squares += (bends[i] / largest) ** 2

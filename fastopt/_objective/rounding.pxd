@@ -25,8 +25,9 @@ cpdef inline double level_of(double f, double f0) noexcept nogil:
 
     After a start that was far too high, that would hide all that is left, so it is capped by |f|,
     or by 1 as f vanishes. The units of f can thus make a test stricter, but never looser.
+    It is 1 also for an f that has been 0 from the start.
     """
-    return min(max(f0 - f, 1e-4 * fabs(f)), max(fabs(f), 1))
+    return min(max(f0 - f, 1e-4 * fabs(f)), max(fabs(f), 1)) or 1
 
 
 cpdef double precision_of(double f, double precision) noexcept nogil

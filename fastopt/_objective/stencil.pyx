@@ -39,6 +39,8 @@ cdef bint resume(Stencil* s, double value) noexcept nogil:
         bend = fabs((s.slope - (value - s.f) / shift) * s.a)
         other = s.a * (value - s.f) / shift
         s.slope = (other - shift * s.slope) / (s.a - shift)
+        if s.guided and s.probe == HALFWAY and fabs(s.slope * s.a) < BENT * bend:
+            s.slope = 0  # its error must not decide whether a bound holds the variable
     s.change = max(s.change, fabs(value - s.f))
     return judge(s, bend)
 

@@ -226,3 +226,97 @@ def test_an_empty_voxel_costs_no_more_than_a_real_one(offset, bounds, jac):
     assert set(res.reason) == {"converged"}
     assert res.fun[0] < 1e-16
     assert res.nfev[0] <= res.nfev[1:].mean()
+
+
+@FINISHED
+@JACS
+@pytest.mark.parametrize("quartic", [0.1, 1, 10])
+@pytest.mark.parametrize("centre", [0, 2])
+def test_a_loss_that_vanishes_at_an_inflection_goes_on(centre, quartic, jac, method):
+    def fun(p):
+        a, b = p[0] - centre, p[1]
+        return a**3 + quartic * a**4 + b * b, np.array([3 * a * a + 4 * quartic * a**3, 2 * b])
+
+    res = minimize(fun, [centre + 1, 1], jac, method=method)
+    assert res.reason == "converged"
+    assert res.x[0] == pytest.approx(centre - 0.75 / quartic, rel=1e-4)
+
+
+@FINISHED
+@JACS
+def test_a_start_at_a_saddle_in_a_corner(jac, method):
+    def fun(p):
+        return p @ p - 3 * p[0] * p[1], 2 * p - 3 * p[::-1]
+
+    res = minimize(fun, [0, 0], jac, method=method, bounds=(0, 1))
+    assert (res.reason, res.fun) == ("converged", -1)
+
+
+@FINISHED
+@JACS
+@pytest.mark.parametrize("bounds", [None, (0, 3)])
+@pytest.mark.parametrize("power", [2, 4, 6])
+def test_a_start_at_a_minimum_where_the_loss_is_0(power, bounds, jac, method):
+    def fun(p):
+        return p[0] ** power, power * p ** (power - 1)
+
+    res = minimize(fun, [0], jac, method=method, bounds=bounds)
+    assert (res.reason, res.fun) == ("converged", 0)
+
+
+@FINISHED
+@JACS
+def test_a_flat_minimum_at_a_bound_is_no_runaway(jac, method):
+    def fun(p):
+        return p[0] + p[1] ** 6, np.array([1, 6 * p[1] ** 5])
+
+    res = minimize(fun, [1, 2], jac, method=method, bounds=(0, 3))
+    assert res.reason == "converged"
+    assert res.fun < 1e-20
+
+
+@pytest.mark.parametrize("bounds", [None, (0, None)])
+def test_an_empty_voxel_whose_amplitude_starts_at_0(bounds):
+    t = np.linspace(0, 2, 12)
+    Y = np.outer([3, 0, 2], np.exp(-1.5 * t))
+
+    def fun(x, y):
+        return np.sum((x[:, :1] * np.exp(-x[:, 1:] * t) - y) ** 2, axis=1)
+
+    res = fastopt.minimize_many(fun, np.c_[Y[:, 0], np.ones(3)], data=Y, bounds=bounds)
+    assert res.success.all()
+    assert res.x[:, 0] == pytest.approx([3, 0, 2])
+
+
+@pytest.mark.parametrize("method", ["adam", "lbfgs", "bfgs"])
+@pytest.mark.parametrize("n", [250, 400])
+def test_a_wave_function_of_any_length(n, method):
+    t = np.linspace(0, 1, n)
+    H = (2 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)) * n**2 + np.diag(2e3 * (t - 0.5) ** 2)
+
+    def energy(x):
+        e = x @ H @ x / (x @ x)
+        return e, 2 * (H @ x - e * x) / (x @ x)
+
+    res = minimize(energy, np.exp(-200 * (t - 0.4) ** 2), method=method)
+    assert res.reason == "converged"
+    assert res.fun == pytest.approx(np.linalg.eigvalsh(H)[0], rel=1e-9)
+
+
+@FINISHED
+@pytest.mark.parametrize("start", [1e-8, 1e-12, 1e-100])
+def test_a_start_that_is_all_but_0_costs_no_more_than_0(start, method):
+    data = np.sin(np.linspace(0, 7, 600)) + 0.1 * np.random.default_rng(0).normal(size=600)
+
+    def fun(x):
+        rise = np.diff(x)
+        return np.sum((x - data) ** 2) / 2 + 8 * rise @ rise, x - data - 16 * np.diff(
+            np.r_[0, rise, 0]
+        )
+
+    res, plain = (
+        minimize(fun, np.full(600, x), method=method, bounds=(0, None)) for x in (start, 0)
+    )
+    assert res.reason == "converged"
+    assert res.fun == pytest.approx(plain.fun, rel=1e-9)
+    assert res.nfev < 2 * plain.nfev

@@ -27,6 +27,8 @@ FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
 LEVEL = 1.5  # the same, for a symmetry in all of the directions that a mix has
 UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
 SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
+NEAR = 0.05  # a stride
+PARALLEL = 0.9  # a cosine
 HIDDEN = 1e-3  # of f: the largest fall that rounding may hide along a valley
 NEAR_ZERO = 1e-9  # of the level: f does not come to rest so near 0 unless that is its least
 TAIL = 1e-7  # the share of the level below which a first rise from 0 is that of an asymptote
@@ -53,19 +55,25 @@ def find_tail(site: Site) -> Probing[Finding | None]:
     """A loss that vanishes as all of x grows, as with separable classes, has no minimum."""
     beyond = project(site.box, 2 * site.x)
     if site.has_vanished and (yield from value(beyond)) < site.f / 2:
-        return Finding(Verdict.PLATEAU if site.box else Verdict.RUNAWAY, beyond)
+        return Finding(_runaway(site), beyond)
     return None
 
 
 def rests_at_zero(site: Site) -> Probing[bool]:
-    """A loss that has vanished is least, unless that is only because x has gone far out."""
-    way = np.where(site.dead | site.faint, site.x, _part_of_x(site, site.flat))
-    if not (site.has_vanished and way.any()) or (site.differenced and site.dead[site.free].all()):
+    """A loss that has vanished is least if it stays so as the flat part of x goes to 0 or past it.
+
+    At an inflection it falls, and at the far end of a tail it rises.
+    """
+    way = np.where(site.dead | site.faint, np.sign(site.x) * site.extent, 0)
+    way = way if way.any() else _part_of_x(site, site.flat)
+    blind = site.differenced and site.dead[site.free].all()
+    if blind or not (site.has_vanished and way.any()):
         return False
-    inwards = (yield from value(site.x - way)) - site.f
-    if abs(inwards) <= site.negligible:
-        return inwards >= -2 * site.f
-    return inwards > 0 and (yield from value(site.x + way)) - site.f > site.negligible
+    for least in site.flat[:1]:  # its curvature may be negative
+        if (yield from value(site.x + NEAR * least / peak(least / site.extent))) < 0:
+            return False
+    way = way / peak(way / site.extent)
+    return -site.f <= (yield from value(site.x - way)) <= site.f + site.negligible
 
 
 def _explain_variables(site: Site) -> Probing[Finding]:
@@ -88,12 +96,12 @@ def _explain_variables(site: Site) -> Probing[Finding]:
     used = (effects < UNROUNDED * site.height).any() and not site.has_vanished
     if not walled and (used or (site.dead[site.free].all() and not site.f < site.f0)):
         return Finding(Verdict.PLATEAU)
-    if walled and 1 < flat.sum() <= MOST_FLOORS:  # one variable's walls hide the others' plateaus
-        for i in np.flatnonzero(flat).tolist():
+    if 1 < flat.sum() <= MOST_FLOORS:  # one variable's walls, or its plateau, may hide another's
+        for i in np.flatnonzero(flat if walled else site.faint).tolist():
             finding, sides = yield from _judge(line, np.eye(1, flat.size, i)[0])
             if not finding.passes:
                 return finding
-            if not (_has_wall(sides) or site.has_vanished):
+            if _has_wall(sides) != walled and not site.has_vanished:
                 return Finding(Verdict.PLATEAU)
     return SYMMETRY
 
@@ -104,6 +112,8 @@ def _explain_directions(site: Site) -> Probing[Finding]:
     A valley joins the stiff directions, and the next mix is conjugate to it (Powell, 1964).
     """
     stiff, flat = site.stiff, site.flat
+    if stiff is None and len(flat) and (yield from _ignores_length(site)):
+        flat = site.x[None]
     if stiff is not None and has_cancellation(site):  # differences have few digits left
         soft = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness) > SOFT
         stiff, flat = stiff[~soft], np.vstack([flat, stiff[soft] / math.sqrt(SOFT)])
@@ -139,6 +149,13 @@ def _explain_directions(site: Site) -> Probing[Finding]:
     return Finding(Verdict.CONVERGED)
 
 
+def _ignores_length(site: Site) -> Probing[bool]:
+    """Whether the flat direction is x's own, as for a wave function, and so is known exactly."""
+    if not site.widths(_part_of_x(site, site.flat)) > PARALLEL * site.widths(site.x):
+        return False
+    return abs((yield from value(site.x * (1 - FOLLOWED))) - site.f) <= Line(site).band()
+
+
 def _has_wall(sides: tuple[Side, ...]) -> bool:
     return any(side.end is End.ROSE for side in sides)
 
@@ -165,9 +182,11 @@ def _judge(line: Line, way: Array) -> Probing[tuple[Finding, tuple[Side, ...]]]:
         side = yield from scan(line, sign * way)
         lowest = side.lowest
         if lowest.stride and (side.end is End.ROSE or -lowest.change > site.negligible):
-            if not line.has_walls and -lowest.change > SUDDEN * site.level:
-                return Finding(Verdict.PLATEAU), ()
-            return Finding(left, site.x + lowest.offset), ()
+            # A leap from a plateau to a distant fall tends to land on a spike or a step.
+            leaps = side.first.stride > NEAR and -lowest.change > SUDDEN * site.level
+            return Finding(
+                left, site.x + lowest.offset if line.has_walls or not leaps else None
+            ), ()
         sides.append(side)
         if line.has_walls and side.last.stride and side.end is End.OPEN:
             way = side.last.offset / peak(side.last.offset / site.extent)
@@ -183,7 +202,7 @@ def _verdict(line: Line, way: Array, outward: Side, inward: Side) -> Verdict:
     """Where f falls on neither side."""
     site, ends = line.site, {outward.end, inward.end}
     if site.differenced and (outward.jumps or inward.jumps) and not line.has_walls:
-        return Verdict.STEPS
+        return Verdict.CONVERGED if site.has_vanished else Verdict.STEPS
     if End.ROSE not in ends:
         followed = all(
             side.last.stride >= FOLLOWED or side.end is End.BOUND for side in (outward, inward)
@@ -197,7 +216,12 @@ def _verdict(line: Line, way: Array, outward: Side, inward: Side) -> Verdict:
         first = risen.first
         late = risen.origin and first.stride > 0.75 * risen.origin
         is_tail = End.OPEN in ends and (late or first.change <= TAIL * site.level)
-        return Verdict.RUNAWAY if is_tail else Verdict.CONVERGED
+        return _runaway(site) if is_tail else Verdict.CONVERGED
     if End.OPEN not in ends or (line.has_walls and risen.last.stride > risen.origin * 0.9999 > 0):
         return Verdict.CONVERGED
-    return Verdict.RUNAWAY if risen is inward and not site.dead[way != 0].all() else Verdict.PLATEAU
+    return _runaway(site) if risen is inward and not site.dead[way != 0].all() else Verdict.PLATEAU
+
+
+def _runaway(site: Site) -> Verdict:
+    """Inside a finite box there is no such thing."""
+    return Verdict.PLATEAU if site.box and np.isfinite(site.box).all() else Verdict.RUNAWAY

@@ -19,6 +19,7 @@ from fastopt._vectors import dot
 EPS = float(np.finfo(float).eps)
 CANCELLING = -1 / 3  # the power of the precision, in widths, beyond which the terms of f cancel
 LEFT = 1e-2  # the share of a change in f that further corrections may still promise
+LEAST_BEND = 1e-2  # along a stiff direction, where the Hessian has promised 1
 PAIRS = 10
 
 
@@ -41,7 +42,7 @@ def rounding(site: Site, offset: Array) -> float:
     But if f were such a form, a distant x would have left it no digits at all.
     """
     near, far = site.widths(site.x), site.widths(site.x + offset)
-    residuals = math.sqrt(abs(site.f) / (site.height or 1))
+    residuals = math.sqrt(abs(site.f) / site.height)
     terms = far * residuals if has_cancellation(site) else far + site.widths(offset) ** 2
     arithmetic = site.precision if site.single else EPS
     error = 4 * arithmetic * terms + (site.precision * far) ** 2
@@ -65,7 +66,7 @@ class Line:
 
     def band(self) -> float:
         site = self.site
-        share = min(max(abs(site.f) / (site.level or 1), 1e-12), 1)  # f may be far below the level
+        share = min(max(abs(site.f) / site.level, 1e-12), 1)  # f may be far below the level
         strict = site.noise + share * (site.negligible - site.noise)
         return strict + 10 * min(site.fall, site.negligible)
 
@@ -130,10 +131,13 @@ class Valley(Line):
         # Differences along the axes would lose the slope along a soft direction.
         noise = site.noise + rounding(site, point - site.x)
         length = math.cbrt(noise / site.height) * math.sqrt(site.height)
-        slopes = np.empty(len(stiff))
+        ahead, behind = np.empty((2, len(stiff)))
         for k, row in enumerate(length * stiff):
-            slopes[k] = (yield from value(point + row)) - (yield from value(point - row))
-        return f if np.isfinite(slopes).all() else math.inf, slopes / (2 * length)
+            ahead[k], behind[k] = (yield from value(point + row)), (yield from value(point - row))
+        bends = (ahead + behind - 2 * f) / length**2
+        mismeasured = has_cancellation(site) and (bends < LEAST_BEND).any()
+        found = np.isfinite(bends).all() and not mismeasured
+        return f if found else math.inf, (ahead - behind) / (2 * length)
 
     def _solve(self, slopes: Array) -> Array:
         if not self.pairs:

@@ -64,7 +64,9 @@ def scan(line: Line, way: Array) -> Probing[Side]:
         if not sample.band <= line.band() + max(SUDDEN * site.level, -lowest.change):
             end = End.OPEN if stride >= 1 + origin else End.LOST
             break
-    return Side(end, last, lowest, first, origin)
+    return Side(
+        End.BOUND if end is End.OPEN and not last.stride else end, last, lowest, first, origin
+    )
 
 
 def vertex(line: Line, one: Sample, other: Sample) -> Probing[Sample | None]:
@@ -83,7 +85,7 @@ def vertex(line: Line, one: Sample, other: Sample) -> Probing[Sample | None]:
 def _strides(line: Line, way: Array, origin: float) -> list[float]:
     """From well within the narrowest valley, and closely spaced on the way to 0."""
     site = line.site
-    width = math.sqrt(site.level / (site.height or 1)) / (site.widths(way) or math.nan)
+    width = math.sqrt(site.level / site.height) / (site.widths(way) or math.nan)
     strides = [1e-3 * width if 0 < width < 1 else 1e-3]
     while 30 * strides[-1] < 0.1:
         strides.append(30 * strides[-1])

@@ -56,7 +56,7 @@ class Site(NamedTuple):
 
     def widths(self, move: Array) -> float:
         """The length of a move, in those that would double f if each variable made its own."""
-        return math.sqrt(dot(self.stiffness * move, move) / (self.height or math.inf))
+        return math.sqrt(dot(self.stiffness * move, move) / self.height)
 
     def random_way(self, lengths: Array, draw: int = 0) -> Array:
         """A feasible move of the free variables, by up to these lengths."""
