@@ -11,6 +11,7 @@ from fastopt._objective.rounding cimport DEVIATIONS, precision_of
 import numpy as np
 
 cdef double BENT = 1e-3  # a second difference above this share of f's level is too large
+cdef double NO_FALL = 1e-16  # of that level
 
 
 cdef bint begin(Stencil* s, double f) noexcept nogil:
@@ -39,10 +40,16 @@ cdef bint resume(Stencil* s, double value) noexcept nogil:
         bend = fabs((s.slope - (value - s.f) / shift) * s.a)
         other = s.a * (value - s.f) / shift
         s.slope = (other - shift * s.slope) / (s.a - shift)
-        if s.guided and s.probe == HALFWAY and fabs(s.slope * s.a) < BENT * bend:
-            s.slope = 0  # its error must not decide whether a bound holds the variable
+        if s.probe == HALFWAY and is_mere_error(s, bend):
+            s.slope = 0
     s.change = max(s.change, fabs(value - s.f))
     return judge(s, bend)
+
+
+cdef inline bint is_mere_error(Stencil* s, double bend) noexcept nogil:
+    """Whether a one-sided slope is too small to decide if a bound holds the variable."""
+    cdef double rise = fabs(s.slope * s.a)
+    return s.guided and rise < 2 * bend and rise / bend * rise < NO_FALL * s.level < INFINITY
 
 
 cdef inline double below(Stencil* s) noexcept nogil:
