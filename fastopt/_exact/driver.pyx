@@ -220,7 +220,8 @@ cdef class Driver(Stored):
         cdef double ceiling = self.run.lowest + noise + UPHILL * self.here.level()
         self.search.begin(
             self.here.value(), step.slope, min(1, LONGEST / step.stretch), noise,
-            min(ceiling, self.run.first), trials, self.progress.state.steps == 1,
+            min(ceiling, self.run.first), trials,
+            self.run.modelled and self.progress.state.steps == 1,
         )
         return self.follow(TRY)
 

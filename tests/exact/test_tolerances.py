@@ -127,3 +127,24 @@ def test_a_fit_through_an_ode_solver_says_how_rough_it_is(seed, method):
     assert (
         min(map(fun, nearby)) > res.fun - 0.01 or "rough" in res.message or "steps" in res.message
     )
+
+
+@FINISHED
+def test_a_jac_that_is_far_too_large_still_finds_the_minimum_soon(method):
+    res = fastopt.minimize(rosen, [-1, 2, 0.5], jac=lambda x: 1e3 * rosen_der(x), method=method)
+    assert res.reason == "converged"
+    assert "jac is not" in res.message
+    assert res.nfev < 2000
+
+
+def test_standard_errors_in_float32_have_no_bias_from_a_curved_valley():
+    res = fastopt.minimize(rosen, np.float32([-1, 2, 0.5]), jac=rosen_der)
+    expected = np.linalg.inv(rosen_hess(np.ones(3))).diagonal()
+    assert res.hess_inv.diagonal() == pytest.approx(expected, rel=4e-3)
+
+
+@FINISHED
+@pytest.mark.parametrize("offset", [1e12, -1e12])
+def test_an_offset_that_blinds_differences_gives_no_false_success(offset, method):
+    res = fastopt.minimize(lambda x: rosen(x) + offset, [-1, 2, 0.5], method=method)
+    assert res.reason in ("unverified", "stalled", "plateau") or rosen(res.x) < 0.1

@@ -112,6 +112,8 @@ def _explain_directions(site: Site) -> Probing[Finding]:
     A valley joins the stiff directions, and the next mix is conjugate to it (Powell, 1964).
     """
     stiff, flat = site.stiff, site.flat
+    if site.differenced and len(flat) and site.widths(site.extent) ** 4 < site.precision:
+        return Finding(Verdict.UNEXPLAINED)  # an offset has taken half of the digits of f
     if stiff is None and len(flat) and (yield from _ignores_length(site)):
         flat = site.x[None]
     if stiff is not None and has_cancellation(site):  # differences have few digits left

@@ -18,7 +18,7 @@ from fastopt._types import Array
 from fastopt._vectors import dot, peak, scatter
 
 AGREEMENT = 2e-3  # of two measurements of a curvature: 1e-3 in a standard error
-STRIDES = 1, 1, 0.5, 0.2  # each round has its own, so that no artefact repeats
+STRIDES = 1, 0.5, 0.2, 0.1  # each round has its own, so that no artefact repeats
 SAME_FACTOR = 0.05  # how far the curvatures that `fun` and `jac` give may differ
 
 
