@@ -320,3 +320,14 @@ def test_a_start_that_is_all_but_0_costs_no_more_than_0(start, method):
     assert res.reason == "converged"
     assert res.fun == pytest.approx(plain.fun, rel=1e-9)
     assert res.nfev < 2 * plain.nfev
+
+
+@FINISHED
+@JACS
+def test_a_start_at_a_monkey_saddle(jac, method):
+    def fun(p):
+        x, y = p
+        cubic = np.array([3 * x * x - 3 * y * y, -6 * x * y])
+        return x**3 - 3 * x * y * y + (p @ p) ** 2, cubic + 4 * (p @ p) * p
+
+    assert_least_or_not_claimed(minimize(fun, [0, 0], jac, method=method), -27 / 256, -1e-6)

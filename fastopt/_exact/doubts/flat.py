@@ -112,12 +112,13 @@ def _explain_directions(site: Site) -> Probing[Finding]:
     A valley joins the stiff directions, and the next mix is conjugate to it (Powell, 1964).
     """
     stiff, flat = site.stiff, site.flat
-    if site.differenced and len(flat) and site.widths(site.extent) ** 4 < site.precision:
+    variation = max(site.widths(site.extent) ** 2 * site.height, site.f0 - site.f)
+    if site.differenced and len(flat) and variation < math.sqrt(site.precision) * abs(site.f):
         return Finding(Verdict.UNEXPLAINED)  # an offset has taken half of the digits of f
     if stiff is None and len(flat) and (yield from _ignores_length(site)):
         flat = site.x[None]
-    if stiff is not None and has_cancellation(site):  # differences have few digits left
-        soft = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness) > SOFT
+    if stiff is not None:
+        soft = _may_be_flat(site, stiff)
         stiff, flat = stiff[~soft], np.vstack([flat, stiff[soft] / math.sqrt(SOFT)])
     for k in range(min(len(flat), MOST_VALLEYS)):
         way = np.einsum("i,ij->j", scatter(len(flat) - k, k), flat[k:])
@@ -149,6 +150,19 @@ def _explain_directions(site: Site) -> Probing[Finding]:
         if not (yield from value(beyond)) - site.f > 1e-2 * site.height:
             return Finding(Verdict.UNEXPLAINED)
     return Finding(Verdict.CONVERGED)
+
+
+def _may_be_flat(site: Site, stiff: Array) -> Array:
+    """The directions whose curvature may be only an error of the differences.
+
+    Far from 0, those have few digits left. At an inflection, those of `jac` take a cubic term for
+    one.
+    """
+    softness = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness)
+    reach = np.sum((stiff / site.extent) ** 2, axis=1) * site.level
+    cubic = (SOFT * math.sqrt(site.accuracy) * reach > 1) & (not site.differenced)
+    soft: Array = (softness > SOFT) & has_cancellation(site) | cubic & bool(len(site.flat))
+    return soft
 
 
 def _ignores_length(site: Site) -> Probing[bool]:
