@@ -11,6 +11,7 @@ import pytest
 from scipy import LowLevelCallable
 
 import fastopt
+from fastopt._exact.finish import Polished
 from fastopt._loop import loop
 from fastopt._stochastic.estimates import Recent
 from fastopt.objectives import Linear
@@ -95,6 +96,8 @@ def low_level_ripples():
 def steps_after_the_gil_is_taken(descent):
     """Only those count that come once this thread has it. A look for Ctrl-C may cut them short."""
     descent.advance(1, None)
+    while isinstance(descent, Polished) and not descent.polishing:  # the handover takes the GIL
+        descent.advance(descent.nit + 1, None)
     interval = sys.getswitchinterval()
     worker = threading.Thread(target=descent.advance, args=(50, None))
     sys.setswitchinterval(1e3)
@@ -118,7 +121,8 @@ def steps_after_the_gil_is_taken(descent):
             {},
             {"weight_decay": 0.1} if "bfgs" in method else {"lr": 1e-6},
             {"lr": 1e-6, "data": np.zeros(500), "batch_size": 1, "rng": 0},
-        ][: 2 if "bfgs" in method else 3]
+            {"polish": False},
+        ][: 2 if "bfgs" in method else 4]
     ],
 )
 def test_every_method_steps_a_low_level_callable_without_the_gil(
