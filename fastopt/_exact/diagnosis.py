@@ -61,7 +61,7 @@ def nearby_roughness(problem: Problem, descent: Exact, inverse: Array) -> Probin
     x, level = descent.x, level_of(descent.f, descent.first_loss)
     errors, found = np.sqrt(inverse.diagonal()), list[float]()
     least = max(SLIGHT * level, 5 * rounding(descent.f, problem.layout.precision))
-    for draw in range(3 if level and errors.any() else 0):
+    for draw in range(3 if errors.any() else 0):
         pull = np.where(errors, scatter(x.size, draw) / errors, 0)
         way = np.einsum("ij,j->i", inverse, pull)
         longest = min(farthest(problem.box, x, way), farthest(problem.box, x, -way))

@@ -24,6 +24,7 @@ from fastopt._objective.rounding cimport DEVIATIONS
 
 import numpy as np
 
+from fastopt._exact.doubts import inverse as inverse_doubt
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.tolerances import Tolerances
 
@@ -36,7 +37,7 @@ cdef double LONGEST = 1  # first trial, in the variables' sizes
 cdef double UPHILL = 1e-11  # the share of the level by which a step may rise if its slopes fall
 cdef double ROUGHEST = 1e-4  # noise, as a share of the level, whose differences can give sizes
 cdef double HORIZON = 1e50  # how far beyond its size at the start x may go; its root in float32
-cdef double AGREEMENT = 2e-3  # of two measurements of a curvature: 1e-3 in a standard error
+cdef double AGREEMENT = inverse_doubt.AGREEMENT
 
 
 @cython.final

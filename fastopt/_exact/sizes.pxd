@@ -7,7 +7,7 @@ from fastopt._exact.storage cimport Stored
 cdef struct Trial:  # what a probe shows of one candidate
     double evenness  # of the Hessian's rows, from 1/n to 1
     double promised  # the fall, if each variable took its own Newton step, up to its size
-    double room      # how many times their sizes those steps are, on the whole
+    double stretch   # those steps' length in the variables' sizes, on average
     bint cramped     # whether that step dwarfs some variable's size
 
 

@@ -83,8 +83,8 @@ cdef class Sizes(Stored):
                 return True
         else:
             common = self.weigh(self.here.v.direction)
-            if common.room > TINY and s.common < 1:  # such a start is as good as 0
-                s.common = min(s.common * common.room, 1)
+            if common.stretch > TINY and s.common < 1:  # such a start is as good as 0
+                s.common = min(s.common * common.stretch, 1)
                 self.probe()
                 return True
             s.shared = common.evenness >= margin * s.own.evenness
@@ -161,9 +161,9 @@ cdef class Sizes(Stored):
             effect = fabs(self.here.v.slope[i]) * self.on_trial(i)
             trial.promised += effect * (effect / bends[i]) if bends[i] > effect else effect
             trial.cramped |= effect > CRAMPED * bends[i]
-            trial.room, bend = trial.room + effect, bend + bends[i]
+            trial.stretch, bend = trial.stretch + effect, bend + bends[i]
             largest = max(largest, bends[i])
-        trial.room /= bend
+        trial.stretch /= bend
         for i in range(self.here.n if largest else 0):
             total += bends[i] / largest
             squares += (bends[i] / largest) ** 2

@@ -11,7 +11,7 @@ from fastopt._objective.rounding cimport DEVIATIONS, precision_of
 import numpy as np
 
 cdef double BENT = 1e-3  # a second difference above this share of f's level is too large
-cdef double NO_FALL = 1e-16  # of that level
+cdef double NO_FALL = 1e-16  # the share of that level which no fall need be followed for
 
 
 cdef bint begin(Stencil* s, double f) noexcept nogil:

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 import fastopt
 from fastopt.objectives import Linear
+from tests.driver import beside_a_bowl
 from tests.problems import TARGET, Spy, bowl, descend, gradient_of, value_of
 
 FINISHED = pytest.mark.parametrize("method", ["adam", "lbfgs"])
@@ -20,17 +21,6 @@ WAYS = pytest.mark.parametrize(
 )
 AUTOMATIC = pytest.mark.parametrize("way", [{}, {"method": "lbfgs"}, {"polish": False}], ids=str)
 COUNTS = pytest.mark.parametrize("n", [2, 21, 300])
-
-
-def beside_a_bowl(first, n):
-    """`first` gives the value and slope in x[0]. The other variables have their minimum at 1."""
-    curvature = np.geomspace(1, 30, n - 1)
-
-    def fun(x):
-        f, slope = first(x[0])
-        return f + curvature @ (x[1:] - 1) ** 2, np.r_[slope, 2 * curvature * (x[1:] - 1)]
-
-    return fun
 
 
 def separable():

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from fastopt._exact.doubts.floor import Line, Valley, has_cancellation, rounding
+from fastopt._exact.doubts.floor import Line, Valley, has_cancellation, rounding_at
 from fastopt._exact.doubts.line_scan import SUDDEN, End, Side, scan, vertex
 from fastopt._exact.doubts.site import Finding, Site
 from fastopt._exact.verdict import Verdict
@@ -24,11 +24,12 @@ from fastopt._vectors import dot, peak, scatter
 MOST_VALLEYS = 8  # each is far flatter than the last, so no more can be told from rounding
 MOST_FLOORS = 200  # variables that are scanned one by one
 FOLLOWED = 3e-3  # the stride over which f must stay level, for a symmetry
-LEVEL = 1.5  # the same, for a symmetry in all of the directions that a mix has
+LEVEL = 1.5  # the stride that shows a symmetry in all of the directions that a mix has
 UNROUNDED = 1e-22  # of the height: rounding leaves no slope that is so faint
 SOFT = 100  # the most by which a direction may be softer than its variables, and still be trusted
-NEAR = 0.05  # a stride
-PARALLEL = 0.9  # a cosine
+CUBIC = 100  # a curvature within this factor of a difference's error may come of a cubic term
+NEAR = 0.05  # of the extents: the longest stride that is still close to x
+PARALLEL = 0.9  # the cosine above which a flat direction may be that of x itself
 HIDDEN = 1e-3  # of f: the largest fall that rounding may hide along a valley
 NEAR_ZERO = 1e-9  # of the level: f does not come to rest so near 0 unless that is its least
 TAIL = 1e-7  # the share of the level below which a first rise from 0 is that of an asymptote
@@ -133,7 +134,7 @@ def _explain_directions(site: Site) -> Probing[Finding]:
                     return finding
         if {side.end for side in sides} != {End.ROSE}:
             return Finding(Verdict.UNEXPLAINED) if has_cancellation(site) else SYMMETRY
-        hidden = max(rounding(site, side.last.offset) for side in sides)
+        hidden = max(rounding_at(site, side.last.offset) for side in sides)
         if has_cancellation(site) and hidden > HIDDEN * abs(site.f) + site.negligible:
             return Finding(Verdict.UNEXPLAINED)
         if stiff is not None:
@@ -153,15 +154,13 @@ def _explain_directions(site: Site) -> Probing[Finding]:
 
 
 def _may_be_flat(site: Site, stiff: Array) -> Array:
-    """The directions whose curvature may be only an error of the differences.
-
-    Far from 0, those have few digits left. At an inflection, those of `jac` take a cubic term for
-    one.
-    """
-    softness = np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness)
-    reach = np.sum((stiff / site.extent) ** 2, axis=1) * site.level
-    cubic = (SOFT * math.sqrt(site.accuracy) * reach > 1) & (not site.differenced)
-    soft: Array = (softness > SOFT) & has_cancellation(site) | cubic & bool(len(site.flat))
+    """The stiff directions whose measured curvature may be only an error."""
+    soft = np.zeros(len(stiff), bool)
+    if has_cancellation(site):  # differences have few digits left
+        soft |= np.einsum("ij,ij,j->i", stiff, stiff, site.stiffness) > SOFT
+    if len(site.flat) and not site.differenced:  # x may be at an inflection
+        inverse_curvature = np.sum((stiff / site.extent) ** 2, axis=1) * site.level
+        soft |= CUBIC * math.sqrt(site.accuracy) * inverse_curvature > 1
     return soft
 
 
@@ -198,11 +197,11 @@ def _judge(line: Line, way: Array) -> Probing[tuple[Finding, tuple[Side, ...]]]:
         side = yield from scan(line, sign * way)
         lowest = side.lowest
         if lowest.stride and (side.end is End.ROSE or -lowest.change > site.negligible):
-            # A leap from a plateau to a distant fall tends to land on a spike or a step.
-            leaps = side.first.stride > NEAR and -lowest.change > SUDDEN * site.level
-            return Finding(
-                left, site.x + lowest.offset if line.has_walls or not leaps else None
-            ), ()
+            # A large fall far across a plateau is often a degenerate fit, so the run ends here.
+            distant = side.first.stride > NEAR and -lowest.change > SUDDEN * site.level
+            if distant and not line.has_walls:
+                return Finding(Verdict.PLATEAU), ()
+            return Finding(left, site.x + lowest.offset), ()
         sides.append(side)
         if line.has_walls and side.last.stride and side.end is End.OPEN:
             way = side.last.offset / peak(side.last.offset / site.extent)

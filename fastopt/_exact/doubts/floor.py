@@ -35,7 +35,7 @@ def has_cancellation(site: Site) -> bool:
     return site.widths(site.x) > math.pow(site.precision, CANCELLING)
 
 
-def rounding(site: Site, offset: Array) -> float:
+def rounding_at(site: Site, offset: Array) -> float:
     """The error of f at x + offset, where its terms may be large and cancel.
 
     That of a residual grows with the distance, and that of a quadratic form with its square.
@@ -91,7 +91,7 @@ class Valley(Line):
     def sample(self, stride: float, offset: Array) -> Probing[Sample | None]:
         site = self.site
         point = site.x + offset
-        band = self.band() + rounding(site, offset)
+        band = self.band() + rounding_at(site, offset)
         f, slopes = yield from self._evaluate(point, site.f - band, site.f + band)
         grain = (site.precision * site.widths(point)) ** 2 * site.height  # from rounding the point
         gain, length = math.inf if self.stiff is None else 0.0, 1.0
@@ -129,7 +129,7 @@ class Valley(Line):
         if g is not None:
             return f, np.einsum("ij,j->i", stiff, g)
         # Differences along the axes would lose the slope along a soft direction.
-        noise = site.noise + rounding(site, point - site.x)
+        noise = site.noise + rounding_at(site, point - site.x)
         length = math.cbrt(noise / site.height) * math.sqrt(site.height)
         ahead, behind = np.empty((2, len(stiff)))
         for k, row in enumerate(length * stiff):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
-from fastopt._exact.doubts.floor import rounding
+from fastopt._exact.doubts.floor import rounding_at
 from fastopt._exact.doubts.site import Finding, Site
 from fastopt._exact.verdict import Verdict
 from fastopt._input.box import farthest
@@ -71,5 +71,5 @@ def _multiply(site: Site, way: Array, stride: float) -> Probing[tuple[Array, flo
     product = np.divide(forward - backward, ahead + behind) + 0 * (high + low)
     given = (dot(forward - site.slope, way) * ahead - dot(backward - site.slope, way) * behind) / 2
     measured = high + low - 2 * site.f - dot(site.slope, way) * (ahead - behind)
-    differs = abs(given - measured) > 10 * (site.noise + rounding(site, ahead * way))
+    differs = abs(given - measured) > 10 * (site.noise + rounding_at(site, ahead * way))
     return product, float(np.divide(given, measured)) if differs else 1.0
