@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._probes.covariance import search
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._stochastic import scaling
-from fastopt._stochastic.probes import Probes, search
+from fastopt._stochastic.probes import Probes
 from fastopt._stochastic.scaling import Basis, Standardising
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.whitening import Whitening

@@ -8,12 +8,12 @@ import numpy as np
 
 from fastopt._input.options import DEFAULT_BATCH_SIZE
 from fastopt._objective.sampler import Sampler
+from fastopt._probes.covariance import search
 from fastopt._run.budget import Budget
 from fastopt._types import Array
 from fastopt._vectors import peak
 
 ROWS = 32  # the fewest in a probe, where the run is long enough to afford them
-TRIALS = 12
 
 
 class Probes:
@@ -87,25 +87,6 @@ def first_length(gradient: Callable[[Array], Array], g: Array, size: float, loss
     allowed = total(g) / 2 + 2 * change(0)  # fun may draw noise of its own
     guess = (size or abs(loss) / total(g) or 1.0) / 16
     return search(lambda length: change(length) / allowed, guess)
-
-
-def search(change: Callable[[float], float], guess: float) -> float:
-    """Roughly the length at which a growing `change` reaches 1. NaN is too much."""
-    length, short, long = guess, 0.0, math.inf
-    for trial in range(1, TRIALS + 1):
-        reached = change(length)
-        short, long = (length, long) if reached <= 1 else (short, length)
-        if 0.25 <= reached <= 1:
-            return length / reached
-        if long <= 4 * short:
-            break
-        if short and long < math.inf:
-            length = short * math.sqrt(long / short)
-        else:  # no bracket yet: stride out faster each time
-            length *= 4.0 ** (trial if short else -trial)
-    else:
-        short = short if long < math.inf else guess
-    return short or guess
 
 
 def is_finite(f: float, g: Array) -> bool:

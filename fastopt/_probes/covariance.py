@@ -1,0 +1,174 @@
+"""The covariance Σ of the rows' gradients, and the model of the Hessian that it gives.
+
+For a likelihood, Σ is the Hessian at the minimum (the BHHH or empirical Fisher matrix), and for
+most other mean losses it is nearly a multiple of it. A penalty adds curvature but no variance. So
+the inverse Hessian is taken to be scale·(Σ + ridge)⁻¹, and both numbers are measured on a batch.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastopt._types import Array
+from fastopt._vectors import dot, peak, scatter
+
+DENSE = 512  # variables, up to which Σ is a matrix and not a diagonal
+SPARE = 16  # batches beyond the variables, without which the matrix is too near to singular
+SIGNED_SUMS = 2  # of the batches, that a diagonal keeps
+FAINT_STEP = 1e-2  # of the largest variable, along the direction that varies least
+TRIALS = 12
+
+
+class Covariance(NamedTuple):
+    """Of one row's gradient. The Gram matrix of `samples` is Σ, or its expectation is.
+
+    With too few samples to be `dense`, only the `variances` are used for its inverse.
+    Variation below a share `rounding` of a gradient is taken for none.
+    """
+
+    variances: Array
+    samples: Array
+    dense: bool
+    rounding: float
+
+    def only(self, kept: Array) -> "Covariance":
+        return self._replace(variances=self.variances[kept], samples=self.samples[:, kept])
+
+
+def rounding_of(precision: float, differenced: bool) -> float:
+    return math.pow(precision, 0.4 if differenced else 0.7)
+
+
+class Moments:
+    """Takes in batches' gradients, by West's (1979) update, and so keeps only a few arrays.
+
+    Up to `DENSE` variables it keeps each update too. They are uncorrelated, each with covariance Σ.
+    """
+
+    def __init__(self, size: int, rounding: float) -> None:
+        self.mean, self.squares = np.zeros(size), np.zeros(size)
+        self.rounding, self.count, self.rows = rounding, 0, 0.0
+        self.updates: list[Array] = []
+        self.sums = np.zeros((SIGNED_SUMS * (size > DENSE), size))
+        self.signs = np.random.default_rng(0)
+
+    def add(self, g: Array, rows: float) -> None:
+        """`g` is the mean gradient of so many rows."""
+        change, before = g - self.mean, self.rows
+        self.count, self.rows = self.count + 1, before + rows
+        self.mean += change * (rows / self.rows)
+        change *= math.sqrt(rows * before / self.rows)
+        self.squares += change * change
+        for total in self.sums:
+            total += change if self.signs.random() < 0.5 else -change
+        if before and not self.sums.size:
+            self.updates.append(change)
+
+    def covariance(self) -> Covariance:
+        freedom, size = max(self.count - 1, 1), self.mean.size
+        samples = np.array(self.updates) if self.updates else self.sums / math.sqrt(SIGNED_SUMS)
+        typical = self.mean**2 * (self.rows / max(self.count, 1))
+        varies = self.squares / freedom > self.rounding**2 * typical
+        samples *= varies / math.sqrt(freedom)
+        dense = len(self.updates) + 1 >= size + SPARE
+        return Covariance(self.squares * varies / freedom, samples, dense, self.rounding)
+
+
+class Root:
+    """R, with RᵀR = Σ + ridge: an upper triangle, or a vector for a diagonal.
+
+    A variable that does not vary, or only as those before it do, would leave it singular. It is
+    `redundant`, and gets a ridge of a `share` of its own deviation, or of the largest.
+    """
+
+    def __init__(self, covariance: Covariance, ridge: float = 0.0, share: float = 1.0) -> None:
+        deviations = np.sqrt(covariance.variances)
+        own = np.where(deviations > 0, deviations, deviations.max(initial=0) or 1.0)
+        extra = np.full(own.size, math.sqrt(ridge))
+        self.factor = self._factorise(covariance, extra)
+        left = abs(self.factor.diagonal() if covariance.dense else self.factor)
+        self.redundant = left <= covariance.rounding * deviations
+        if self.redundant.any():
+            self.factor = self._factorise(covariance, np.where(self.redundant, share * own, extra))
+
+    @staticmethod
+    def _factorise(covariance: Covariance, extra: Array) -> Array:
+        """QR does not square the condition number, as Cholesky's method would."""
+        if not covariance.dense:
+            return np.asarray(np.sqrt(covariance.variances + extra**2))
+        return np.linalg.qr(np.vstack([covariance.samples, np.diag(extra)[extra > 0]]), "r")
+
+    def whiten(self, g: Array) -> Array:
+        """R⁻ᵀg, for a gradient or for rows of them."""
+        if self.factor.ndim == 1:
+            return np.asarray(g / self.factor)
+        return np.asarray(solve_triangular(self.factor, g.T, "T", check_finite=False).T)
+
+    def colour(self, z: Array) -> Array:
+        """R⁻¹z: a step in the whitened variables, as one in x."""
+        if self.factor.ndim == 1:
+            return np.asarray(z / self.factor)
+        return np.asarray(solve_triangular(self.factor, z, check_finite=False))
+
+    def inverse(self) -> Array:
+        """(Σ + ridge)⁻¹, or its diagonal."""
+        if self.factor.ndim == 1:
+            return np.asarray(self.factor**-2)
+        columns = np.linalg.inv(self.factor)
+        return np.asarray(columns @ columns.T)
+
+
+# Given a step from x: the step that the bounds allowed, and the change in one batch's gradient.
+Secant = Callable[[Array], tuple[Array, Array]]
+
+
+def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> float:
+    """The curvature along the direction that varies least, which inverse iteration finds."""
+    root = Root(covariance, share=covariance.rounding)
+    way = root.colour(root.whiten(scatter(x.size, 0)))
+    step, change = secant(way * (FAINT_STEP * (peak(x) or 1.0) / peak(way)))
+    doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
+    curvature = dot(step, change)
+    return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
+
+
+def measure_scale(root: Root, noise: Array, secant: Secant, guess: float) -> float:
+    """The factor that turns the inverse into the Hessian's, or NaN if the batch is not convex.
+
+    `noise` is a batch's gradient less the mean. A step that changes the gradient as much is long
+    enough to cross the kinks of a loss such as the absolute error.
+    """
+    white = root.whiten(noise)
+    way, scales = root.colour(white), [math.nan]
+
+    def relative_change(length: float) -> float:
+        step, change = secant(length * way)
+        if (curvature := dot(step, change)) > 0:
+            scales.append(dot(step, noise) ** 2 / dot(white, white) / curvature)
+        return abs(curvature / length / dot(white, white))
+
+    if white.any():
+        search(relative_change, guess / 2)
+    return scales[-1]
+
+
+def search(change: Callable[[float], float], guess: float) -> float:
+    """Roughly the length at which a growing `change` reaches 1. NaN is too much."""
+    length, short, long = guess, 0.0, math.inf
+    for trial in range(1, TRIALS + 1):
+        reached = change(length)
+        short, long = (length, long) if reached <= 1 else (short, length)
+        if 0.25 <= reached <= 1:
+            return length / reached
+        if long <= 4 * short:
+            break
+        if short and long < math.inf:
+            length = short * math.sqrt(long / short)
+        else:  # no bracket yet: stride out faster each time
+            length *= 4.0 ** (trial if short else -trial)
+    else:
+        short = short if long < math.inf else guess
+    return short or guess
