@@ -21,7 +21,6 @@ from fastopt._input.options import CHECKS, Options
 from fastopt._linear import inputs, online
 from fastopt._methods import Method, configure
 from fastopt._minimize import minimize
-from fastopt._run.endings import Ending
 from fastopt._types import Array
 from fastopt.objectives import Linear
 
@@ -102,7 +101,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             model, data, w = self._pose(task, X, weights)
             options = {"l1": self.l1, "gtol": tol, "rng": seed, "hess_inv": False, **budget}
             res = minimize(model, w, method=self.method, data=data, **options)
-            if not res.success or res.message.startswith(Ending.FALLING.message):
+            if not res.success:
                 cause = "It reached max_iter." if res.status < 2 else res.message
                 warnings.warn(
                     f"The fit did not converge. {cause}", ConvergenceWarning, stacklevel=3

@@ -9,6 +9,7 @@ from fastopt._exact.steps import Exact
 from fastopt._input.box import Box
 from fastopt._input.tolerances import Tolerances
 from fastopt._objective.values import values_in
+from fastopt._probes.covariance import DENSE
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._types import Array
@@ -26,14 +27,16 @@ class Adapter:
 
     @property
     def is_provisional(self) -> bool:
-        """Whether the objective has more rows, or better differences of its own, in reserve."""
-        return self.objective.stage > 0 or (self.objective.is_rough and not self.gives_values)
+        """Whether the objective has better differences of its own in reserve."""
+        return self.objective.is_rough and not self.gives_values
 
     def finisher(self) -> Driver:
         """The driver that takes a run's steps."""
-        problem = self.problem
-        dense = problem.layout.size <= problem.method.most_dense
-        return self._driver(problem.pairs, dense, problem.tolerances, self.objective.is_rough)
+        problem, size, joined = self.problem, self.problem.layout.size, self.objective.joined
+        dense = size <= max(problem.method.most_dense, DENSE * joined)
+        krylov = joined and not problem.measures_inverse
+        rough = self.objective.is_rough
+        return self._driver(problem.pairs, dense, problem.tolerances, rough, krylov)
 
     def start(self, driver: Driver, sizes: Array | None = None) -> None:
         self._start(driver, self.descent.f, self.descent.g, sizes, self.is_provisional, False)
@@ -68,7 +71,9 @@ class Adapter:
             f, g = budget.probe(x)
         return f, np.asarray(g, float)
 
-    def _driver(self, pairs: int, dense: bool, tolerances: Tolerances, forward: bool) -> Driver:
+    def _driver(
+        self, pairs: int, dense: bool, tolerances: Tolerances, forward: bool, krylov: bool = False
+    ) -> Driver:
         layout, box, regulariser = self.problem.layout, self.problem.box, self.descent.regulariser
         decay = regulariser.decay_weights() if regulariser.penalised else None
         scheme = "2-point" if forward else "3-point"
@@ -83,6 +88,7 @@ class Adapter:
             precision=layout.precision,
             narrow=layout.dtype != float,
             tolerances=tolerances,
+            krylov=krylov,
             team=regulariser.parameters.team,
         )
 

@@ -11,5 +11,6 @@ cdef class DenseBFGS(Model):
 
     cdef double* entry(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil
     cdef void adopt(self, const double* basis, const double* curvatures) noexcept nogil
+    cdef void learn(self, const double* s, const double* y) noexcept nogil
     cdef void decouple(self, Py_ssize_t k) noexcept nogil
     cdef void publish(self) noexcept nogil

@@ -3,7 +3,7 @@
 cimport cython
 from libc.float cimport DBL_MAX
 from libc.math cimport sqrt
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastopt._exact.iterate cimport Iterate, Secant
 from fastopt._exact.linalg cimport add_multiple, inner
@@ -36,6 +36,13 @@ cdef class DenseBFGS(Model):
         memset(self.inverse, 0, triangle(self.here.n) * sizeof(double))
         for i in range(self.here.n):
             self.entry(i, i)[0] = self.here.v.diagonal[i]
+
+    cdef void assume(self, const double* inverse) noexcept nogil:
+        cdef Py_ssize_t i, n = self.here.n
+        for i in range(n):
+            memcpy(self.entry(i, 0), inverse + i * n, (i + 1) * sizeof(double))
+        memset(self.decoupled, 0, n * sizeof(double))
+        self.publish()
 
     cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil:
         Model.set_diagonal(self, i, value)
@@ -79,6 +86,14 @@ cdef class DenseBFGS(Model):
             u[i] = (along * s[i] - factor * u[i]) / secant.sy
         self.here.tasks.update(self.inverse, factor, s, u, n)
         self.publish()
+
+    cdef void learn(self, const double* s, const double* y) noexcept nogil:
+        """The plain update, as if the step had ended at the minimum along its line."""
+        cdef Py_ssize_t n = self.here.n
+        cdef double sy = inner(s, y, n)
+        memcpy(self.vectors, s, n * sizeof(double))
+        memcpy(self.vectors + self.here.v.stride, y, n * sizeof(double))
+        self.update(Secant(sy, 0, 0, 0, -sy, sy / 2), 0)
 
     cdef void solve(self, const double* slope, double* step) noexcept nogil:
         cdef Py_ssize_t i, n = self.here.n

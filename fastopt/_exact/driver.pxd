@@ -75,7 +75,7 @@ cdef class Driver(Stored):
     cdef double gtol
     cdef long long maxiter, maxfev, calls
     cdef int memory
-    cdef bint central
+    cdef bint central, krylov
 
     cdef void begin(self, const double* x0) noexcept nogil
     cdef void warm_start(self) noexcept nogil

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 
 from fastopt._exact.doubts.site import Finding
@@ -24,7 +24,14 @@ class Driver(Stored):
     finding: Finding | None
     inverse: Array | None
     model_inverse: Array
+    free: Array
+    last_pair: Array
     is_dense: bool
+    is_searching: bool
+    is_testing: bool
+    is_due: bool
+    is_fresh: bool
+    least_curvature: float
     is_doubting: bool
     provisional: bool
     point: Array
@@ -49,6 +56,7 @@ class Driver(Stored):
         maxiter: int = ...,
         maxfev: int = ...,
         calls: int = 1,
+        krylov: bool = False,
         team: Team | None = None,
     ) -> None: ...
     def start(
@@ -62,6 +70,8 @@ class Driver(Stored):
         provisional: bool = False,
         fixed: bool = False,
     ) -> None: ...
+    def precondition(self, inverse: Array, pairs: Iterable[Array] = ()) -> None: ...
+    def decrement(self, slopes: Array | None = None) -> float: ...
     def run_on(self, evaluate: _Evaluate, until_sized: bool = False) -> None: ...
     def serve(self, evaluate: _Evaluate) -> None: ...
     def settle(self) -> None: ...

@@ -5,8 +5,9 @@ negligible or of no use, x is put to the certificate (`test`). Only a doubt need
 """
 
 cimport cython
+cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, NAN, fabs, isfinite
+from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 from libc.string cimport memcpy
 
 from fastopt._exact.bfgs cimport DenseBFGS
@@ -27,6 +28,9 @@ import numpy as np
 from fastopt._exact.doubts import inverse as inverse_doubt
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.tolerances import Tolerances
+from fastopt._vectors import dot, peak
+
+cnp.import_array()
 
 cdef int TRIALS = 30  # in one line search,
 cdef int ROUGH_TRIALS = 8  # and before blaming a gradient that can be made more accurate
@@ -47,19 +51,21 @@ cdef class Driver(Stored):
     `differences` is "2-point" or "3-point" if the caller gives only values, and "given" if its
     gradient is itself from differences. `precision` is the relative rounding of x, and with
     `narrow` every point is a float32. A `gtol` of 0 or more is the test, until the run is stuck.
-    An answer from the caller counts as so many `calls`.
+    An answer from the caller counts as so many `calls`. With `krylov`, even a small problem's
+    curvature is measured by conjugate gradients, which is cheaper once it has a good preconditioner.
     """
 
     def __init__(
         self, Py_ssize_t n, *, box=None, l1=None, decay=None, int memory=10, bint dense=False,
         differences=None, double precision=DBL_EPSILON, bint narrow=False, tolerances=Tolerances(),
-        maxiter=UNLIMITED, maxfev=UNLIMITED, calls=1, Team team=None,
+        maxiter=UNLIMITED, maxfev=UNLIMITED, calls=1, bint krylov=False, Team team=None,
     ):
         self.here = Iterate(n, box, l1, memory, precision, narrow, bool(differences), team)
         self.evaluation = Evaluation(self.here, differences not in (None, "given"), decay)
         self.evaluation.state.central = self.central = differences == "3-point"
         self.model = DenseBFGS(self.here) if dense or n <= SMALL else LimitedBFGS(self.here, memory)
-        self.certificate = Certificate(Hessian(self.model) if n <= SMALL else Krylov(self.model))
+        self.krylov = krylov or n > SMALL
+        self.certificate = Certificate(Krylov(self.model) if self.krylov else Hessian(self.model))
         self.sizes, self.search = Sizes(self.here), LineSearch()
         gtol = -1 if tolerances.gtol is None else tolerances.gtol
         self.progress = Progress(self.here, max(tolerances.tol, DBL_EPSILON), gtol >= 0)
@@ -394,14 +400,14 @@ cdef class Driver(Stored):
         if self.evaluation.is_forward():
             self.evaluation.state.central = True
             self.warm_start()
-        elif self.certificate.state.measured or self.here.n > SMALL:
+        elif self.certificate.state.measured or self.krylov:
             self.run.request = self.conclude_inverse()
         else:
             self.run.request = self.heed(self.certificate.begin(any_step))
 
     cdef Request conclude_inverse(self) noexcept nogil:
         cdef bint agrees = self.certificate.state.discord <= AGREEMENT
-        agrees &= self.here.n <= SMALL and not self.certificate.state.doubts
+        agrees &= not (self.krylov or self.certificate.state.doubts)
         if not (agrees and (<Hessian>self.certificate.curvature).is_accurate(AGREEMENT)):
             return self.doubt(INVERSE)
         self.run.inverse = CERTIFIED
@@ -437,6 +443,33 @@ cdef class Driver(Stored):
             self.size[:] = sizes
             self.run.request = self.set_out()
 
+    def precondition(self, inverse, pairs=()):
+        """Plan the step again, from this inverse Hessian. Each size grows to fit that step,
+        and the width of its valley.
+
+        Limited memory keeps its pairs. A dense model learns these `pairs` of s and y again.
+        """
+        cdef Py_ssize_t i, n = self.here.n
+        if self.is_dense and inverse.ndim == 1:
+            inverse = np.diag(inverse)
+        self.model.assume(address(inverse.ravel(), n * n if self.is_dense else n))
+        for s, y in pairs if self.is_dense else ():
+            (<DenseBFGS>self.model).learn(address(s, n), address(y, n))
+        self.model.state.fresh, self.model.state.decay = False, 1
+        self.model.solve(self.here.v.slope, self.here.v.direction)
+        cdef double width, largest = peak(self.x)
+        for i in range(n):
+            width = min(sqrt(self.here.level() * self.here.v.diagonal[i]), largest)
+            self.here.v.size[i] = max(self.here.v.size[i], fabs(self.here.v.direction[i]), width)
+        self.progress.reset()
+        self.certificate.wipe()
+        self.run.request = self.plan()
+
+    def decrement(self, slopes=None):
+        """gᵀHg by the model, over the free variables: at x, or summed over rows of `slopes`."""
+        slopes = self.here.view(self.here.v.slope)[None] if slopes is None else slopes
+        return -sum([dot(slope, self.model.step(slope)) for slope in slopes * self.free])
+
     def run_on(self, evaluate, until_sized=False):
         """Answer the requests with `evaluate(x) -> (f, g)`. Only values need give g as None."""
         while self.run.request != DONE and (self.run.stage == SIZING or not until_sized):
@@ -468,8 +501,21 @@ cdef class Driver(Stored):
     @property
     def model_inverse(self):
         """The model's own, over the variables that are not held."""
-        free = np.array([not self.here.v.held[i] for i in range(self.here.n)], float)
+        free = self.free.astype(float)
         return -free * [self.model.step(row) for row in np.diag(free)]
+
+    @property
+    def last_pair(self):
+        """A dense model's latest step and change in the gradient, until a test begins."""
+        cdef double* s = (<DenseBFGS?>self.model).vectors
+        cdef Py_ssize_t n = self.here.n
+        return np.array([self.model.array(s, n), self.model.array(s + self.here.v.stride, n)])
+
+    @property
+    def free(self):
+        """Which variables are not held."""
+        cdef cnp.npy_intp n = self.here.n
+        return cnp.PyArray_SimpleNewFromData(1, &n, cnp.NPY_UINT8, self.here.v.held) == 0
 
     def turn_dense(self):
         """Go on with a dense model, which starts from the diagonal."""
@@ -524,6 +570,29 @@ cdef class Driver(Stored):
     @property
     def is_dense(self):
         return isinstance(self.model, DenseBFGS)
+
+    @property
+    def is_searching(self):
+        """Whether it is taking a step, and not measuring or testing anything."""
+        return self.run.stage == SEARCHING and self.run.request == EVALUATE and self.run.modelled
+
+    @property
+    def is_testing(self):
+        return self.run.stage in (CERTIFYING, DOUBTING) or self.run.request == DONE
+
+    @property
+    def is_due(self):
+        """Whether it is testing x because the model's step is negligible, and not after a stall."""
+        return self.is_testing and not self.run.stuck
+
+    @property
+    def is_fresh(self):
+        """Whether the model has been reset, and has learned nothing since."""
+        return self.model.state.fresh
+
+    @property
+    def least_curvature(self):
+        return self.model.state.softest
 
     @property
     def is_doubting(self):

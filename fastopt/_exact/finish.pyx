@@ -1,6 +1,6 @@
 """An exact run that the driver finishes: it joins the driver to the run's objective and records."""
 
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from fastopt._exact.driver cimport (
@@ -29,7 +29,8 @@ cdef class Polished(Backtracking):
     """The method steps while its progress still speeds up, and then the driver does.
 
     If the driver stalls, the method takes over again. The driver's verdict stands once such a
-    round has gained nothing. A quasi-Newton method is the driver `alone`.
+    round has gained nothing. A quasi-Newton method is the driver `alone`, and so is the finish
+    after minibatch steps.
     """
 
     cdef readonly Driver driver
@@ -49,8 +50,8 @@ cdef class Polished(Backtracking):
     def __init__(self, Objective objective, Direction direction, x, problem):
         super().__init__(objective, direction, x, problem)
         self.problem = problem
-        self.alone = problem.method.quasi_newton
-        self.may_turn_dense = not self.alone and SMALL < x.size <= MOST_DENSE
+        self.alone = problem.method.quasi_newton or problem.to_noise
+        self.may_turn_dense = not problem.method.quasi_newton and SMALL < x.size <= MOST_DENSE
         self.endless = problem.tolerances.gtol == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
 
@@ -81,6 +82,10 @@ cdef class Polished(Backtracking):
         self.adapter.serve(self.driver, budget, until_sized=True)
         self.sizes = self.driver.size.copy()
         return self.sizes
+
+    def hand_over(self):
+        self.adapter.start(self.make_driver(), self.sizes)
+        self.polishing, self.collapses, self.sizes = True, 0, None
 
     cdef int steps(self, long long until) except -1 nogil:
         """A test of convergence may take many evaluations, so those bound a stretch too."""
@@ -113,8 +118,7 @@ cdef class Polished(Backtracking):
                 self.look_at = self.nit + (LATER_WINDOW if later else FIRST_WINDOW)
                 return 0
         with gil:
-            self.adapter.start(self.make_driver(), self.sizes)
-            self.polishing, self.collapses, self.sizes = True, 0, None
+            self.hand_over()
         return 0
 
     cdef int serve(self) except -1 nogil:
@@ -122,8 +126,6 @@ cdef class Polished(Backtracking):
         cdef Run* run = self.driver.run
         if run.request == EVALUATE:
             self.evaluate()
-        if self.alarm == Alarm.NOT_FINITE:
-            return 0
         if run.request == MOVED or run.request == REVISED:
             self.follow()
             self.driver.go_on()
@@ -143,9 +145,6 @@ cdef class Polished(Backtracking):
             return self.difference()
         self.store(self.driver.here.v.point, self.trial())
         self.objective.evaluate(self.trial())
-        if self.objective.stage != self.objective.settled and not self.is_finite():
-            self.alarm = Alarm.NOT_FINITE  # on a row that the sample has only now met
-            return 0
         cdef const double* g = <double*>self.objective.g
         cdef Py_ssize_t i
         if self.driver.here.v.narrow:
@@ -170,9 +169,6 @@ cdef class Polished(Backtracking):
         while not complete:
             self.store(evaluation.point, self.trial())
             f = objective.value(point)
-            if objective.stage != objective.settled and not (evaluation.probing or isfinite(f)):
-                self.alarm = Alarm.NOT_FINITE
-                return 0
             complete = self.driver.answer(f, NULL)
         objective.f = evaluation.own_f
         if evaluation.own_g:
@@ -190,7 +186,7 @@ cdef class Polished(Backtracking):
             (<float*>target)[i] = <float>source[i]
 
     cdef int sharpen(self) except -1 with gil:
-        """Before x is evaluated again: take more rows, or central differences."""
+        """Before x is evaluated again: turn to central differences."""
         if self.driver.run.provisional or self.driver.evaluation.state.central:
             self.objective.sharpen()
         self.provisional = self.adapter.is_provisional
@@ -211,7 +207,7 @@ cdef class Polished(Backtracking):
         self.keep_gradient()
         self.first_loss += self.objective.f - self.f  # the fall so far stays what it was
         self.f, self.calm_f, self.calm_x = self.objective.f, 0, 0
-        self.objective.settled, self.driver.run.provisional = self.objective.stage, self.provisional
+        self.driver.run.provisional = self.provisional
         self.alarm = Alarm.REVIEW  # the gradient may now cost more
         return 0
 
@@ -224,12 +220,12 @@ cdef class Polished(Backtracking):
         return 0
 
     cdef void conclude(self) noexcept nogil:
-        """Leave the verdict to the judge, unless there are more rows, or the method has a turn."""
+        """Leave the verdict to the judge, unless a better gradient or the method has a turn."""
         cdef double value = self.driver.here.value()
         cdef bint gained = self.driver.may_gain_since(self.stalled_at)
         cdef bint stalled = self.driver.run.verdict == Verdict.STALLED
         self.alarm = Alarm.REVIEW
-        if self.driver.run.provisional:  # a sample may lack a minimum that the rows have
+        if self.driver.run.provisional:
             self.driver.warm_start()
         elif self.endless or stalled and gained and not self.alone:
             self.polishing, self.stalled_at, self.mark = False, value, INFINITY
@@ -240,7 +236,7 @@ cdef class Polished(Backtracking):
 class DriverState:
     """Saves a run's driver while it is in use."""
 
-    version = 4
+    version = 5
 
     def __init__(self, Polished descent):
         self.descent = descent

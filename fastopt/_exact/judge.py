@@ -19,13 +19,12 @@ from fastopt._objective.rounding import noticeable, rounding
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
-from fastopt._run.problem import Problem
+from fastopt._run.problem import FEW_VARIABLES, Problem
 from fastopt._types import Array
 from fastopt._vectors import detached, peak, watched
 
 LEVEL = 100  # f has all but stopped if it falls by so many tolerances between looks
 PATIENCE = 1000  # steps, before the method alone may be found to have stalled
-SMALL = 20  # up to this many variables, a converged run has `hess_inv` unasked
 STUCK = Ending.STALLED, Ending.GTOL_UNMET, Ending.STEPS, Ending.SADDLE, Ending.PLATEAU
 ROUGH_ENDINGS = Ending.STALLED, Ending.UNEXPLAINED  # to which noise may have led
 ROUGH = "fun is rough: it varies by about {:.2g} near x, and no smaller fall can be seen."
@@ -77,7 +76,7 @@ class ExactJudge(Judge):
             return ALARMS[descent.alarm]
         if descent.pending:
             return None
-        if not self.objective.is_partial and (met := self._tolerance()):
+        if met := self._tolerance():
             return met
         ending = self._verdict()
         if ending and not self.objective.deterministic:
@@ -188,10 +187,9 @@ class ExactJudge(Judge):
         self.passed = None
         self.objective.close()  # makes room for the copy
         outcome = outcome._replace(g=descent.g.copy())
-        if self.objective.is_partial:
-            return self._on_all_rows(outcome if best is None else outcome._replace(x=best))
         if best is not None:
             self.objective.limit, self.objective.tick = UNLIMITED, None  # the budget kept room
+            self.objective.most_passes = math.inf
             f, g = self.objective(best)
             outcome = outcome._replace(x=best, f=f, g=g)
         unfinished = ending.status in (1, 2) or ending is Ending.PATIENCE
@@ -201,20 +199,9 @@ class ExactJudge(Judge):
             return outcome._replace(ending=Ending.DIVERGED, details={})
         return outcome
 
-    def _on_all_rows(self, outcome: Outcome) -> Outcome:
-        """The outcome of a run that ended while its rows were still a sample."""
-        self.objective.complete()
-        with contextlib.suppress(BudgetSpent):
-            f, g = self.budget.probe(outcome.x)
-            if math.isfinite(f):
-                return outcome._replace(f=f, g=g)
-        return outcome._replace(notes=("fun and jac are over a sample of the rows.",))
-
     def _last_verdict(self, ending: Ending) -> Ending:
         """A run that something else ended may have converged, or be stuck, all the same."""
         if ending.status != 1 and ending not in (Ending.FTOL, Ending.XTOL):
-            return ending
-        if self.objective.is_partial:
             return ending
         verdict = self._test(stuck=ending.status == 2)
         if not verdict.status or verdict is Ending.RUNAWAY:
@@ -232,14 +219,14 @@ class ExactJudge(Judge):
         if not self.passed:
             return outcome
         noise = self.passed.noise
-        if outcome.x.size <= SMALL and self.problem.automatic and not self.adapter.exact:
+        if outcome.x.size <= FEW_VARIABLES and self.problem.automatic and not self.adapter.exact:
             with contextlib.suppress(BudgetSpent):
                 probing = nearby_roughness(self.problem, self.descent, self.passed.model_inverse)
                 noise = max(noise, self.budget.answer(probing))
         return _noting(noise, outcome)
 
     def _with_inverse_hessian(self, outcome: Outcome) -> Outcome:
-        if not self.problem.options.get("hess_inv", outcome.x.size <= SMALL):
+        if not self.problem.measures_inverse:
             return outcome
         try:
             inverse = self._inverse_hessian()

@@ -5,6 +5,7 @@ from fastopt._exact.storage cimport Stored
 cdef struct Memory:
     int oldest, count  # of the pairs in the ring
     double decay       # of the curvature along the path, since the reset
+    double softest     # the least curvature s·y/s·s of any step so far, or 0 before the first
     bint fresh         # whether no curvature has been seen since the reset
     bint stale         # whether the newest pair's products with the others are still to be found
 
@@ -15,6 +16,7 @@ cdef class Model(Stored):
 
     cdef void reset(self) noexcept nogil
     cdef void restart(self) noexcept nogil
+    cdef void assume(self, const double* inverse) noexcept nogil
     cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil
     cdef bint is_outdated(self, Step step) noexcept nogil
     cdef double* borrow_pair(self) noexcept nogil

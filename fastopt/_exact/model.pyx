@@ -2,6 +2,7 @@
 
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
 from libc.math cimport fabs, isfinite, sqrt
+from libc.string cimport memcpy
 
 from fastopt._exact.iterate cimport SMALL, address
 
@@ -31,7 +32,11 @@ cdef class Model(Stored):
 
     cdef void restart(self) noexcept nogil:
         """Forget all but the `diagonal`."""
-        self.state[0] = Memory(0, 0, 1, True, False)
+        self.state[0] = Memory(0, 0, 1, self.state.softest, True, False)
+
+    cdef void assume(self, const double* inverse) noexcept nogil:
+        """Start from this inverse Hessian: a diagonal, or for a dense model a square matrix."""
+        memcpy(self.here.v.diagonal, inverse, self.here.n * sizeof(double))
 
     cdef void set_diagonal(self, Py_ssize_t i, double value) noexcept nogil:
         """Unless the model is fresh, an entry may only rise, so that it stays positive definite."""
@@ -61,6 +66,7 @@ cdef class Model(Stored):
         if finite and secant.yDy > 0 and secant.sy > DBL_EPSILON * fabs(secant.descent):
             self.update(secant, length)
             self.state.fresh = False
+            self.state.softest = min(self.state.softest or DBL_MAX, secant.sy / secant.ss)
         return sqrt(secant.ss)
 
     cdef void update(self, Secant secant, double length) noexcept nogil:

@@ -57,7 +57,19 @@ def as_column(value: Any, name: str) -> Any:
     return array
 
 
-def _take(column: Any, rows: Array) -> Any:
+def _slice(column: Any, rows: range) -> Any:
+    """SciPy's own slicing of a sparse matrix takes three times as long."""
+    if isinstance(column, np.ndarray):
+        return np.array(column[rows.start : rows.stop], order="C")
+    starts = column.indptr[rows.start : rows.stop + 1]
+    stored = slice(starts[0], starts[-1])
+    arrays = column.data[stored].copy(), column.indices[stored].copy(), starts - starts[0]
+    return type(column)(arrays, (len(rows), column.shape[1]))
+
+
+def _take(column: Any, rows: Array | range) -> Any:
+    if isinstance(rows, range):
+        return _slice(column, rows)
     if not isinstance(column, np.ndarray):
         return column[rows]
     if column.flags.c_contiguous and column.flags.aligned:  # else take() would copy all of it
@@ -80,7 +92,7 @@ class Table:
             raise ValueError(f"the arrays of data must have equally many rows, not {lengths}")
         self.rows: int = lengths[0]
 
-    def take(self, rows: Array | None) -> tuple[Any, ...]:
+    def take(self, rows: Array | range | None) -> tuple[Any, ...]:
         """Copies of some rows of each array; with None, the arrays themselves."""
         if rows is None:
             return self.columns

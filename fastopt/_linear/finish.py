@@ -43,7 +43,7 @@ class AllRows(Wrapper):
     def __init__(self, model: Model, problem: Problem) -> None:
         super().__init__(model, Feed())
         self.cost = model.feed.per_epoch
-        self.pass_cost = self.cost * model.feed.varies
+        self.joined = model.feed.varies
         self.loss = MeanLoss(model, problem.ranks, problem.options.get("threads"), self._charge)
         self.l2, self.latest = by_feature(model, model.spec.l2), list[Point]()
 
@@ -56,6 +56,7 @@ class AllRows(Wrapper):
             raise BudgetSpent
         if self.tick:
             self.tick()
+        self.count_pass(calls / self.cost)
         self.loss.passes.between = self.tick if self.loss.ranks.size == 1 else None
         self.nfev += calls
         self.njev += calls

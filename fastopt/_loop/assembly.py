@@ -1,6 +1,7 @@
 """Chooses the parts of a run: exact or stochastic, with a given rate or an automatic one."""
 
 import math
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from fastopt import schedules
@@ -8,24 +9,33 @@ from fastopt._exact.finish import DriverState, Polished
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.restarts import Restarts
 from fastopt._exact.steps import Backtracking, Exact
+from fastopt._exact.finish_judge import FinishJudge
+from fastopt._input.checks import UNLIMITED
+from fastopt._loop import finishing, fixed_draws
+from fastopt._objective.batches import Cycle, Draws
 from fastopt._loop.reading import Start
 from fastopt._methods import SGD, Method
 from fastopt._objective import determinism
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
-from fastopt._objective.sample import Sample
 from fastopt._objective.values import values_in
+from fastopt._rows.full_batch import INSPECTION, FullBatch
+from fastopt._rows.pieces import pieces_of
 from fastopt._run.budget import Budget
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.judge import Judge
 from fastopt._run.problem import Problem
-from fastopt._state import State, reading
+from fastopt._run.stage import Stage
+from fastopt._state import reading
 from fastopt._state.parts import Attributes, Versioned
 from fastopt._step.direction import Direction
 from fastopt._step.parameters import Parameters
 from fastopt._step.regulariser import Regulariser
+from fastopt._stochastic.estimates import Opening
 from fastopt._stochastic.judge import StochasticJudge
+from fastopt._stochastic.row_judge import RowJudge
+from fastopt._stochastic.stream_judge import StreamJudge
 from fastopt._stochastic.rate import AutomaticRate
 from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
@@ -58,15 +68,53 @@ class Parts(NamedTuple):
         return isinstance(self.descent, Exact)
 
 
-def run_on(problem: Problem, objective: Objective, state: State | None) -> Objective:
-    """The objective of the run. With a finish, minibatches become one exact function."""
-    if problem.pairs and (own := objective.own_finish(problem)):
+class Kept(NamedTuple):
+    """The records that both kinds of run carry."""
+
+    stage: Stage
+    opening: Opening
+
+    @classmethod
+    def read(cls, start: Start) -> "Kept":
+        kept = cls(Stage(), Opening())
+        for name, part in kept._asdict().items():
+            if start.state and start.state.versions.get(name) == part.version:
+                with reading(start.source):
+                    part.load(start.state.parts[name])
+        return kept
+
+
+def join(problem: Problem, objective: Objective) -> Objective:
+    """The objective of the finish: minibatches become one exact function."""
+    if own := objective.own_finish(problem):
         return own
-    noisy = state is not None and state.parts.get("objective", {}).get("noisy")
-    return Sample(objective) if problem.pairs and objective.feed.varies and not noisy else objective
+    if not (objective.feed.varies and (pieces := pieces_of(objective))):
+        return objective
+    if isinstance(objective.feed, Cycle):
+        objective.feed.record()
+    return FullBatch(objective, pieces, problem.ranks)
 
 
-def assemble(problem: Problem, objective: Objective, budget: Budget, start: Start) -> Parts:
+def run_on(problem: Problem, objective: Objective, start: Start, stage: Stage) -> Objective:
+    """The objective with which a run begins, or goes on from a state."""
+    parts = start.state.parts if start.state else {}
+    saved, was_exact = parts.get("objective", {}), parts.get("descent", {}).get("exact")
+    if not problem.pairs or saved.get("noisy"):
+        return objective
+    if problem.to_noise and not (was_exact and stage.given_up is None):
+        return objective
+    joined = join(problem, objective)
+    if isinstance(joined, FullBatch) and "piece" not in saved:
+        if problem.options.get("maxfev", UNLIMITED) > INSPECTION + joined.cost // 2:
+            joined.inspect(start.x, may_grow="batch_size" not in problem.options)
+    if joined.noisy:
+        objective.allow_for(0)
+    return objective if joined.noisy else joined
+
+
+def assemble(
+    problem: Problem, objective: Objective, budget: Budget, start: Start, kept: Kept
+) -> Parts:
     """The parts, ready for the first step, or for a state to be loaded."""
     first = None
     if start.state is not None:
@@ -74,12 +122,13 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
             objective.load(start.state.parts["objective"])  # it says whether fun is noisy
     elif not (objective.feed.varies or objective.noisy):
         first = _open(problem, objective, start.x)
-    # A noisy sample is given up at the first look, for its minibatches.
-    noisy = objective.noisy and not isinstance(objective, Sample)
+    # Noisy rows are given up at the first look, for their minibatches.
+    noisy = objective.noisy and not objective.joined
     if objective.feed.varies or noisy or problem.drifts:
-        return _stochastic(problem, objective, _direction(problem, problem.method), budget, start.x)
+        return _stochastic(problem, objective, budget, start.x, kept)
     # The finish alone needs no rule, and SGD's has no state to allocate.
-    direction = _direction(problem, SGD() if problem.method.quasi_newton else problem.method)
+    alone = problem.method.quasi_newton or problem.to_noise
+    direction = _direction(problem, SGD() if alone else problem.method)
     if own := objective.own_parts(problem, direction, budget, start.x):
         descent, judge = own
         if first:
@@ -89,7 +138,7 @@ def assemble(problem: Problem, objective: Objective, budget: Budget, start: Star
     descent = kind(objective, direction, start.x, problem)
     if first:
         descent.take(*first)
-    return _exact(problem, descent, budget)
+    return _exact(problem, descent, budget, kept)
 
 
 def _direction(problem: Problem, method: Method) -> Direction:
@@ -106,7 +155,7 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
         objective.follow(magnitudes(x, problem.reach))
     f, g = objective(x)
     # The line search finds noise by itself, but differences must know of it at once.
-    searches = problem.method.quasi_newton and not objective.differenced
+    searches = objective.joined or (problem.method.quasi_newton and not objective.differenced)
     ignores = not problem.automatic and problem.tolerances.gtol == 0
     if objective.deterministic or searches or ignores:
         return f, g
@@ -117,45 +166,63 @@ def _open(problem: Problem, objective: Objective, x: Array) -> tuple[float, Arra
     return f, g
 
 
-def _exact(problem: Problem, descent: Exact, budget: Budget) -> Parts:
-    judge = ExactJudge(problem, descent, budget)
+def _exact(problem: Problem, descent: Exact, budget: Budget, kept: Kept) -> Parts:
+    controllers: dict[str, Versioned] = {}
+    if isinstance(descent, Polished) and descent.objective.joined:
+        judge: ExactJudge = (on_rows := FinishJudge(problem, descent, budget, kept.stage))
+        controllers["whitened"] = on_rows.whitened
+    else:
+        judge = ExactJudge(problem, descent, budget)
     watchers: list[Watcher] = [judge, budget]
-    controllers: dict[str, Versioned] = {"judge": judge}
+    controllers["judge"] = judge
     if isinstance(descent, Polished):
         controllers |= {"finish": Attributes(descent), "solver": DriverState(descent)}
     else:
         controllers["steps"] = Attributes(descent)
-    if isinstance(descent, Backtracking) and not problem.method.quasi_newton:
+    if isinstance(descent, Backtracking) and not (problem.method.quasi_newton or problem.to_noise):
         controllers["restarts"] = restarts = Restarts(problem, descent, budget)
         watchers.append(restarts)
-    return Parts(descent, judge, watchers, controllers, {})
+    return Parts(descent, judge, watchers, controllers, kept._asdict() if problem.to_noise else {})
 
 
 def _stochastic(
-    problem: Problem, objective: Objective, direction: Direction, budget: Budget, x: Array
+    problem: Problem, objective: Objective, budget: Budget, x: Array, kept: Kept
 ) -> Parts:
-    feed = objective.feed
+    feed, direction = objective.feed, _direction(problem, problem.method)
     per_epoch = NOMINAL_EPOCH if objective.noisy and not feed.table else feed.per_epoch
     descent = (objective.own_steps(direction) or Stochastic)(objective, direction, x, per_epoch)
     values = values_in(objective)
     spacing = Spacing(problem, descent, budget, values) if values else None
-    if spacing and objective.noisy and not feed.varies:
-        judge: StochasticJudge = ValueJudge(problem, descent, budget, spacing)
+    records: dict[str, Versioned] = {"stage": kept.stage} if problem.to_noise else {}
+    if pieces := pieces_of(objective):
+        judge: StochasticJudge = RowJudge(problem, descent, budget, pieces, kept.opening, kept.stage)
+        records["opening"] = kept.opening
     else:
-        judge = StochasticJudge(problem, descent, budget)
-    watchers: list[Watcher] = [judge, budget]
-    controllers: dict[str, Versioned] = {"steps": Attributes(descent), "judge": judge}
-    records: dict[str, Versioned] = {"opening": judge.opening}
-    if judge.recent:
+        judge = _stream_judge(problem, descent, budget, spacing)
         records["estimates"] = judge.recent
+    watchers: list[Watcher] = [judge, budget, *[kept.stage] * problem.to_noise]
+    controllers: dict[str, Versioned] = {"steps": Attributes(descent), "judge": judge}
     first: list[Watcher] = []
     if spacing:
         records["spacing"], first = spacing, [spacing]
     if not problem.automatic:
         return Parts(descent, judge, [*first, *watchers], controllers, records)
     rate = AutomaticRate(problem, descent, budget, spacing)
-    judge.falls_short = rate.falls_short
     controllers |= {"rate": rate, "distance": rate.distance, "window": descent.window}
     controllers |= {"preconditioner": rate.preconditioner}
     decay = schedules.inverse_time(0.01, power=0.5) if budget.open_ended else schedules.linear()
     return Parts(descent, judge, [*first, rate, *watchers], controllers, records, decay)
+
+
+def _stream_judge(
+    problem: Problem, descent: Stochastic, budget: Budget, spacing: Spacing | None
+) -> StreamJudge:
+    feed, options = descent.objective.feed, problem.options
+    if spacing and not feed.varies:
+        return ValueJudge(problem, descent, budget, spacing)
+    judge = StreamJudge(problem, descent, budget)
+    budgeted = options.keys() & {"maxiter", "maxfev", "maxtime", "epochs"} or judge.gtol is not None
+    plain = finishing.is_plain(problem.method, options, problem.drifts) and not budgeted
+    if plain and isinstance(feed, Draws) and not (spacing and spacing.values.simultaneous):
+        judge.finish = partial(fixed_draws.finish, problem, descent)
+    return judge

@@ -2,39 +2,61 @@
 
 from fastopt._input.gradient import Gradient
 from fastopt._input.options import Options
+from fastopt._input.tolerances import Tolerances
 from fastopt._methods import LBFGS, Method
 from fastopt._objective.feeds import Feed
 
 HISTORY_BYTES = 1 << 30  # the most that the finish may add to a run that did not ask for it
 WORKSPACE = 4  # vectors that are set against that, beside its pairs
+ROW_PAIRS = 20  # that the default finish keeps on rows, where a pass far outweighs a step
 LARGEST_HESSIAN = 10_000  # variables, for `hess_inv`: it takes a few arrays of their square
 
 
-def pairs_to_keep(
+def read_finish(
     method: Method, gradient: Gradient, options: Options, size: int, feed: Feed, drifts: bool
-) -> int:
-    """The length of the finish's history, or 0 for no finish. `drifts` is for decoupled decay."""
+) -> tuple[int, bool]:
+    """The length of the finish's history, or 0 for no finish; and whether it is `to_noise`.
+
+    `drifts` is for decoupled decay.
+    """
+    on_rows = feed.varies and (bool(feed.table) or feed.is_list)
     name = type(method).__name__.lower() if method.quasi_newton else "polish=True"
     if gradient.scheme == "spsa":
         if method.quasi_newton or options.get("polish"):
             raise ValueError(f"{name} needs whole gradients, so it cannot use 'spsa'")
-        return 0
+        return 0, False
     if isinstance(method, LBFGS):
         if unused := options.keys() & {"schedule", "clip_norm"}:
             raise ValueError(f"{name} takes no {min(unused)}: a line search sets each step")
         if not options.get("polish", True):
             raise ValueError(f"{name} is the finish alone, so it cannot have polish=False")
     elif not options.get("polish"):
-        plain = method.lr is None and not options.keys() & {"polish", "schedule", "validation"}
+        plain = is_plain(method, options, drifts)
         fits = (HISTORY_BYTES // (8 * size) - WORKSPACE) // 2
-        return max(min(fits, LBFGS.memory), 0) if plain and not (drifts or feed.varies) else 0
+        if not (plain and fits > 0) or (feed.varies and not (on_rows and is_unbudgeted(options))):
+            return 0, False
+        return min(fits, ROW_PAIRS if on_rows else LBFGS.memory), on_rows
     if method.lr is not None:
         raise ValueError("polish=True cannot have an lr: given one, the iterates are the method's")
     if drifts:
         raise ValueError(f"{name} needs a fixed function, and decoupled weight_decay has none")
-    if feed.varies and not feed.table:
-        raise ValueError(f"{name} needs a fixed function, so it takes data but not batches")
-    return method.memory if isinstance(method, LBFGS) else LBFGS.memory
+    if feed.varies and not on_rows:
+        raise ValueError(
+            f"{name} needs a fixed function, so it takes data or a list, but no other batches"
+        )
+    return method.memory if isinstance(method, LBFGS) else LBFGS.memory, False
+
+
+def is_plain(method: Method, options: Options, drifts: bool) -> bool:
+    """Whether the user has left the steps to the run."""
+    steered = options.keys() & {"polish", "schedule", "validation"}
+    return method.lr is None and not (steered or drifts)
+
+
+def is_unbudgeted(options: Options) -> bool:
+    """Whether no number of minibatch steps was asked for. A `tol` of 0 asks for them all."""
+    endless = Tolerances.read(options, exact=False).gtol == 0
+    return not (endless or options.keys() & {"epochs", "maxiter"})
 
 
 def check_hess_inv(gradient: Gradient, options: Options, size: int, stochastic: bool) -> None:

@@ -1,7 +1,9 @@
 """The one loop, for every method, objective and number of ranks."""
 
+import math
 import traceback
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from scipy.optimize import OptimizeResult
@@ -9,20 +11,25 @@ from scipy.optimize import OptimizeResult
 from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._checkpoint.signals import Termination
-from fastopt._loop import conjugate
-from fastopt._loop.assembly import Watcher, assemble, run_on
+from fastopt._input.checks import UNLIMITED
+from fastopt._loop import conjugate, raw_columns
+from fastopt._loop.assembly import Kept, Watcher, assemble, join, run_on
 from fastopt._loop.epochs import Epochs, validation_curve
 from fastopt._loop.reading import Start
 from fastopt._loop.report import Report
 from fastopt._loop.result import build_result, unstarted_result
-from fastopt._loop.resuming import Snapshots
+from fastopt._loop.resuming import Evaluation, Snapshots
 from fastopt._objective.batches import Exhausted
 from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._rows.full_batch import INSPECTION, FullBatch
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._run.result import attach
 from fastopt._state import State
+from fastopt._vectors import peak
+
+FEWEST_PASSES = 20  # that maxfev or maxtime must afford, for the default finish to be tried
 
 
 def run(
@@ -46,16 +53,19 @@ class Run:
         self.report = Report(problem)
         self.termination = Termination()
         self.last: State | None = None  # from before the closing evaluations: a resume repeats them
-        self._assemble(start)
+        self.kept = Kept.read(start)
+        self._assemble(start, run_on(problem, objective, start, self.kept.stage))
 
-    def _assemble(self, start: Start) -> None:
-        objective = run_on(self.problem, self.given, start.state)
-        budget = Budget(self.problem, objective)
-        parts = assemble(self.problem, objective, budget, start)
+    def _assemble(
+        self, start: Start, objective: Objective, first: Evaluation | None = None, own: bool = False
+    ) -> None:
+        """A state that is this call's `own` needs no check. `first` is the evaluation at its x."""
+        budget = Budget(self.problem, objective, self.kept.stage.given_up or 0)
+        parts = assemble(self.problem, objective, budget, start, self.kept)
         epochs = Epochs(self.problem, parts.descent)
-        snapshots = Snapshots(self.problem, parts, budget, epochs)
+        snapshots = Snapshots(self.problem, parts, budget, epochs, self.given.feed)
         if start.state:
-            snapshots.restore(start.state, start.source)
+            snapshots.restore(start.state, start.source, first, own)
         budget.start(parts.descent)
         self.objective, self.budget = objective, budget
         self.watchers: list[Watcher] = [epochs, *parts.watchers]
@@ -79,7 +89,7 @@ class Run:
             outcome = self.judge.conclude(ending, *self.epochs.choice()[:2])
             outcome = outcome._replace(ending=self.epochs.objection(outcome.ending))
             outcome = conjugate.explain(self.problem, self.descent, self.budget, outcome)
-            outcome = self.snapshots.verify(outcome)
+            outcome = raw_columns.explain(self.given.feed, self.snapshots.verify(outcome))
             self.last = self.snapshots.close(state, outcome)
             if self.last is not state:
                 self._save()
@@ -117,30 +127,58 @@ class Run:
                 if stop:
                     self.epochs.review()  # an epoch that just ended may be the best
                     return Ending.CALLBACK
-        except BudgetSpent:
-            return self.budget.spent
+        except BudgetSpent as error:
+            return self.budget.spent(error)
         except Exhausted:
             return Ending.EXHAUSTED
 
     def _review(self) -> Ending | None:
-        """The watchers look. If an exact run's `fun` has proved noisy, it goes on as stochastic."""
+        """The watchers look, and the run may change its kind."""
         for watcher in self.watchers:
-            counts = self.objective.nfev, self.objective.njev
+            counts = self.objective.nfev, self.objective.njev, self.objective.passes
             if ending := watcher.review():
                 break
-        if self.objective.noisy and self.parts.exact:
-            self._assemble(Start(self.descent.x.copy(), self.snapshots.capture(), "state"))
+        stage, to_noise = self.kept.stage, self.problem.to_noise
+        if self.parts.exact and (self.objective.noisy or (to_noise and stage.given_up is not None)):
+            self._hand_back()
+            return self._review()
+        if to_noise and not (ending or self.parts.exact) and self.descent.nit >= stage.due:
+            self._hand_over()
             return self._review()
         if ending:
             self.snapshots.counts = counts  # a resumed run repeats that look
         return ending
+
+    def _hand_over(self) -> None:
+        """To the finish on all the rows, unless `fun` or the budget rules that out."""
+        x, state = self.descent.x.copy(), self.snapshots.capture()
+        rows, first = join(self.problem, self.given), None
+        rows.load({**state.parts["objective"], "passes": self.descent.nit / self.descent.per_epoch})
+        if isinstance(rows, FullBatch) and self.budget.affords(INSPECTION):
+            rows.inspect(x, may_grow="batch_size" not in self.problem.options)
+        if not rows.noisy and self.budget.affords(FEWEST_PASSES * rows.cost):
+            first = rows(x)
+        if first and math.isfinite(first[0] + peak(first[1])):
+            state = replace(state, parts={**state.parts, "objective": rows.save()})
+            self._assemble(Start(x, state, "state"), rows, first, own=True)
+        else:
+            self.budget.recount(self.descent.nit)
+            self.kept.stage.given_up = 0
+
+    def _hand_back(self) -> None:
+        """To the method's stochastic steps: `fun` has proved noisy, or the finish does not pay."""
+        if self.problem.to_noise and self.kept.stage.given_up is None:
+            self.kept.stage.given_up = self.descent.nit
+        start = Start(self.descent.x.copy(), self.snapshots.capture(), "state")
+        self._assemble(start, self.given, own=True)
 
     def _factors(self, first: int, until: int) -> Any:
         """The schedule's factors for a stretch, as `Descent.advance` takes them."""
         schedule = self.problem.schedule or self.parts.schedule
         if not isinstance(schedule, schedules.Schedule):
             return None if schedule is None else self.problem.ranks.factors(schedule, first, until)
-        return schedule.factors(first, until, self.budget.length) * self.epochs.cut
+        length = min(self.budget.length, self.kept.stage.due if self.problem.to_noise else UNLIMITED)
+        return schedule.factors(first, until, length) * self.epochs.cut
 
     def _save(self) -> None:
         if self.checkpoint:

@@ -90,8 +90,9 @@ def read_problem(
     feed = _read_feed(table, options, shards, ranks.rank, seed)
     sampler = feed.sampler if isinstance(feed, feeds.Minibatches) else None
     drifts = method.lr is None and method.decoupled and any(a.weight_decay for a in leaves)
-    pairs = finishing.pairs_to_keep(method, gradient, options, layout.size, feed, drifts)
-    finishing.check_hess_inv(gradient, options, layout.size, (feed.varies and not pairs) or drifts)
+    pairs, to_noise = finishing.read_finish(method, gradient, options, layout.size, feed, drifts)
+    stochastic = (feed.varies and not pairs) or to_noise or drifts
+    finishing.check_hess_inv(gradient, options, layout.size, stochastic)
     identity = {
         "owner": "minimize",
         **identify(method, options.get("clip_norm", math.inf), leaves, [layout.vector(box)]),
@@ -109,12 +110,13 @@ def read_problem(
         box=_frozen(box, leaves, start),
         method=method,
         options=cast(Options, MappingProxyType(options)),
-        tolerances=Tolerances.read(options, exact=True),
+        tolerances=Tolerances.read(options, exact=not to_noise),
         schedule=schedule,
         callback=callback,
         ranks=ranks,
         drifts=drifts,
         pairs=pairs,
+        to_noise=to_noise,
         every_step=any(ranks.gather(bool(callback or options.get("return_all")))),
         checkpointed=checkpointed,
         reach=begun["reach"] if "reach" in begun else peak(start.x),
@@ -208,7 +210,7 @@ def _check_ranks_agree(problem: Problem, binds_data: bool) -> None:
         "the count of arrays in data": len(problem.checksums[problem.ranks.rank]),
         "lr": problem.rates,
         "what is frozen": problem.frozen,
-        "polish": bool(problem.pairs),
+        "polish": (bool(problem.pairs), problem.to_noise),
         **{name: problem.options.get(name) for name in SHARED},
         "use of a schedule": schedule is not None,
         "use of validation": "validation" in problem.options,

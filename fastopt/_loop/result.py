@@ -7,7 +7,7 @@ from scipy.optimize import OptimizeResult
 from fastopt._loop.reading import Start
 from fastopt._objective.objective import Objective
 from fastopt._run.descent import Descent
-from fastopt._run.endings import SAMPLED, Ending, Outcome
+from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._run.records import History
 from fastopt._run.result import Result
@@ -28,14 +28,15 @@ def build_result(
     result = _result(problem, descent.objective, outcome, descent.history, state)
     blanks = {"step": step, "next": step + 1, "advice": advice, "jump": "", **outcome.details}
     notes, objective = list(outcome.notes), descent.objective
-    if outcome.sample is not None:
-        notes.append(SAMPLED.format(outcome.sample).strip())
     if objective.errors:
         notes.append(f"Steps were shortened at {objective.errors} trial points where fun raised.")
     if objective.noisy and problem.pairs:
         notes.append("fun is noisy, so the run was stochastic, with no quasi-Newton finish.")
     result["message"] = " ".join([outcome.ending.message.format(**blanks), *notes])
     result["npolish"] = descent.npolish
+    if "data" in problem.options:
+        negligible = outcome.ending is Ending.CONVERGED and math.isnan(outcome.distance)
+        result["distance"] = 0.0 if negligible else outcome.distance
     if outcome.hess_inv is not None:
         result["hess_inv"] = outcome.hess_inv
     return result

@@ -1,5 +1,6 @@
 """A run as a `State`, and back: with the checks that the state is this problem's."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,24 @@ from fastopt import schedules
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop.assembly import Parts
 from fastopt._loop.epochs import Epochs
+from fastopt._objective.feeds import Feed
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._state import State, reading
 from fastopt._state.parts import Stateful, Versioned
+from fastopt._types import Array
 
 # After these, going on as before would end the run again at once.
 FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED, Ending.PLATEAU)
 # These blame the run, though it may be its data that has changed since.
-REPROACHES = (Ending.NO_PROGRESS, Ending.NO_SIGNAL, Ending.STEEP, Ending.WRONG_JAC, Ending.DIVERGED)
+REPROACHES = (Ending.WRONG_JAC, Ending.DIVERGED)
+Evaluation = tuple[float, Array]
 ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
+
+
+def _is_finished(outcome: Outcome) -> bool:
+    return not outcome.ending.status or outcome.ending is Ending.COMPLETED
 
 
 def _current(parts: dict[str, Versioned], state: State) -> dict[str, Versioned]:
@@ -33,21 +41,24 @@ def _current(parts: dict[str, Versioned], state: State) -> dict[str, Versioned]:
 class Snapshots:
     """Knows every part that a run saves."""
 
-    def __init__(self, problem: Problem, parts: Parts, budget: Budget, epochs: Epochs) -> None:
+    def __init__(
+        self, problem: Problem, parts: Parts, budget: Budget, epochs: Epochs, feed: Feed
+    ) -> None:
+        self.budget, self.feed = budget, feed
         self.problem, self.parts, self.epochs = problem, parts, epochs
         self.descent, self.objective = parts.descent, parts.descent.objective
         self.core: dict[str, Stateful] = {
             "descent": self.descent,
             "update": self.descent.direction,
             "objective": self.objective,
-            "batches": self.objective.feed,
+            "batches": feed,
             "history": self.descent.history,
             "budget": budget,
             "epochs": epochs,
         }
         self.source = "state"
         self.resumed_at: int | None = None
-        self.counts: tuple[int, int] | None = None  # nfev and njev, if not the objective's own
+        self.counts: tuple[int, int, float] | None = None  # nfev, njev and passes, if not the objective's own
         self.untried = False  # whether the rate was new at that step
         self.closing: list[float] | None = None  # of a finished run: x's checksum, and the loss
 
@@ -70,12 +81,15 @@ class Snapshots:
         }
         parts = {name: part.save() for name, part in {**self.core, **versioned}.items()}
         if self.counts:
-            parts["objective"]["nfev"], parts["objective"]["njev"] = self.counts
+            parts["objective"].update(zip(("nfev", "njev", "passes"), self.counts, strict=True))
         versions = {name: part.version for name, part in versioned.items()}
         return State(dict(problem.identity), {"run": run, **parts}, versions)
 
-    def restore(self, state: State, source: str) -> None:
-        """Continue from `state`, or raise if it was saved on other data."""
+    def restore(self, state: State, source: str, first: Evaluation | None, own: bool) -> None:
+        """Continue from `state`, or raise if it was saved on other data. The call's `own` was not.
+
+        A finish that begins here has made its `first` evaluation.
+        """
         self.source, problem = source, self.problem
         with reading(source):
             run = state.parts["run"]
@@ -92,20 +106,31 @@ class Snapshots:
                 del parts["update"]  # an automatic rate keeps the moments in units of its own
             for name, part in parts.items():
                 part.load(state.parts[name])
-        if self.objective.feed.recognise() is False:
-            raise self._refusal("the data in batches is not what it was trained on")
-        with self._uncounted():
-            if not self.parts.judge.confirm():
-                raise self._refusal(ANOTHER_VALUE)
+            if state.parts["descent"]["exact"] and not self.parts.exact:
+                self.budget.recount(self.descent.nit)
+                if problem.to_noise:  # from the finish's point, the rate would come out too low
+                    self.descent.start_from(state.parts["descent"]["x0"])
+        if first:
+            self.descent.take(*first)
+            self.descent.first_loss = max(self.descent.first_loss, state.parts["descent"]["first_loss"])
+        elif not own:
+            self._check_objective()
         if restarts:
             self.descent.restart(self._rate_ratios(old), failed)
         if old != problem.rates:
             self.epochs.renew()
-        self.resumed_at = self.descent.nit
+        self.resumed_at = None if own else self.descent.nit
+
+    def _check_objective(self) -> None:
+        if self.feed.recognise() is False:
+            raise self._refusal("the data in batches is not what it was trained on")
+        with self._uncounted():
+            if not self.parts.judge.confirm():
+                raise self._refusal(ANOTHER_VALUE)
 
     def verify(self, outcome: Outcome) -> Outcome:
         """A run that was resumed and took no step succeeds only if its data is still the same."""
-        judged = not outcome.ending.status or outcome.ending in REPROACHES
+        judged = _is_finished(outcome) or outcome.ending in REPROACHES
         if self.descent.nit != self.resumed_at or not judged:
             return outcome
         if self.untried and outcome.ending not in (Ending.CONVERGED, Ending.GTOL, Ending.DIVERGED):
@@ -121,7 +146,7 @@ class Snapshots:
     def close(self, state: State, outcome: Outcome) -> State:
         """The last state, with the loss by which `verify` will know it."""
         witness = self.parts.judge.witness
-        if outcome.ending.status or witness is None:
+        if not _is_finished(outcome) or witness is None:
             return state
         run = {**state.parts["run"], "closing": [zlib.crc32(outcome.x.data), witness]}
         return replace(state, parts={**state.parts, "run": run})
@@ -154,8 +179,11 @@ class Snapshots:
     def _uncounted(self) -> Iterator[None]:
         """Counts stay those of an unbroken run."""
         objective = self.objective
-        before, objective.limit = (objective.nfev, objective.njev, objective.limit), UNLIMITED
+        names = "nfev", "njev", "limit", "passes", "most_passes"
+        before = {name: getattr(objective, name) for name in names}
+        objective.limit, objective.most_passes = UNLIMITED, math.inf
         try:
             yield
         finally:
-            objective.nfev, objective.njev, objective.limit = before
+            for name, value in before.items():
+                setattr(objective, name, value)

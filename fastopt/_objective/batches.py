@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -16,16 +17,22 @@ from fastopt._objective.feeds import NOMINAL_EPOCH, Feed
 RECORDED_DRAWS = 1000  # a function's first pass, as far as its checksum goes
 COMPARED = 16  # the batches from which to tell whether a source repeats itself
 KEPT = 8  # of an iterator's latest batches, to evaluate the answer on
+KEPT_BYTES = 1 << 25  # of batches, where more than those are kept
 
 
-def _row_counts(batch: Any) -> set[int]:
-    """The lengths of the arrays in a batch."""
+def _shapes(batch: Any) -> list[tuple[int, ...]]:
+    """Those of the arrays in a batch."""
     if isinstance(batch, Mapping):
         batch = list(batch.values())
     if isinstance(batch, list | tuple):
-        return set().union(*map(_row_counts, batch))
+        return [shape for part in batch for shape in _shapes(part)]
     shape = getattr(batch, "shape", None)
-    return {shape[0]} if isinstance(shape, tuple) and shape else set()
+    return [shape] if isinstance(shape, tuple) and shape else []
+
+
+def keepable(batch: Any) -> int:
+    """How many like it may be kept in memory."""
+    return max(KEPT_BYTES // (8 * sum(map(math.prod, _shapes(batch))) or KEPT_BYTES), KEPT)
 
 
 class Exhausted(Exception):
@@ -66,7 +73,7 @@ class Batches(Feed):
 
     def weight(self, token: Any) -> int:
         """Its rows, if its arrays agree on them."""
-        counts = _row_counts(token)
+        counts = {shape[0] for shape in _shapes(token)}
         return max(counts.pop(), 1) if len(counts) == 1 else 1
 
     def save(self) -> dict[str, Any]:
@@ -102,6 +109,10 @@ class Draws(Batches):
 
     def spare(self, k: int) -> Any:
         return self.function(np.random.default_rng([self.seed, 1, k]))
+
+    def fresh(self, count: int, draw: int = 0) -> Iterable[Any]:
+        rng = np.random.default_rng([self.seed, 2, draw])
+        return map(self.function, itertools.repeat(rng, count))
 
     def recognise(self) -> bool | None:
         count, checksum = self.first_pass
@@ -163,14 +174,29 @@ class Cycle(Batches):
         self.probing: Iterator[Any] | None = None
         self.spares: list[Any] = []
         self.recognised = False
+        self.is_list = isinstance(batches, Sequence) and self.per_epoch > 1
+
+    def load(self, saved: dict[str, Any]) -> None:
+        super().load(saved)
+        self.current = None
+
+    def record(self) -> None:
+        """Take the checksum of the whole list, which the steps may never go through."""
+        if self.first_pass[0] < self.per_epoch:
+            self.first_pass = self.per_epoch, total(map(of_batch, self.batches))
 
     @property
     def ends(self) -> bool:
         """Whether a pass is known to."""
         return self.counted or self.began > 0
 
-    def one_pass(self) -> Iterator[Any]:
-        return itertools.islice(self.batches, self.per_epoch if self.counted else self.began)
+    @property
+    def pass_length(self) -> int:
+        return self.per_epoch if self.counted else self.began
+
+    def fresh(self, count: int, draw: int = 0) -> Iterable[Any]:
+        passes = itertools.repeat(self.batches, -(-count // (self.pass_length or count)))
+        return itertools.islice(itertools.chain.from_iterable(passes), count)
 
     def spare(self, k: int) -> Any:
         if self.probing is None:
@@ -216,6 +242,12 @@ class Once(Batches):
         self.spares: list[Any] = []
         self.ahead: list[Any] = []
         self.latest: deque[Any] = deque(maxlen=KEPT)
+        self.wanted = KEPT  # of the latest batches
+        self.replayed: bool | None = None
+
+    def fresh(self, count: int, draw: int = 0) -> Iterable[Any]:
+        """Later steps need the next ones. An x that fits many of the last is as good a fit."""
+        return self.at_hand(count)
 
     def at_hand(self, count: int) -> list[Any]:
         return list(self.latest or self.spares)[::-1][:count]
@@ -234,23 +266,29 @@ class Once(Batches):
 
     def recognise_finished(self) -> bool:
         """No step needs the iterator now, so it is read. Its last batches become the spares."""
+        if self.replayed is not None:
+            return self.replayed
         count, spares = self.first_pass[0], self.spares
         spares.clear()
 
         def checksums() -> Iterator[int | None]:
             stream = itertools.islice(itertools.chain(self.ahead, self.batches), count or COMPARED)
             for k, batch in enumerate(stream):
-                if k >= count - COMPARED:
+                if k >= count - max(min(self.wanted, keepable(batch)), COMPARED):
                     spares.append(copy.deepcopy(batch))
                 yield of_batch(batch)
 
         checksum = total(checksums())
         self.batches = iter(())
-        return bool(spares) and (not count or self._is_first_pass([checksum]))
+        self.replayed = bool(spares) and (not count or self._is_first_pass([checksum]))
+        return self.replayed
 
     def _next(self, step: int) -> Any:
-        self.latest.append(self.ahead.pop(0) if self.ahead else self._read(step))
-        return self.latest[-1]
+        batch = self.ahead.pop(0) if self.ahead else self._read(step)
+        if not self.latest:
+            self.latest = deque(maxlen=min(self.wanted, keepable(batch)))
+        self.latest.append(batch)
+        return batch
 
     def _read(self, step: int) -> Any:
         for batch in self.batches:

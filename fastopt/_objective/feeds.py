@@ -4,7 +4,9 @@
 `spare(k)` gives the token of a fixed batch for probing, without disturbing the sequence.
 """
 
+import itertools
 import secrets
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,7 @@ class Feed:
     """The same arguments at every step: all of `data`, or none."""
 
     varies = False
+    is_list = False  # whether the user gave a sequence of several batches
     per_epoch = 1
     length: int | None = None  # the batches left, where they are known to run out
 
@@ -46,6 +49,10 @@ class Feed:
     def at_hand(self, count: int) -> list[Any]:
         """Up to this many tokens for the end of a run, that no later step will miss."""
         return [self.spare(k) for k in range(count)]
+
+    def fresh(self, count: int, draw: int = 0) -> Iterable[Any]:
+        """The same, as many as there can be, for the verdict on a stream."""
+        return itertools.repeat(None, count)
 
     def arguments(self, token: Any) -> tuple[Any, ...]:
         return self.table.take(token) if self.table else ()

@@ -4,8 +4,9 @@ from fastopt._step.parameters cimport Parameters
 
 
 cdef class Objective:
-    cdef public long long nfev, njev, limit, cost, bulk, pass_cost, errors
-    cdef public int stage, settled
+    cdef public long long nfev, njev, limit, cost, bulk, errors
+    cdef public double passes, most_passes
+    cdef public bint joined
     cdef public object refuge, tick
     cdef readonly object layout, feed
     cdef readonly bint compiled

@@ -21,14 +21,18 @@ class BudgetSpent(Exception):
     """One more evaluation would pass `maxfev`, or `maxtime` has passed."""
 
 
+class PassesSpent(BudgetSpent):
+    """One more pass over the rows would be more than `most_passes`."""
+
+
 cdef class Objective:
     """Evaluates into `f` and `gradient`, which no one else holds.
 
     While there is a `borrower`, `g` may instead point into a `loan`: the user's own array, which
     is good until any of the user's code runs again.
     `cost` is the usual number of calls of `fun` in one evaluation, and `limit` caps `nfev`.
-    A pass over the data may give it `bulk` batches at once. One that has joined minibatches into
-    an exact function has a `pass_cost`: the calls in an evaluation over all the rows.
+    A pass over the data may give it `bulk` batches at once. One that has `joined` minibatches into
+    an exact function counts its `passes` over them, up to `most_passes`.
     It is `noisy` if `fun` has proved so by itself, and `deterministic` if it cannot be.
     Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
     `errors` and gives NaN, unless it `delegates` that to another objective.
@@ -39,6 +43,7 @@ cdef class Objective:
     def __init__(self, layout, feed):
         self.layout, self.feed = layout, feed
         self.cost, self.bulk, self.limit = 1, 1, UNLIMITED
+        self.most_passes = np.inf
 
     def __call__(self, x, batch=None):
         """The value, and a new gradient array."""
@@ -56,15 +61,23 @@ cdef class Objective:
         """The value, where the gradient is not needed."""
         return self(x, batch)[0]
 
+    def count_pass(self, double share):
+        """Before it is made. A value alone is a `share` of a gradient by differences."""
+        if self.passes + share > self.most_passes * (1 + 1e-9):
+            raise PassesSpent
+        self.passes += share
+
     def close(self):
         """Free the working arrays."""
         self.gradient = None
 
     def save(self):
-        return {"nfev": self.nfev, "njev": self.njev, "errors": self.errors, "noisy": self.noisy}
+        counts = {"nfev": self.nfev, "njev": self.njev, "errors": self.errors}
+        return {**counts, "passes": self.passes, "noisy": self.noisy}
 
     def load(self, saved):
         self.nfev, self.njev, self.errors = saved["nfev"], saved["njev"], saved["errors"]
+        self.passes = saved.get("passes", 0.0)
         self.noisy, self.refuge = saved["noisy"], None if saved["noisy"] else self.refuge
 
     def own_steps(self, direction):
@@ -94,17 +107,6 @@ cdef class Objective:
     def is_rough(self):
         """Whether a more accurate gradient is in reserve."""
         return False
-
-    @property
-    def is_partial(self):
-        """Whether the run's latest value is only over a sample of the rows.
-
-        `stage` counts the times that the sample has yet to grow, and `settled` is that value's.
-        """
-        return self.settled > 0
-
-    def complete(self):
-        """Be over all the rows from now on."""
 
     def accurately(self, scales):
         """A context in which the gradient is at its best, and `follow`s any `scales`."""

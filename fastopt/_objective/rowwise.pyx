@@ -34,6 +34,8 @@ cdef class Rowwise(Objective):
         return 0
 
     cdef int select(self, batch) except -1:
+        if isinstance(batch, range):
+            batch = np.arange(batch.start, batch.stop)
         self.batch = batch
         self.rows = <Py_ssize_t*>address(batch)
         self.count = self.total if batch is None else len(batch)

@@ -1,9 +1,9 @@
 cdef class Sampler:
-    cdef readonly Py_ssize_t batch_size, per_epoch, rows, total
+    cdef readonly Py_ssize_t batch_size, per_epoch, rows, total, rank
     cdef readonly str sampling
     cdef readonly object seed
     cdef const Py_ssize_t[::1] shards
-    cdef Py_ssize_t rank, drawn
+    cdef Py_ssize_t drawn
     cdef long long began
     cdef object order
     cdef const Py_ssize_t* indices

@@ -31,7 +31,7 @@ cdef class Sampler:
 
     def between(self, Py_ssize_t start, Py_ssize_t stop):
         """This rank's share of the rows from `start` to `stop` of all, in order."""
-        return np.arange(self.edge(start), self.edge(min(stop, self.total)))
+        return range(self.edge(start), self.edge(min(stop, self.total)))
 
     def spare(self, int k):
         """This rank's rows of a fixed random batch that is no part of the run's sequence."""

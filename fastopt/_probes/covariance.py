@@ -67,13 +67,14 @@ class Moments:
         if before and not self.sums.size:
             self.updates.append(change)
 
-    def covariance(self) -> Covariance:
+    def covariance(self, spare: int = SPARE) -> Covariance:
+        """It is dense if there were so many `spare` batches."""
         freedom, size = max(self.count - 1, 1), self.mean.size
         samples = np.array(self.updates) if self.updates else self.sums / math.sqrt(SIGNED_SUMS)
         typical = self.mean**2 * (self.rows / max(self.count, 1))
         varies = self.squares / freedom > self.rounding**2 * typical
         samples *= varies / math.sqrt(freedom)
-        dense = len(self.updates) + 1 >= size + SPARE
+        dense = len(self.updates) + 1 >= size + spare
         return Covariance(self.squares * varies / freedom, samples, dense, self.rounding)
 
 
@@ -84,10 +85,10 @@ class Root:
     `redundant`, and gets a ridge of a `share` of its own deviation, or of the largest.
     """
 
-    def __init__(self, covariance: Covariance, ridge: float = 0.0, share: float = 1.0) -> None:
+    def __init__(self, covariance: Covariance, ridge: float | Array = 0, share: float = 1) -> None:
         deviations = np.sqrt(covariance.variances)
         own = np.where(deviations > 0, deviations, deviations.max(initial=0) or 1.0)
-        extra = np.full(own.size, math.sqrt(ridge))
+        extra = np.full(own.size, np.sqrt(ridge))
         self.factor = self._factorise(covariance, extra)
         left = abs(self.factor.diagonal() if covariance.dense else self.factor)
         self.redundant = left <= covariance.rounding * deviations
@@ -99,7 +100,8 @@ class Root:
         """QR does not square the condition number, as Cholesky's method would."""
         if not covariance.dense:
             return np.asarray(np.sqrt(covariance.variances + extra**2))
-        return np.linalg.qr(np.vstack([covariance.samples, np.diag(extra)[extra > 0]]), "r")
+        rows = np.vstack([covariance.samples, np.diag(extra)[extra > 0]])
+        return np.asarray(np.linalg.qr(rows, "r"))
 
     def whiten(self, g: Array) -> Array:
         """R⁻ᵀg, for a gradient or for rows of them."""
@@ -126,13 +128,23 @@ Secant = Callable[[Array], tuple[Array, Array]]
 
 
 def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> float:
-    """The curvature along the direction that varies least, which inverse iteration finds."""
-    root = Root(covariance, share=covariance.rounding)
-    way = root.colour(root.whiten(scatter(x.size, 0)))
-    step, change = secant(way * (FAINT_STEP * (peak(x) or 1.0) / peak(way)))
-    doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
-    curvature = dot(step, change)
-    return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
+    """The size of the curvature along the direction that varies least, by inverse iteration.
+
+    A penalty may act on redundant variables alone, so it is also measured without them.
+    """
+
+    def along_faintest(root: Root) -> float:
+        way = root.colour(root.whiten(scatter(x.size, 0)))
+        step, change = secant(way * (FAINT_STEP * (peak(x) or 1.0) / peak(way)))
+        doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
+        curvature = abs(dot(step, change))
+        return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
+
+    root = Root(covariance)
+    least = along_faintest(root)
+    if least and root.redundant.any():
+        least = min(least, along_faintest(Root(covariance, share=covariance.rounding)))
+    return least
 
 
 def measure_scale(root: Root, noise: Array, secant: Secant, guess: float) -> float:

@@ -9,8 +9,8 @@ from typing import Any
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import DEFAULT_STEPS
 from fastopt._objective.batches import Once
-from fastopt._objective.feeds import Minibatches
-from fastopt._objective.objective import BudgetSpent, Objective
+from fastopt._objective.feeds import Feed, Minibatches
+from fastopt._objective.objective import BudgetSpent, Objective, PassesSpent
 from fastopt._probes.protocol import Probing, T, answer
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
@@ -28,6 +28,13 @@ STRETCH = 0.05  # seconds between looks at the clock, the progress bar and Ctrl-
 LONGEST_STRETCH = 1 << 14  # steps
 
 
+def default_steps(feed: Feed) -> int:
+    """Those of a stochastic run with no budget."""
+    if not isinstance(feed, Minibatches):
+        return DEFAULT_STEPS
+    return max(DEFAULT_EPOCHS, -(-FEWEST_MINIBATCH_STEPS // feed.per_epoch)) * feed.per_epoch
+
+
 def check_maxfev(maxfev: int, cost: int) -> None:
     if maxfev < cost:
         raise ValueError(f"maxfev={maxfev} is too small: one gradient takes {cost} calls")
@@ -38,25 +45,25 @@ class Budget:
 
     descent: Descent
 
-    def __init__(self, problem: Problem, objective: Objective) -> None:
+    def __init__(self, problem: Problem, objective: Objective, given_up: int = 0) -> None:
+        """The default budget begins at the step where a finish was `given_up`."""
         options, feed = problem.options, objective.feed
         self.objective, self.ranks = objective, problem.ranks
         self.maxfev = options.get("maxfev", UNLIMITED)
         self.maxtime = options.get("maxtime", math.inf)
         self.steps, self.ending = options.get("maxiter", UNLIMITED), Ending.MAXITER
         budgeted = bool({"maxiter", "maxfev", "maxtime"} & options.keys())
-        self.out_of_calls = Ending.MAXFEV
-        if "epochs" in options and objective.pass_cost:
-            if (calls := options["epochs"] * objective.pass_cost) < self.maxfev:
-                self.maxfev, self.out_of_calls = calls, Ending.EPOCHS
+        self.out_of_passes = Ending.PASSES if problem.to_noise else Ending.EPOCHS
+        if "epochs" in options and objective.joined:
+            objective.most_passes = options["epochs"]
         elif "epochs" in options:
             if not isinstance(feed, Once) and options["epochs"] * feed.per_epoch < self.steps:
                 self.steps, self.ending = options["epochs"] * feed.per_epoch, Ending.EPOCHS
         elif not budgeted:
             self.steps = DEFAULT_STEPS if feed.length is None else UNLIMITED
             if isinstance(feed, Minibatches):
-                epochs = max(DEFAULT_EPOCHS, -(-FEWEST_MINIBATCH_STEPS // feed.per_epoch))
-                self.steps, self.ending = epochs * feed.per_epoch, Ending.EPOCHS
+                self.steps, self.ending = default_steps(feed), Ending.EPOCHS
+            self.steps = min(self.steps + given_up, UNLIMITED)
         affordable = int(self.maxfev * (1 - PROBING * problem.automatic)) // objective.cost
         self.planned = min(self.steps, affordable if "maxfev" in options else UNLIMITED)
         # An iterator may end at any step, and only a budget tells how long it is meant to last.
@@ -85,6 +92,10 @@ class Budget:
         left = self.objective.feed.length
         if left is not None:
             self.planned = min(self.planned, self.descent.nit + left)
+
+    def recount(self, steps: int) -> None:
+        """The steps so far were of another kind, and did not each cost one gradient."""
+        self.aside = self.objective.nfev - steps * self.objective.cost
 
     def reserve(self, calls: int, share: float) -> None:
         """Keep calls for the end of a stochastic run, and their time up to a share of `maxtime`."""
@@ -190,10 +201,11 @@ class Budget:
         if self._read_clock() >= self.deadline:
             raise BudgetSpent
 
-    @property
-    def spent(self) -> Ending:
-        """Which budget raised `BudgetSpent`."""
-        return Ending.MAXTIME if self.elapsed >= self.deadline else self.out_of_calls
+    def spent(self, error: BudgetSpent) -> Ending:
+        """Which budget raised it."""
+        if isinstance(error, PassesSpent):
+            return self.out_of_passes
+        return Ending.MAXTIME if self.elapsed >= self.deadline else Ending.MAXFEV
 
     def spend(self, seconds: float, steps: int, calls: int) -> None:
         """Count a stretch, and size the next one to take about `STRETCH` seconds."""
@@ -214,5 +226,5 @@ class Budget:
         if self.descent.nit >= self.steps:
             return self.ending
         if objective.nfev + objective.cost > objective.limit or self.descent.nit >= self._last_step:
-            return self.out_of_calls
+            return Ending.MAXFEV
         return Ending.MAXTIME if self.elapsed >= self.deadline else None

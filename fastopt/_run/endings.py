@@ -1,5 +1,6 @@
 """Every way a run can end: its reason, its status, and the message that says what to try next."""
 
+import math
 from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
@@ -18,11 +19,11 @@ STATUSES = {
 }
 
 _BUDGET = "Reached {0} before convergence. Continue with state=res.state and a larger {0}."
-_COMPLETED = "The run completed, and the loss fell by more than its noise."
 SAMPLED = (
-    " The budget left no room for a whole pass, so fun and jac are estimates from a sample of "
+    "The budget left no room for a whole pass, so fun and jac are estimates from a sample of "
     "{0} of the batches."
 )
+DISTANCE = "The distance to a minimum is {} {:.2g} standard errors."
 _UNMET = "the convergence test is not met."
 
 
@@ -33,13 +34,20 @@ class Ending(Enum):
         "patience",
         "Stopped early: the validation loss has not fallen for `patience` epochs.",
     )
-    COMPLETED = "converged", _COMPLETED
-    FALLING = "converged", f"{_COMPLETED} It was still falling: more steps would lower it further."
-    AT_MINIMUM = (
-        "converged",
-        "The run completed. Within the noise, it began at a minimum, or ended at one.",
-    )
+    WITHIN_NOISE = "converged", "Converged: x is at a minimum, to within the noise of the rows."
+    NO_SLOPE = "converged", "Converged: no slope at x stands out from the noise."
 
+    COMPLETED = (
+        "budget",
+        "Training took all its steps, and the loss {fell} from {start:.4g} to {end:.4g}. That is "
+        "the normal ending for a network. x was not shown to be a minimum: to go further, "
+        "continue with state=res.state and a larger budget.",
+    )
+    PASSES = (
+        "budget",
+        "The finish used its passes over the rows before convergence. Continue with "
+        "state=res.state and polish=True.",
+    )
     MAXITER = "budget", _BUDGET.format("maxiter")
     EPOCHS = (
         "budget",
@@ -95,21 +103,6 @@ class Ending(Enum):
         f"The change in fun fell below ftol, but {_UNMET} Lower ftol, or leave it out.",
     )
     XTOL = "stalled", f"The change in x fell below xtol, but {_UNMET} Lower xtol, or leave it out."
-    NO_PROGRESS = (
-        "stalled",
-        "The run made no progress beyond the batches' noise. Try more steps or larger batches; "
-        "check jac; if you gave an lr, try another or leave it out.",
-    )
-    NO_SIGNAL = (
-        "stalled",
-        "The run made no progress beyond the noise in fun. Try more steps, less noise or another "
-        "x0; if you gave an lr or a finite_diff_rel_step, try another or leave it out.",
-    )
-    STEEP = (
-        "stalled",
-        "The loss fell, but its gradient is as it was at x0, so the run made little progress. "
-        "Try more steps; if you gave an lr, raise it or leave it out.",
-    )
     WRONG_JAC = (
         "wrong_jac",
         "jac is not the gradient of fun: at x, fun falls in a direction in which jac says that it "
@@ -121,12 +114,10 @@ class Ending(Enum):
         "jac is the conjugate of the gradient, as from jax.grad or autograd.grad: its imaginary "
         "part has the wrong sign. Return its conjugate, or pass jac='jax' or jac='autograd'.",
     )
-    BADLY_SCALED = (
+    GROUPED = (
         "unverified",
-        "The variables are badly scaled, so x may be far from a minimum, and scaling could not be "
-        "mended here: that takes at most 512 variables, free of bounds, l1 and decoupled decay, "
-        "and enough batches. Centre the features, and divide each by its standard deviation; or "
-        "with data, use method='lbfgs'.",
+        "fun is no mean over rows, and its minimum depends on how they are grouped, so x is not "
+        "verified. Return the mean of a loss for each row, or pass the whole of the data in args.",
     )
     UNIMPROVED = (
         "unimproved",
@@ -177,7 +168,7 @@ class Outcome(NamedTuple):
     x: Array
     f: float
     g: Array | None
-    sample: int | None = None  # the batches behind f and g, if a budget cut their pass short
     details: Mapping[str, Any] = MappingProxyType({})  # what the ending's message leaves blank
     notes: tuple[str, ...] = ()  # sentences that follow it
     hess_inv: Array | None = None
+    distance: float = math.nan  # from a minimum, in standard errors

@@ -12,6 +12,8 @@ from fastopt._methods import Method
 from fastopt._objective.ranks import Solo
 from fastopt.schedules import Schedule
 
+FEW_VARIABLES = 20  # with no more, a converged exact run has `hess_inv` unasked
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -28,6 +30,7 @@ class Problem:
     ranks: Solo
     drifts: bool  # decoupled decay with no lr: it minimises no fixed function
     pairs: int  # that the quasi-Newton finish keeps; 0 if there is no finish
+    to_noise: bool  # whether that finish follows minibatch steps, and stops within the rows' noise
     every_step: bool  # whether any rank looks at each step
     checkpointed: bool  # whether rank 0 keeps a checkpoint
     reach: float  # max|x0|
@@ -39,6 +42,11 @@ class Problem:
     def automatic(self) -> bool:
         """Whether the rate is the run's to find."""
         return self.method.lr is None
+
+    @property
+    def measures_inverse(self) -> bool:
+        """Whether a success by the exact criterion comes with `hess_inv`."""
+        return self.options.get("hess_inv", self.layout.size <= FEW_VARIABLES and not self.to_noise)
 
     @property
     def rates(self) -> list[float] | None:

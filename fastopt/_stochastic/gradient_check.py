@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fastopt._input.box import Box
-from fastopt._stochastic.verdict import CLEAR, is_positive
+from fastopt._rows.probe import CLEAR
 from fastopt._types import Array
 from fastopt._vectors import dot, largest, peak
 
@@ -22,6 +23,7 @@ TRIFLE = 1e-4  # the same share, below which a fall is no fault
 AGREES = 0.02  # the relative difference between two slopes that are the same
 NOISY_STRIDE = 0.3  # `STRIDE`, where a rise must show through noise that fun draws itself
 HALVINGS = 6  # of the entries under suspicion
+CONFIDENCE = 0.977  # one-sided: two standard errors, if there are many samples
 
 
 class GradientCheck:
@@ -159,3 +161,10 @@ class GradientCheck:
             pairs.append((f, dot(g[self.places], direction)))
             del g
         return np.array(pairs).T
+
+
+def is_positive(samples: Array) -> bool:
+    """Whether the mean is above 0 beyond doubt: a one-sided t-test."""
+    count = len(samples)
+    error = np.std(samples, ddof=1) / math.sqrt(count) if count > 1 else math.inf
+    return bool(np.mean(samples) > stdtrit(max(count - 1, 1), CONFIDENCE) * error)

@@ -8,7 +8,7 @@ from fastopt._run.budget import FEWEST_MINIBATCH_STEPS
 from fastopt._stochastic import scaling
 from fastopt._stochastic.preconditioner import CONFIRMING, TINY, UNEVEN, Preconditioner
 from fastopt._stochastic.probes import Probes
-from fastopt._stochastic.verdict import is_positive
+from fastopt._stochastic.gradient_check import is_positive
 from fastopt._types import Array
 from fastopt._vectors import peak, sample_of
 

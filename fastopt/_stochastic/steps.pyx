@@ -44,11 +44,14 @@ cdef class Stochastic(Descent):
     def load(self, saved):
         super().load(saved)
         if saved["exact"]:  # it kept no start, so this point is one
-            self.x0[:] = self.points[1 - self.side][:] = saved["x"]
+            self.start_from(saved["x"])
             self.first_loss = self.f
         else:
             self.x0[:], self.points[1 - self.side][:] = saved["x0"], saved["other"]
             self.spoiled = saved["rejected"]
+
+    def start_from(self, x0):
+        self.x0[:] = self.points[0][:] = self.points[1][:] = x0
 
     def restart(self, ratios, failed):
         last_finite = self.x if self.spoiled else self.other if failed else None

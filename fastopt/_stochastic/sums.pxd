@@ -2,9 +2,9 @@ cimport numpy as cnp
 
 
 cdef class Sums:
-    cdef public long long counts[3]
-    cdef public double origin, steepest
-    cdef readonly cnp.ndarray losses, gradients, squares, total
+    cdef public long long counts[2]
+    cdef public double origin
+    cdef readonly cnp.ndarray losses, gradients, squares
     cdef const Py_ssize_t[::1] places  # of the watched entries
     cdef Py_ssize_t size
     cdef long long period

@@ -1,8 +1,6 @@
 """Running sums of a stochastic run's losses and gradients, which each step adds to."""
 
-from libc.string cimport memset
-
-from fastopt._kernels.scalars cimport larger, magnitude, real
+from fastopt._kernels.scalars cimport real
 
 import numpy as np
 
@@ -14,36 +12,23 @@ cdef double STRETCH = 0.05  # of the steps so far
 cdef int SHORTEST = 4       # steps
 cdef int MANY = 10          # passes
 
-cdef enum:
-    LANES = 64
-
 
 cdef void add_gradient(Sums sums, real* g) noexcept nogil:
     cdef real* gradient = <real*>cnp.PyArray_DATA(sums.gradients)
     cdef double* squares = <double*>cnp.PyArray_DATA(sums.squares)
-    cdef double* total = <double*>cnp.PyArray_DATA(sums.total)
     cdef double entry
-    cdef real steepest[LANES]  # one running maximum would not vectorise
-    cdef Py_ssize_t i, start = 0
-    memset(steepest, 0, sizeof(steepest))
-    while start < sums.size:
-        for i in range(min(<Py_ssize_t>LANES, sums.size - start)):
-            gradient[start + i] += g[start + i]
-            steepest[i] = larger(magnitude(g[start + i]), steepest[i])
-        start += LANES
-    for i in range(min(<Py_ssize_t>LANES, sums.size)):
-        sums.steepest = max(sums.steepest, steepest[i])
+    cdef Py_ssize_t i
+    for i in range(sums.size):
+        gradient[i] += g[i]
     for i in range(sums.places.shape[0]):
         entry = g[sums.places[i]]
         squares[i] += entry * entry
-        total[i] += entry
 
 
 cdef class Sums:
-    """Sums over the current stretch and the one before; `counts` has all earlier ones too.
+    """Sums over the current stretch and the one before.
 
-    `losses` holds sums and squares about `origin`. `squares` is of the watched entries, as is
-    `total`, which is over the whole run. `steepest` is the largest entry of any gradient.
+    `losses` holds sums and squares about `origin`. `squares` is of the watched entries.
     A pass over the batches takes `period` steps.
     """
 
@@ -54,12 +39,10 @@ cdef class Sums:
         self.losses = np.zeros((2, 2))
         self.gradients = np.zeros((2, x.size), x.dtype)
         self.squares = np.zeros((2, self.places.shape[0]))
-        self.total = np.zeros(self.places.shape[0])
 
     def load(self, saved):
-        self.counts, self.origin = saved["counts"], saved["origin"]
-        self.steepest = saved["steepest"]
-        for name in "losses", "gradients", "squares", "total":
+        self.counts, self.origin = saved["counts"][:2], saved["origin"]
+        for name in "losses", "gradients", "squares":
             getattr(self, name)[:] = saved[name]
 
     cdef int add(self, long long nit, double f, char* g) except -1 nogil:
@@ -84,7 +67,7 @@ cdef class Sums:
         count, (total, squares) = self.counts[0], self.losses[0]
         self.origin += float(total) / count
         self.losses[:] = (0, 0), (0, squares - total * total / count)
-        self.counts = [0, count, self.counts[1] + self.counts[2]]
+        self.counts = [0, count]
         self.gradients[1], self.gradients[0] = self.gradients[0], 0
         self.squares[1], self.squares[0] = self.squares[0], 0
         return 0

@@ -1,126 +1,121 @@
-"""The verdict on a stochastic run, as statistical tests on numbers that were already measured.
+"""How far x is from a minimum, by Rao's score test: the statistic is rows·gᵀΣ⁻¹g.
 
-Losses enter only as differences, so an offset changes nothing, and nor do the units.
+Over all the rows, its root is the distance in standard errors. Over fresh batches it is Hotelling's
+T². It needs no loss, so neither an offset nor the units change it.
 """
 
-import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
-from fastopt._run.endings import Ending
+from fastopt._input.tolerances import TOL
+from fastopt._objective.objective import BudgetSpent
+from fastopt._probes.covariance import Covariance, Root
+from fastopt._rows.probe import Calibration, Probe
+from fastopt._rows.survey import Survey
 from fastopt._types import Array
+from fastopt._vectors import dot, peak, sample_of, scatter
 
-CONFIDENCE = 0.977  # one-sided: two standard errors, if there are many samples
-CLEAR = 3.0  # standard errors that chance does not explain
-WELL_WITHIN = 0.5  # the same, for a gradient over all the rows, which owes nothing to chance
-UNPAIRED = 5.0  # the same, for several looks at single batches, whose tails may be heavy
-UNBENT = 0.02  # a gradient that changed by less than this share is the one that the run began with
-NEGLIGIBLE = 1e-3  # of the fall so far
+SPARE = 4  # batches beyond the variables. With few, the test errs towards saying that x is far.
+FAINT = 10  # the factor over the diagonal's statistic that a penalty's curvature may explain
 
 
-class Progress(NamedTuple):
-    """How the end of a run compares with its start."""
-
-    fall: float  # of the penalised loss
-    margin: float  # the least fall that counts; infinite if too little was measured
-    noise: float  # the standard error of the mean loss
-    spread: float  # the standard deviation of one batch's loss
-    stationary: bool = False  # the gradient is within its noise, at either end
-    unbent: bool = False  # the gradient is as it was
-
-    @property
-    def diverged(self) -> bool:
-        return not -self.fall <= max(self.margin, CLEAR * self.noise, self.spread)
-
-    @property
-    def at_minimum(self) -> bool:
-        return self.stationary and -self.fall <= max(self.margin, CLEAR * self.noise)
+class Score(NamedTuple):
+    statistic: float
+    passes: bool = False
+    biased: bool = False  # whether it would pass, but that `jac` is not the gradient
+    diagonal: bool = False  # whether it leaves correlations out, and so may be far too low
 
 
-def verdict(ending: Ending, progress: Progress, completed: bool, falling: bool) -> Ending:
-    """What the `ending` comes to. A `completed` run spent its whole budget, with no tolerance."""
-    if progress.diverged:
-        return Ending.DIVERGED
-    if ending is Ending.PATIENCE:  # a validation loss may fall by chance
-        return ending if progress.fall > 0 or progress.at_minimum else Ending.NO_PROGRESS
-    if not completed or progress.margin == math.inf:
-        return ending
-    if progress.fall <= progress.margin:
-        return Ending.AT_MINIMUM if progress.at_minimum else Ending.NO_PROGRESS
-    if progress.unbent and not progress.stationary:  # bounds or a penalty may balance it
-        return Ending.STEEP
-    return Ending.FALLING if falling else Ending.COMPLETED
+class ScoreTest:
+    """At the `probe`'s point, whose loss has come down by `fallen`.
 
-
-def deviation(values: Array) -> float:
-    """The standard deviation from successive differences, which a trend does not inflate."""
-    return math.sqrt(np.mean(np.diff(values) ** 2) / 2) if len(values) > 1 else math.inf
-
-
-def margin_of_error(spread: float, count: int, population: float = math.inf) -> float:
-    """Student's bound on the error of a mean of `count` samples, drawn without replacement."""
-    if count >= population:
-        return 0.0
-    if count < 2:
-        return math.inf
-    return float(stdtrit(count - 1, CONFIDENCE)) * spread * math.sqrt(1 / count - 1 / population)
-
-
-def is_positive(samples: Array) -> bool:
-    """Whether the mean is above 0 beyond doubt: a one-sided t-test."""
-    spread = float(np.std(samples, ddof=1)) if len(samples) > 1 else math.inf
-    return bool(np.mean(samples) > margin_of_error(spread, len(samples)))
-
-
-def is_stationary(squares: Array, variance: Array, exact: bool) -> bool:
-    """A χ² test that a mean gradient is 0, from its entries' squares and their variances.
-
-    A gradient that is 0 on every batch proves nothing: it may be a saddle, or a wrong `jac`.
+    Only the whole matrix Σ shows a minimum: a diagonal gives an estimate, and no more.
     """
-    seen = (variance > 0) | (squares > 0)
-    if not seen.any():
-        return False
-    with np.errstate(divide="ignore"):
-        ratios = squares[seen] / variance[seen]
-    allowed = WELL_WITHIN**2 if exact else 1 + CLEAR / math.sqrt(ratios.size)
-    # Among n, chance alone makes the largest about 2·log(n) times the mean.
-    return bool(max(ratios.mean(), ratios.max() / (2 + 2 * math.log(ratios.size))) <= allowed)
 
+    def __init__(self, survey: Survey, probe: Probe, fallen: float) -> None:
+        self.survey, self.probe, self.fallen = survey, probe, fallen
+        self.covariance = survey.moments.covariance(SPARE)
+        x, regulariser, places = probe.x, probe.regulariser, sample_of(probe.x)
+        self.x, self.slope = x[places], regulariser.residual(x, survey.g)[places].astype(float)
+        self.room = self._room(places)
 
-def is_unbent(first: Array, last: Array, variance: float = 0.0) -> bool:
-    """Whether two gradients are alike, and so far beyond their noise that a change would show."""
-    size, change = float(np.sum(first**2)), float(np.sum((last - first) ** 2))
-    return change < UNBENT**2 * size + CLEAR * variance and variance < UNBENT * size / CLEAR
+    def _room(self, places: slice | Array) -> Array:
+        """How far each variable can go downhill before a bound, or the kink of l1, stops it.
 
+        One that is stopped already has no slope left.
+        """
+        x, slope, box, regulariser = self.x, self.slope, self.probe.box, self.probe.regulariser
+        below, above = np.full((2, x.size), math.inf)
+        if box:
+            below, above = x - box.lower[places], box.upper[places] - x
+        if regulariser.has_l1:
+            kinked = regulariser.l1_weights()[places] > 0
+            at_kink = (x == 0) & (slope == 0)
+            below = np.where(kinked & ((x > 0) | at_kink), np.minimum(below, x), below)
+            above = np.where(kinked & (x < 0), np.minimum(above, -x), above)
+        return np.select([slope > 0, slope < 0], [below, above], np.minimum(below, above))
 
-def is_falling(losses: Array, fall: float) -> bool:
-    """Whether the last fifth of a history is clearly lower than the fifth before."""
-    count = len(losses) // 5
-    if count < 2:
-        return True
-    before, last = losses[-2 * count :].reshape(2, count)
-    margin = margin_of_error(math.sqrt(2) * deviation(last), count)
-    return bool(before.mean() - last.mean() > max(margin, NEGLIGIBLE * fall))
+    def run(self, allowed: float) -> Score:
+        """It passes with a statistic of up to `allowed`, or if the rows fit exactly."""
+        covariance, survey, probe = self.covariance, self.survey, self.probe
+        calibration = Calibration(survey.spread)
+        statistic = self._statistic(covariance, calibration)
+        if survey.f == 0 and not self.slope.any() and self.fallen > 0:
+            return Score(0.0, True)
+        if not covariance.dense:
+            return Score(statistic, diagonal=True)
+        vanished = 0 <= survey.f <= max(TOL, probe.precision) * self.fallen
+        diagonal = self._statistic(covariance._replace(dense=False), calibration)
+        fixed = (covariance.variances == 0) & (self.slope != 0)
+        penalised = statistic > allowed and (statistic > FAINT * diagonal or fixed.any())
+        try:
+            near_limit = self.room[self._held(calibration)].any()
+            if (vanished or penalised or near_limit) and probe.repeats():
+                calibration = probe.calibrate(covariance, survey.spread)
+                statistic = self._statistic(covariance, calibration)
+                if vanished and statistic > allowed and self._is_negligible(calibration):
+                    return Score(math.nan, True)
+            if not statistic <= allowed or any(map(probe.is_affected_by, self._silent_ways())):
+                return Score(statistic)
+            biased = probe.finds_bias(covariance, calibration, survey.g, survey.rows)
+        except BudgetSpent:
+            return Score(statistic)
+        return Score(statistic, not biased, biased)
 
+    def _silent_ways(self) -> Iterator[Array]:
+        """Directions in which no gradient varies: of single variables, and of redundant ones."""
+        covariance, way, free = self.covariance, scatter(self.x.size, 1), self.room > 0
+        yield way * (free & (covariance.variances == 0) & (self.slope == 0))
+        if (varying := free & (covariance.variances > 0)).any():
+            root = Root(covariance.only(varying), share=covariance.rounding)
+            way[varying] = root.colour(way[varying] * root.redundant)
+            yield way * varying
 
-def unpaired_fall(
-    first: float, history: dict[str, Array], end: float, spread: float, count: int
-) -> tuple[float, float]:
-    """The fall and its margin, where only the steps' own losses tell of the start.
+    def _held(self, calibration: Calibration) -> Array:
+        """The variables that their own Newton's step would take to the end of their room."""
+        stiffness = self.covariance.variances + calibration.ridge
+        beyond = self.room * stiffness <= calibration.scale * abs(self.slope)
+        return np.asarray((self.room == 0) | (beyond & (self.room < math.inf)))
 
-    The start is the `first` loss, or the mean of the first 2, 4, 8, ...: whichever shows the
-    most, short of any rise among them. The `end` is a mean of `count` batches. A rise is
-    measured from x0 itself.
-    """
-    lengths = [1 << k for k in range((len(history["step"]) // 4).bit_length())]
-    starts = [(first, 1), *((history["fun"][:k].mean(), history["step"][k - 1]) for k in lengths)]
-    for k, ((before, few), (mean, many)) in enumerate(itertools.pairwise(starts), 1):
-        if many > few and mean - before > CLEAR * spread * math.sqrt(1 / few - 1 / many):
-            starts = starts[:k]
-            break
-    falls = [(float(f - end), UNPAIRED * spread * math.sqrt(1 / count + 1 / n)) for f, n in starts]
-    fall, margin = max(falls, key=lambda pair: pair[0] - pair[1])
-    return (fall, margin) if fall > margin else falls[0]
+    def _statistic(self, covariance: Covariance, calibration: Calibration) -> float:
+        held, samples = self._held(calibration), len(covariance.samples)
+        total = 2 * dot(abs(self.slope[held]), self.room[held]) / (calibration.scale or math.inf)
+        if not held.all():
+            share = covariance.rounding if covariance.dense else 1
+            white = Root(covariance.only(~held), calibration.ridge, share).whiten(self.slope[~held])
+            # The inverse of a sample's covariance is too large, by a known factor.
+            bias = samples / (samples - white.size - 1) if covariance.dense else 1
+            total += dot(white, white) / bias
+        return self.survey.rows * total * self.probe.x.size / self.x.size
+
+    def _is_negligible(self, calibration: Calibration) -> bool:
+        """Whether Newton's step is, as the exact criterion asks."""
+        free = ~self._held(calibration)
+        root = Root(self.covariance.only(free), calibration.ridge)
+        step = calibration.scale * root.colour(root.whiten(self.slope[free]))
+        radius = math.sqrt(max(TOL, self.probe.precision))
+        sizes = np.maximum(abs(self.x[free]), radius * peak(self.x))
+        return bool((abs(step) <= radius * sizes).all())

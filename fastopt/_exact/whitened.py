@@ -1,0 +1,112 @@
+"""Preconditions the finish by the covariance of the rows' gradients, and measures its noise."""
+
+import math
+
+import numpy as np
+
+from fastopt._exact.finish import Polished
+from fastopt._probes.covariance import DENSE, Covariance, Root
+from fastopt._rows.full_batch import FullBatch
+from fastopt._rows.probe import BATCHES, Calibration, Probe, pooling
+from fastopt._run.budget import Budget
+from fastopt._run.problem import Problem
+from fastopt._state.parts import Saved
+from fastopt._types import Array
+from fastopt._vectors import scatter
+
+DIAGONAL_SAMPLES = 64
+SAMPLES = 32  # of a dense covariance, and two more for each variable
+KEPT = 8  # sums of the samples, to estimate the noise from
+PAIRS = 10  # of the latest steps, that a dense model learns again after a measurement
+GROWTH = 4  # of the steps, at least, from one measurement to the next
+CHANGE = 0.3  # of the spread of one row's loss: a smaller fall leaves the covariance much as it was
+SLOW = 32  # steps, after which it is measured again all the same
+UNEVEN = 0.1  # the share by which the model's entries are scattered
+RESERVE = 4  # passes that the budget must still afford, for a measurement to be worth its cost
+
+
+class Whitened(Saved):
+    """The Gram matrix of `noise` is the covariance. `noted` is the latest step that was seen.
+
+    `measured` has the step of the latest measurement, and the loss below which it is outdated.
+    Along the rows of `unresolved`, only rounding varies, which is their unit.
+    """
+
+    version = 1
+    saved = ("noise", "is_dense", "unresolved", "pairs", "noted", "measured")
+
+    def __init__(self, problem: Problem, descent: Polished, budget: Budget) -> None:
+        assert isinstance(descent.objective, FullBatch)
+        self.problem, self.descent, self.budget = problem, descent, budget
+        self.rows, size = descent.objective, problem.layout.size
+        self.samples = SAMPLES + 2 * size if size <= DENSE else DIAGONAL_SAMPLES
+        self.noise, self.is_dense, self.pairs = np.empty((0, size)), False, np.empty((0, 2, size))
+        self.unresolved = np.empty((0, size))
+        self.noted, self.measured = 0, [-1, math.inf]
+
+    def follow(self) -> None:
+        """Take note of the driver's latest step, and measure the covariance if that is due."""
+        driver, step = self.descent.driver, self.descent.npolish
+        if step > self.noted and self.descent.x.size <= DENSE:
+            pair = driver.last_pair
+            pairs = np.r_[self.pairs[1 - PAIRS :], [pair]] if pair[0] @ pair[1] > 0 else self.pairs
+            vars(self).update(pairs=pairs, noted=step)
+        then, outdated = self.measured
+        changed = self.descent.f < outdated or step >= SLOW
+        was_reset = driver.is_fresh and self.noise.size and step > then
+        if (changed and step >= max(GROWTH * then, 2 * (then >= 0))) or was_reset:
+            self._measure(step)
+
+    def probe(self) -> Probe:
+        rows, pooled = self.rows, pooling(self.rows.pieces)
+        pieces = list(rows.pieces.sampled(rows.pieces.batch_size, BATCHES * pooled, rows.grouped))
+        regulariser, x = self.descent.regulariser, self.descent.x
+        has_jac = not (rows.differenced or rows.deterministic)
+        return Probe(self.problem, regulariser, rows.on_batch, x, pieces, pooled, has_jac)
+
+    def gaps(self, noise: Array, slope: Array | None = None) -> float:
+        """What is left to gain, in noise gaps: rows·gᵀHg / tr(HΣ), with the model's inverse H."""
+        driver = self.descent.driver
+        trace, left = driver.decrement(noise), driver.decrement(slope)
+        return self.rows.pieces.total * left / trace if trace > 0 and left >= 0 else math.inf
+
+    def hides(self, slope: Array) -> bool:
+        """Whether the loss slopes in a direction that the model took to be redundant."""
+        return not self.rows.pieces.total * np.sum((self.unresolved @ slope) ** 2) <= 1
+
+    def _measure(self, step: int) -> None:
+        rows, x, spread = self.rows, self.descent.x, math.inf
+        calls = rows.inner.cost * self.samples + RESERVE * rows.cost
+        if self.budget.affords(calls) and rows.passes + RESERVE <= rows.most_passes:
+            survey = rows.survey(x, self.samples)
+            covariance, spread = survey.moments.covariance(), survey.spread
+            if math.isfinite(survey.f) and 0 < covariance.variances.max() < math.inf:
+                self._precondition(covariance, self.probe().calibrate(covariance, spread))
+        self.measured = [step, self.descent.f - CHANGE * spread]
+
+    def _precondition(self, covariance: Covariance, calibration: Calibration) -> None:
+        """A step over all the rows says more than a batch, both of the scale and of the ridge."""
+        driver, (scale, least) = self.descent.driver, calibration
+        seen = driver.least_curvature or least
+        least = min(least, seen) if least or covariance.dense else seen
+        # Variables that start alike would stay so, on a saddle, if the model treated them alike.
+        uneven = 1 + UNEVEN * scatter(covariance.variances.size, 3)
+        ridge = Calibration(scale, least).ridge * uneven
+        root = Root(covariance, ridge)
+        for step, change in self.pairs[-1:]:
+            scale = step @ change / np.sum(root.whiten(change) ** 2)
+        inverse = scale * root.inverse() * (1 if covariance.dense else uneven)
+        unresolved = self.unresolved[:0]
+        if covariance.dense and root.redundant.any():
+            strict = Root(covariance, ridge, share=covariance.rounding)
+            unresolved = strict.colour(np.eye(len(inverse))[:, root.redundant]).T
+        if scale > 0 and np.isfinite(inverse).all():
+            noise = noise_of(covariance)
+            vars(self).update(noise=noise, is_dense=covariance.dense, unresolved=unresolved)
+            driver.precondition(inverse, self.pairs)
+
+
+def noise_of(covariance: Covariance) -> Array:
+    """A few sums of the samples. Those are uncorrelated, so their Gram matrix is as before."""
+    samples = covariance.samples
+    return np.array([samples[k::KEPT].sum(axis=0) for k in range(min(KEPT, len(samples)))])

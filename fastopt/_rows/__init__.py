@@ -1,0 +1,1 @@
+"""Measurements over all the rows, that both kinds of run share."""

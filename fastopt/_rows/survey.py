@@ -1,0 +1,72 @@
+"""One pass that gives the mean loss, its gradient, and the covariance of the rows' gradients."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt._probes.covariance import Moments
+from fastopt._rows.pieces import Piece
+from fastopt._types import Array
+
+Evaluate = Callable[[Array, Any], tuple[float, Array]]
+
+
+class Survey(NamedTuple):
+    """The means over so many `pieces`, with so many `rows`. `moments` is of the watched entries."""
+
+    f: float
+    g: Array
+    pieces: int
+    rows: int
+    spread: float  # the standard deviation of one row's loss
+    median: float  # of the pieces' losses
+    moments: Moments
+
+
+def survey(
+    evaluate: Evaluate,
+    x: Array,
+    pieces: Iterable[Piece],
+    rounding: float,
+    pooled: int = 1,
+    random: bool = True,
+    watched: slice | Array = slice(None),
+) -> Survey:
+    """Each sample of the covariance is the mean of `pooled` pieces. A loss of NaN ends the pass.
+
+    Pieces that are not `random` may follow a trend, so the differences of neighbours are sampled.
+    """
+    g = np.zeros(x.size, float if isinstance(watched, slice) else x.dtype)
+    moments, losses = Moments(g[watched].size, rounding), []
+    pool, pool_rows, total = 0.0 * g[watched], 0.0, 0
+    for count, (batch, rows) in enumerate(pieces, 1):
+        f, gradient = evaluate(x, batch)
+        if not math.isfinite(f):
+            return Survey(f, np.full_like(x, np.nan), count, total, math.nan, f, moments)
+        losses.append((f, rows))
+        total += rows
+        if random:
+            pool += rows * gradient[watched]
+            pool_rows += rows
+            if count % pooled == 0:
+                moments.add(pool / pool_rows, pool_rows)
+                pool[:], pool_rows = 0, 0
+        else:
+            if pool_rows and count % pooled == 0:
+                moments.add(gradient[watched] - pool, rows * pool_rows / (rows + pool_rows))
+            pool[:], pool_rows = gradient[watched], rows
+        gradient *= rows
+        g += gradient
+        del gradient
+    if random and pool_rows:
+        moments.add(pool / pool_rows, pool_rows)
+    if not losses:
+        return Survey(math.nan, np.full_like(x, np.nan), 0, 0, math.nan, math.nan, moments)
+    values, weights = np.array(losses).T
+    f = float(values[0] + np.average(values - values[0], weights=weights))
+    spread = math.sqrt(np.sum(weights * (values - f) ** 2) / max(len(losses) - 1, 1))
+    g /= total
+    median = float(np.median(values))
+    return Survey(f, g.astype(x.dtype, copy=False), len(losses), total, spread, median, moments)

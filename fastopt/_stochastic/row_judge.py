@@ -1,0 +1,150 @@
+"""The verdict on `data` or a list of batches, from one pass at the end."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fastopt._objective.objective import BudgetSpent
+from fastopt._rows.pieces import Piece, Pieces
+from fastopt._rows.probe import BATCHES, pooling
+from fastopt._run.budget import Budget
+from fastopt._run.endings import SAMPLED, Ending, Outcome
+from fastopt._run.problem import Problem
+from fastopt._run.stage import Stage
+from fastopt._probes.covariance import DENSE, SPARE
+from fastopt._stochastic.estimates import UNPAIRED, Estimate, Opening
+from fastopt._stochastic.judge import CLOSING, Start, StochasticJudge
+from fastopt._stochastic.steps import Stochastic
+from fastopt._stochastic.verdict import Score, ScoreTest
+from fastopt._types import Array
+from fastopt._vectors import distance, peak
+
+SAMPLES = 64  # of the covariance, and two more for each variable that it is dense in
+SMALL = 50  # variables, up to which a short pass is cut finer than the batches to have enough
+FINEST = 100  # pieces that maxfev must afford, where a compiled objective takes batches in bulk
+NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
+
+
+class RowJudge(StochasticJudge):
+    """The pass is in pieces of `size` rows, and each takes so many `calls`."""
+
+    success = Ending.WITHIN_NOISE
+
+    def __init__(
+        self,
+        problem: Problem,
+        descent: Stochastic,
+        budget: Budget,
+        pieces: Pieces,
+        opening: Opening,
+        stage: Stage,
+    ) -> None:
+        super().__init__(problem, descent, budget)
+        self.pieces, self.opening, n, cost = pieces, opening, descent.x.size, self.objective.cost
+        self.stage, self.sampled = stage, 0
+        self.samples, batches = SAMPLES + 2 * n * (n <= DENSE), pieces.count(pieces.batch_size)
+        self.bulk = max(min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples), 1)
+        self.size = pieces.batch_size * self.bulk
+        if n <= SMALL and pieces.random:
+            self.size = min(self.size, max(pieces.total // (n + SPARE), 1))
+        self.count, self.pooled = pieces.count(self.size), pooling(pieces)
+        whole = self.count * self.bulk * (1 + self.regulariser.has_l1) + 1
+        affordable = budget.maxfev // cost
+        closing = whole if whole <= 2 * CLOSING * affordable else int(CLOSING * affordable)
+        self._reserve(cost * closing, BATCHES * self.pooled)
+
+    def review(self) -> Ending | None:
+        if not self.descent.alarm:
+            self.opening.take(self.pieces, self.budget, self.x0)
+        return super().review()
+
+    def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
+        outcome = super().conclude(ending, best, best_loss)
+        if not self.sampled:
+            return outcome
+        self.witness = None
+        return outcome._replace(notes=(*outcome.notes, SAMPLED.format(self.sampled)))
+
+    def confirm(self) -> bool:
+        descent = self.descent
+        if not descent.nit or self.objective.noisy or self.objective.feed.is_list:
+            return True
+        step, x, recorded = descent.nit - 1, descent.other, descent.f
+        if descent.spoiled or np.array_equal(x, descent.x):  # the last step was taken back
+            step, x, recorded = 0, self.x0, descent.first_loss
+        value = partial(self.objective.value, x, self.objective.feed.draw(step))
+        return self.repeats(value(), recorded, 1e-4, descent.first_loss, value)
+
+    def _estimate(self, x: Array, judged: bool = False) -> Estimate:
+        objective, calls = self.objective, self.bulk * self.objective.cost
+        most = max((objective.limit - objective.nfev) // calls, 1)
+        pooled = max(min(most, self.count) // self.samples, 1)
+        some = self.pieces.sampled(self.size, most)
+        survey = self._survey(x, some, calls, pooled, self.pieces.random)
+        whole = survey.pieces == self.count
+        self.sampled = 0 if whole or not math.isfinite(survey.f) else survey.pieces * self.bulk
+        return Estimate.of(survey, whole)
+
+    def _score(self, x: Array, end: Estimate, fallen: float) -> Score:
+        """A sample's own noise adds about 1 for each variable, and so hides a minimum."""
+        assert end.survey
+        if end.survey.pieces < 2:
+            return Score(math.nan)
+        test = ScoreTest(end.survey, self._probe(x, self.pooled), fallen)
+        if end.whole:
+            return test.run(1)
+        excess = test.run(-1).statistic - x.size
+        return Score(excess * self.pieces.total / end.survey.rows if excess > x.size else math.nan)
+
+    def _distance(self, score: Score) -> float:
+        return math.sqrt(score.statistic) if self.pieces.random else math.nan
+
+    def _start(self, end: Estimate) -> Start:
+        losses = self.opening.losses
+        if losses is None or not losses.size:
+            return Start(self.descent.first_loss, UNPAIRED * end.spread)
+        return Start(float(losses.mean()), float(np.ptp(losses)))
+
+    def _some(self, count: int) -> list[Piece]:
+        return list(self.pieces.sampled(self.pieces.batch_size, count))
+
+    def _meets_gtol(self, x: Array) -> bool:
+        end = self._estimate(x)
+        if not end.whole and math.isfinite(end.f):
+            raise BudgetSpent
+        return self.within_gtol(x, end.g)
+
+    def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
+        if score or not end.whole:
+            return x, end
+        if self.stage.x is not None and self.stage.loss < end.f + self.regulariser.penalty(x):
+            return self._better(self.stage.x, x, end) or (x, end)
+        return self._sparsify(x, end) if self.regulariser.has_l1 else (x, end)
+
+    def _better(self, other: Array, x: Array, end: Estimate) -> tuple[Array, Estimate] | None:
+        """The other point and its estimate, if all the rows prefer it to x."""
+        if not self.budget.affords((self.count * self.bulk + 1) * self.objective.cost):
+            return None
+        there, self.sampled, penalty = self._estimate(other), 0, self.regulariser.penalty
+        lower = there.whole and there.f + penalty(other) <= end.f + penalty(x)
+        return (other, there) if lower else None
+
+    def _sparsify(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
+        """Noise keeps l1's zeros slightly off 0."""
+        penalty = self.regulariser.penalty
+        l1, box = self.regulariser.l1_weights(), self.problem.box
+        pulled = (l1 > 0) & (x * self.regulariser.residual(x, end.g) > 0)
+        if box:
+            pulled &= (box.lower <= 0) & (box.upper >= 0)
+        # At the minimum the loss's slope is l1 in size where x is not 0, and less where it is.
+        pulled &= abs(end.g) < l1
+        start = self._start(end)
+        fell = end.f + penalty(x) < start.f + penalty(self.x0) - start.margin
+        for size in NEAR_ZERO if x[~pulled].any() else (1, *NEAR_ZERO):
+            held = pulled & (abs(x) <= size * peak(x))
+            sparse = np.where(held, 0, x)
+            beaten = fell and not distance(sparse, self.x0)
+            if held.any() and not beaten and (better := self._better(sparse, x, end)):
+                return better
+        return x, end
