@@ -24,13 +24,12 @@ class Probes:
         self.budget, batch_size = budget, sampler.batch_size if sampler else DEFAULT_BATCH_SIZE
         self.pooled = max(min(ROWS // batch_size, budget.length // 200), 1)
         self.rows = self.pooled * batch_size
-        self.sampler, self.order, self.first = sampler, np.empty(0, np.intp), 0
 
     def __call__(self, x: Array, k: int) -> tuple[float, Array]:
         """The loss and gradient, without the penalties."""
-        f, g = self.budget.probe(x, self._batch(k * self.pooled))
+        f, g = self.budget.probe(x, self.spare(k * self.pooled))
         for j in range(1, self.pooled):
-            loss, gradient = self.budget.probe(x, self._batch(k * self.pooled + j))
+            loss, gradient = self.budget.probe(x, self.spare(k * self.pooled + j))
             f += loss
             g += gradient
         g /= self.pooled
@@ -40,32 +39,17 @@ class Probes:
         """Whether `maxfev` and `maxtime` leave room for so many."""
         return self.budget.affords(count * self.pooled * self.budget.objective.cost)
 
-    def close(self, most: int) -> int:
-        """Turn to batches that no later step will miss. Say how many probes they make."""
-        batches = self.budget.objective.feed.at_hand(most * self.pooled)
-        self.spare = batches.__getitem__
-        return len(batches) // self.pooled
+    def fit_in(self, share: float, count: int) -> bool:
+        """Whether so many are at most a `share` of the run's steps, and twice as many fit."""
+        return count * self.pooled <= share * self.budget.length and self.affords(2 * count)
 
-    def cover(self, first: int, most: int) -> int:
-        """Let the probes from `first` on take every row in turn. Say how many of them to make."""
-        if not self.sampler:
-            return 0
-        self.order = np.random.default_rng(0).permutation(self.sampler.rows)
-        self.first = first * self.pooled
-        return min(-(-self.sampler.total // self.rows), self.budget.length // self.pooled, most)
+    def extend(self, x: Array, gradients: list[Array], count: int) -> list[Array]:
+        """The first probes' `gradients` at `x`, and those of the next, up to a `count`."""
+        return gradients + [self(x, k)[1] for k in range(len(gradients), count)]
 
     def losses(self, x: Array, count: int) -> list[float]:
         """The loss on each of some batches."""
-        return [self.budget.probe_value(x, self._batch(j)) for j in range(count)]
-
-    def _batch(self, j: int) -> Any:
-        turn = j - self.first
-        if not (self.sampler and self.order.size and 0 <= turn < self.sampler.per_epoch):
-            return self.spare(j)
-        ends = np.array([turn, turn + 1]) * self.sampler.batch_size
-        return self.order.take(
-            np.arange(*ends * self.order.size // self.sampler.total), mode="wrap"
-        )
+        return [self.budget.probe_value(x, self.spare(j)) for j in range(count)]
 
 
 def total(values: Array) -> float:

@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt._input.options import DEFAULT_BATCH_SIZE
 from fastopt._objective.feeds import Minibatches
+from fastopt._probes.covariance import DENSE
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._step.distance import Distance
 from fastopt._step.rate import RateControl, window_end
-from fastopt._stochastic.preconditioner import Preconditioner, shown_entries
+from fastopt._stochastic.preconditioner import Preconditioner
 from fastopt._stochastic.probes import Probes, first_length, is_finite
-from fastopt._stochastic.shortfall import Shortfall
 from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
@@ -33,7 +32,7 @@ BLOW_UP = 0.1  # the share of all the progress that a rise must give back
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
-LATE = 0.7  # of the run
+LOOK = 16  # a run that began unwhitened is looked at again after one part in so many
 
 
 class Losses(NamedTuple):
@@ -62,20 +61,10 @@ class AutomaticRate(RateControl):
     `start` is the probes' mean loss, and `failures` counts the windows taken back in a row.
     """
 
-    version = 2
-    saved = (
-        *RateControl.saved,
-        "kept",
-        "start",
-        "measured",
-        "failures",
-        "last",
-        "safe",
-        "waypoint",
-    )
+    version = 3
+    saved = (*RateControl.saved, "kept", "start", "measured", "failures", "last", "safe")
     last: Array  # where the current window began
     safe: Array  # where the last window without a rise began
-    waypoint: Array  # a sample of x from `LATE` in the run, if scaling is in doubt
 
     def __init__(
         self, problem: Problem, descent: Stochastic, budget: Budget, spacing: Spacing | None
@@ -97,7 +86,6 @@ class AutomaticRate(RateControl):
         self.start, self.failures = math.nan, 0
         self.measured = [0, math.nan]  # the step of the probes, and their losses' spread
         self.last = self.safe = descent.x[:0]
-        self.waypoint = np.empty(0)
 
     def review(self) -> Ending | None:
         descent = self.descent
@@ -108,18 +96,6 @@ class AutomaticRate(RateControl):
         if self.spacing and self.spacing.began > self.measured[0]:
             self.kept = None  # the gradients so far were of another size
         return self._begin() if self.kept is None and self.budget.steps else None
-
-    def falls_short(self, x: Array, f: float, g: Array) -> bool:
-        """Whether bad scaling has left much of the loss, or may have. It may call `fun`."""
-        if self.spacing and self.spacing.values.simultaneous:  # its gradients show no scales
-            return False
-        spread = Losses(*self.kept).spread if self.kept else 0.0
-        rows = self.sampler.batch_size if self.sampler else DEFAULT_BATCH_SIZE
-        if self.preconditioner.falls_short(x, g, spread * math.sqrt(rows) / 100):
-            return True
-        return Shortfall(self.preconditioner, self._probes(), x, self.waypoint).is_shown(
-            f, g, self.start - f
-        )
 
     def _commit(self, cap: float, back_to: Array | None, kept: Losses, **state: Any) -> None:
         """Change everything at once. Python takes Ctrl-C only at a call or in a loop."""
@@ -158,17 +134,16 @@ class AutomaticRate(RateControl):
 
     def _survey(self, probes: Probes, x: Array) -> tuple[list[float], int]:
         """Choose the preconditioner. Give the probes' losses, and which probe is the steepest."""
-        losses, samples, peaks, shown = [], [], [], np.empty(0, np.intp)
+        losses, gradients, peaks = [], [], []
         for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
             f, g = probes(x, k)
             if not is_finite(f, g):
                 return [math.nan], k
             losses.append(f)
             peaks.append(peak(g))
-            shown = shown if k else shown_entries(g)
-            samples.append(g[shown])
+            gradients += [g] if x.size <= DENSE else []
             del g
-        self.preconditioner.measure(probes, x, np.array(samples, float), shown)
+        self.preconditioner.measure(probes, x, gradients)
         return losses, int(np.argmax(peaks))
 
     def _start_rate(self, probes: Probes, x: Array, k: int) -> None:
@@ -228,20 +203,26 @@ class AutomaticRate(RateControl):
                 lenient = kept._replace(spread=2 * kept.spread)
                 self._go_back(self.distance.highest / CUT, lenient, self.failures + 1)
             return
-        if self._has_outgrown_rate(losses):
+        if self._should_measure_again(losses):
             self.kept = None
             return
         cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
         safe = self.last if rise <= RISE else self.safe
-        if self.preconditioner.suspect == 0 and descent.nit <= LATE * self.budget.length:
-            window["waypoint"] = watched(x)
         self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
 
-    def _has_outgrown_rate(self, losses: Losses) -> bool:
-        """With raw features x0 may be so far off that the cap could not come down in time."""
-        (step, spread), length = self.measured, self.budget.length
-        in_time = max(2 * step, length / 16) <= self.descent.nit <= length / 2
-        return bool(self.preconditioner.basis) and in_time and losses.spread < spread / 10
+    def _should_measure_again(self, losses: Losses) -> bool:
+        """In the first half of the run, at steps that lie ever further apart."""
+        (step, spread), nit, length = self.measured, self.descent.nit, self.budget.length
+        preconditioner, probes = self.preconditioner, self._probes()
+        if nit > length / 2:
+            return False
+        if not preconditioner.basis:
+            due = self.began < length / LOOK <= nit and not (self.spacing and self.spacing.guides)
+            return due and preconditioner.has_become_uneven(probes, self.descent.x.copy())
+        # With raw features x0 may be so far off that the cap could not come down in time.
+        outgrown = nit >= max(2 * step, length / LOOK) and losses.spread < spread / 10
+        doubled = self.began.bit_length() < nit.bit_length()
+        return outgrown or (doubled and preconditioner.is_stale(probes, self.descent.x.copy()))
 
     def _go_back(self, cap: float, kept: Losses, failures: int) -> None:
         self.descent.direction.reset()

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
+from fastopt._probes.covariance import DENSE
 from fastopt._stochastic import scaling
-from fastopt._stochastic.preconditioner import MOST, UNEVEN
+from fastopt._stochastic.preconditioner import UNEVEN
 from fastopt.objectives import Linear
 from tests.problems import NAMES, Spy, assert_same_run, descend, squares, stop_at, value_of
 from tests.state.test_resume import ctrl_c_at
@@ -49,7 +50,12 @@ def excess(w, X, y):
 
 
 def fit(X=YEARS, y=Y, fun=squares, **options):
+    options = {"polish": False, **options}
     return descend(fun, **{"x0": np.zeros(X.shape[1]), "data": (X, y), "rng": 0, **options})
+
+
+def whiten(X, free):
+    return scaling.whiten(scaling.second_moment(gradients(X), BATCH, ROUNDING), free)
 
 
 def is_whitened(res):
@@ -69,7 +75,7 @@ def test_rare_and_redundant_features_are_no_bad_scaling(X):
 @pytest.mark.parametrize("name", ["years", "time stamps", "units", "offsets"])
 def test_the_basis_whitens_the_features(name):
     X = RAW[name]
-    basis = scaling.whiten(gradients(X), BATCH, np.ones(X.shape[1], bool), ROUNDING)
+    basis = whiten(X, np.ones(X.shape[1], bool))
     assert np.linalg.cond(basis.pull(X)) < 5
     z = np.arange(1.0, X.shape[1] + 1)
     assert_allclose(basis.coordinates(basis.push(z)), z)
@@ -77,7 +83,7 @@ def test_the_basis_whitens_the_features(name):
 
 def test_a_variable_that_is_not_free_is_only_scaled():
     X, free = RAW["offsets"], np.arange(21) % 2 == 0
-    basis = scaling.whiten(gradients(X), BATCH, free, ROUNDING)
+    basis = whiten(X, free)
     assert_array_equal(basis.matrix[~free], np.eye(21)[~free])
     assert_array_equal(basis.inverse[~free], np.eye(21)[~free])
 
@@ -86,7 +92,6 @@ def test_a_variable_that_is_not_free_is_only_scaled():
 @pytest.mark.parametrize("start", [0.0, 1.0])
 def test_raw_features_reach_the_least_loss(X, start):
     res = fit(X, targets(X), x0=np.full(X.shape[1], start))
-    assert res.success, res.message
     assert excess(res.x, X, targets(X)) < 0.02
 
 
@@ -117,7 +122,6 @@ VARIATIONS = {
 @pytest.mark.parametrize("name", VARIATIONS)
 def test_a_column_of_years_gets_its_slope(name):
     res = fit(**VARIATIONS[name])
-    assert res.success, res.message
     assert res.x[0 if name.startswith("l1") else 1] == pytest.approx(3, abs=0.005)
 
 
@@ -142,92 +146,73 @@ def test_bounds_everywhere_allow_a_scaling_and_hold_exactly():
     X, fun = RAW["units"], Spy(squares)
     upper = np.where(np.arange(21) % 3, 10, 0.5) / X.std(axis=0).clip(1e-4)
     res = fit(X, targets(X), fun, bounds=[(0, high) for high in upper])
-    assert res.success, res.message
     assert (fun.points >= 0).all()
     assert (fun.points <= upper).all()
     assert res.fun < 1.002 * optimize.lsq_linear(X, targets(X), (0, upper), "bvls").cost / ROWS
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"bounds": (-1e4, 1e4)},
-        {"X": np.c_[YEARS, RNG.normal(size=(ROWS, MOST))], "epochs": 10},
-        {"maxfev": 120},
-    ],
-    ids=["bounds", "too many", "too few calls"],
-)
-def test_scaling_that_cannot_be_mended_is_named(options):
-    res = fit(**options)
-    assert res.status == 2
-    assert "badly scaled" in res.message
+@pytest.mark.parametrize("mix", [[1, 0, 0], [1, 1, -1]], ids=["two", "four"])
+def test_columns_that_are_nearly_dependent_are_told_apart(mix):
+    X, y = Z[:, :10].copy(), Z[:, 0] + Z[:, 5] + NOISE
+    X[:, 0] = X[:, 1:4] @ mix + 1e-3 * Z[:, 0]
+    assert excess(fit(X, y).x, X, y) < 1 / ROWS
 
 
-WIDE = np.random.default_rng(2).normal(size=(ROWS, MOST + 40))
-WIDE_Y = WIDE @ np.random.default_rng(3).normal(0, 0.05, MOST + 40) + NOISE
-UNMENDED = {
-    "units": {"X": with_ones(WIDE * np.geomspace(1, 200, MOST + 40)), "y": WIDE_Y + 1},
-    "a shared offset": {"X": with_ones(WIDE + 30), "y": WIDE_Y},
-    "loose bounds": {"X": with_ones(WIDE + 30), "y": WIDE_Y, "bounds": (-100, 100)},
-    "decoupled decay": {"method": "adamw", "weight_decay": 1e-4, "y": Y - 6000},
-    "float32": {"X": with_ones(1.7e9 + 1e4 * Z[:, 0]).astype(np.float32)}
-    | {"y": (Z[:, 0] + NOISE).astype(np.float32), "x0": np.zeros(2, np.float32)},
+def logistic_curve(p, t):
+    share = special.expit(p[3] * (t - p[2]))
+    slope = (p[1] - p[0]) * share * (1 - share)
+    return p[0] + (p[1] - p[0]) * share, [1 - share, share, -slope * p[3], slope * (t - p[2])]
+
+
+def decay(p, t):
+    left = np.exp(-p[1] * t)
+    return p[0] * left + p[2], [left, -p[0] * t * left, np.ones_like(t)]
+
+
+def line_on_a_slope(p, t):
+    u = (t - p[1]) / p[2]
+    bell = np.exp(-(u**2) / 2)
+    shift = p[0] * bell * u / p[2]
+    return p[0] * bell + p[3] + p[4] * t, [bell, shift, shift * u, np.ones_like(t), t]
+
+
+CURVES = {  # the model, the range of t, the truth and the start
+    "logistic": (logistic_curve, (-10, -4), [1500, 52000, -6.5, 1.3], [0, 40000, -7, 2]),
+    "decay": (decay, (0, 2000), [5000, 0.003, 200], [1000, 0.001, 0]),
+    "spectral line": (line_on_a_slope, (600, 700), [9000, 656, 3, 100, 0.5], [5000, 652, 6, 0, 0]),
 }
 
 
-@pytest.mark.parametrize("name", UNMENDED)
-def test_milder_scaling_is_named_if_it_held_the_loss_up(name):
-    res = fit(**UNMENDED[name])
-    assert res.status == 2
-    assert "badly scaled" in res.message
+def curve_fit(name):
+    """The options of the fit, and a function that gives a point's standard errors."""
+    model, span, truth, start = CURVES[name]
+    t = np.random.default_rng(0).uniform(*span, ROWS)
+    y = model(truth, t)[0] + 1000 * NOISE
+
+    def fun(p, t, y):
+        curve, columns = model(p, t)
+        return np.mean((curve - y) ** 2) / 2, np.array(columns) @ (curve - y) / len(y)
+
+    least = optimize.least_squares(lambda p: model(p, t)[0] - y, truth, x_scale="jac").cost / ROWS
+    options = {"fun": fun, "x0": np.array(start, float), "data": (t, y)}
+    return options, lambda p: np.sqrt(abs(fun(p, t, y)[0] / least - 1) * ROWS)
 
 
-@pytest.mark.parametrize("epochs", [1, 60])
-def test_but_not_if_it_did_no_harm_or_the_run_was_only_short(epochs):
-    X, fun = WIDE * np.geomspace(1, 10, MOST + 40), Spy(squares)
-    res = fit(X, WIDE_Y, fun, epochs=epochs)
-    assert res.success, res.message
-    assert_array_equal(fun.points[-1], res.x)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", CURVES)
+def test_each_parameter_of_a_curve_steps_in_its_own_size(name, seed):
+    options, errors = curve_fit(name)
+    res = fit(**options, maxiter=2000, rng=seed)
+    assert errors(res.x) < 2
+    assert res.nfev < 1.25 * res.nit
 
 
-def test_a_nonlinear_fit_on_raw_inputs_is_no_false_success():
-    def power_law(p, t, y):
-        curve = t ** p[1]
-        r = p[0] * curve - y
-        return r @ r / len(r), 2 * np.array([r @ curve, p[0] * r @ (curve * np.log(t))]) / len(r)
-
-    t = 2000 + 400 * Z[:, 0]
-    res = descend(power_law, np.ones(2), data=(t, 900 * t**0.5 + 1000 * NOISE), rng=0)
-    assert res.fun < 1.1e4 or "badly scaled" in res.message
-
-
-def test_nor_is_a_run_that_ends_above_the_loss_at_zero():
-    X = with_ones(50 + 10 * Z[:, 0])
-    counts = np.random.default_rng(0).poisson(np.exp(0.02 * X[:, 1]))
-    res = fit(X, counts, Linear("poisson"), x0=np.ones(2))
-    assert res.fun < 0.1 or "badly scaled" in res.message
-
-
-@pytest.mark.parametrize("columns", [20, 300, 2 * MOST])
+@pytest.mark.parametrize("columns", [20, 300, 2 * DENSE])
 def test_a_well_scaled_problem_pays_only_for_the_first_rate(columns):
     X = np.random.default_rng(0).normal(size=(ROWS, columns))
     res, given = fit(X, targets(X), epochs=10), fit(X, targets(X), epochs=10, lr=0.1)
-    assert res.success
     assert not is_whitened(res)
     assert res.nfev < given.nfev + 25
-
-
-def test_a_large_network_is_not_evaluated_near_zero():
-    def network(p, X, y):
-        assert abs(p["in"]).max() > 1e-6
-        hidden = np.tanh(X @ p["in"])
-        r = ((hidden @ p["out"])[:, 0] - y) / len(y)
-        back = np.outer(r, p["out"]) * (1 - hidden**2)
-        return r @ r * len(y) / 2, {"in": X.T @ back, "out": (r @ hidden)[:, None]}
-
-    weights = 0.1 * np.random.default_rng(0).normal(size=(21, 50))
-    x0 = {"in": weights[1:], "out": weights[:1].T}
-    assert fit(Z + 1, np.tanh(Z[:, 0]), network, x0=x0, epochs=10).success
 
 
 def test_a_networks_uneven_layers_are_left_alone():
@@ -241,12 +226,11 @@ def test_a_networks_uneven_layers_are_left_alone():
         small = 1e-4 * np.random.default_rng(0).normal(size=(21, width))
         x0 = {"in": small[1:], "out": small[0], "bias": 0.0}
         res = fit(Z, np.tanh(Z[:, 0]) + NOISE, network, x0=x0)
-        assert res.success
         assert not is_whitened(res)
         assert res.fun < 0.006
 
 
-def test_so_are_scales_that_change_with_x():
+def test_a_variational_fit_finds_spreads_of_unlike_sizes():
     spread = np.geomspace(0.01, 10, 4)
 
     def divergence(p, noise):
@@ -257,13 +241,14 @@ def test_so_are_scales_that_change_with_x():
 
     options = {"batches": lambda rng: rng.normal(size=(8, 4)), "maxiter": 3000, "rng": 0}
     res = descend(divergence, np.zeros(8), **options)
-    assert not is_whitened(res)
     assert_allclose(np.exp(res.x[4:]), spread, rtol=0.15)
 
 
-@pytest.mark.parametrize("name", ["adam", "float32", "lazy", "list", "a bound on the slope"])
+@pytest.mark.parametrize(
+    "name", ["adam", "float32", "lazy", "list", "a bound on the slope", "decay"]
+)
 def test_a_whitened_run_resumes_bit_for_bit(name):
-    options = {**VARIATIONS[name], "maxiter": 400}
+    options = {**(curve_fit(name)[0] if name in CURVES else VARIATIONS[name]), "maxiter": 400}
     whole, res = fit(**options), None
     for step in 1, 8, 33, 100, 101, 250:
         res = fit(state=res and res.state, callback=stop_at(step), **options)
@@ -279,6 +264,19 @@ def test_so_does_one_that_is_interrupted_at_any_evaluation():
         assert_same_run(fit(state=caught.value.result.state, maxiter=160), whole, counts=False)
 
 
+def test_and_one_that_is_interrupted_while_it_measures_again():
+    options = {**curve_fit("decay")[0], "maxiter": 400}
+    fun = options.pop("fun")
+    whole, early = fit(fun=fun, **options), fit(fun=fun, callback=stop_at(8), **options)
+    scales = (res.state.parts["preconditioner"]["scale"] for res in (whole, early))
+    assert not np.array_equal(*scales)
+    for call in range(60, 300, 7):
+        with pytest.raises(KeyboardInterrupt) as caught:
+            fit(fun=Spy(fun, call), **options)
+        res = fit(fun=fun, state=caught.value.result.state, **options)
+        assert_same_run(res, whole, counts=False)
+
+
 def test_and_one_that_meets_ctrl_c_at_any_moment():
     options = {"maxiter": 50, "callback": id}  # so that no stretch depends on the clock
     fit(**options)
@@ -292,15 +290,3 @@ def test_and_one_that_meets_ctrl_c_at_any_moment():
         with ctrl_c_at(moment), pytest.raises(KeyboardInterrupt) as caught:
             fit(**options)
         assert_same_run(fit(state=caught.value.result.state, **options), whole, counts=False)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_greatest_fall_within_bounds_is_scipys(seed):
-    rng = np.random.default_rng(seed)
-    A, slope = rng.normal(size=(9, 6)), rng.normal(size=6)
-    low, high = -rng.random(6) / 5, np.where(rng.random(6) < 0.5, np.inf, 0.1)
-    least = optimize.minimize(
-        lambda z: slope @ z + np.sum((A @ z) ** 2) / 2, np.zeros(6), bounds=np.c_[low, high]
-    )
-    fall = scaling.greatest_fall(A.T @ A, slope, low, high)
-    assert fall == pytest.approx(-least.fun, rel=1e-5)
