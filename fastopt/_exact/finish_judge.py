@@ -81,7 +81,7 @@ class FinishJudge(ExactJudge):
                     return ending
                 suspect = driver.is_testing and not (driver.is_due and self.trusted)
                 if to_noise and (suspect or "trusted" in new) and self._doubts_jac():
-                    self._gives_up()
+                    self.stage.given_up = descent.nit
             vars(self).update(new)  # all at once, for Ctrl-C's sake
         if to_noise and not self._is_on_course():
             self._gives_up()
@@ -90,7 +90,9 @@ class FinishJudge(ExactJudge):
     def _test_noise(self, new: dict[str, Any]) -> Ending | None:
         """The noise may have shrunk since it was measured, so a success rests on a new survey."""
         whitened, x, driver = self.whitened, self.descent.x, self.descent.driver
-        sure = whitened.is_dense or driver.is_testing or self.rows.passes + 3 > self.rows.most_passes
+        sure = (
+            whitened.is_dense or driver.is_testing or self.rows.passes + 3 > self.rows.most_passes
+        )
         allowed = min(self.promised, PROMISED / (1 if sure else MARGIN)) / MARGIN
         estimates = [gaps for _, _, gaps in new["course"][-STEADY:]]
         if estimates[-1] > allowed or not (sure or _has_settled(estimates, allowed)):
@@ -128,7 +130,9 @@ class FinishJudge(ExactJudge):
     def _doubts_jac(self) -> bool:
         """A line search needs the true gradient. The method's steps, and their verdict, do not."""
         survey, probe = self.rows.survey(self.descent.x, CONFIRMING), self.whitened.probe()
-        return not probe.agrees(survey.moments.covariance(), Calibration(survey.spread), survey.rows)
+        return not probe.agrees(
+            survey.moments.covariance(), Calibration(survey.spread), survey.rows
+        )
 
     def _is_on_course(self) -> bool:
         """Whether it has come far enough for its passes, or is converging fast.
@@ -163,7 +167,9 @@ class FinishJudge(ExactJudge):
         if not (math.isfinite(self.gaps) and self.rows.pieces.random):
             return outcome
         errors = math.sqrt(self.gaps * outcome.x.size)
-        return outcome._replace(notes=(*outcome.notes, DISTANCE.format("about", errors)), distance=errors)
+        return outcome._replace(
+            notes=(*outcome.notes, DISTANCE.format("about", errors)), distance=errors
+        )
 
     def _check_grouping(self, ending: Ending) -> Ending:
         """After the exact criterion. Listed batches have only their own grouping."""
@@ -181,7 +187,9 @@ def _has_settled(estimates: list[float], allowed: float) -> bool:
     """Whether the latest estimates from a diagonal can be believed.
 
     It misses a direction of little curvature until the others have converged. So for as long as
-    they converge fast, the steps go on.
+    they converge fast, the steps go on; and also while the estimate rises, as the model learns it.
     """
     steady = len(estimates) >= STEADY and max(estimates) <= allowed
-    return estimates[-1] <= FAINTEST or (steady and estimates[0] < FAST * estimates[-1])
+    return estimates[-1] <= FAINTEST or (
+        steady and estimates[0] / FAST < estimates[-1] <= min(estimates)
+    )

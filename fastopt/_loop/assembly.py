@@ -6,16 +6,16 @@ from typing import NamedTuple, Protocol
 
 from fastopt import schedules
 from fastopt._exact.finish import DriverState, Polished
+from fastopt._exact.finish_judge import FinishJudge
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.restarts import Restarts
 from fastopt._exact.steps import Backtracking, Exact
-from fastopt._exact.finish_judge import FinishJudge
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop import finishing, fixed_draws
-from fastopt._objective.batches import Cycle, Draws
 from fastopt._loop.reading import Start
 from fastopt._methods import SGD, Method
 from fastopt._objective import determinism
+from fastopt._objective.batches import Cycle, Draws
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._objective.values import values_in
@@ -34,11 +34,11 @@ from fastopt._step.parameters import Parameters
 from fastopt._step.regulariser import Regulariser
 from fastopt._stochastic.estimates import Opening
 from fastopt._stochastic.judge import StochasticJudge
-from fastopt._stochastic.row_judge import RowJudge
-from fastopt._stochastic.stream_judge import StreamJudge
 from fastopt._stochastic.rate import AutomaticRate
+from fastopt._stochastic.row_judge import RowJudge
 from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
+from fastopt._stochastic.stream_judge import StreamJudge
 from fastopt._stochastic.value_judge import ValueJudge
 from fastopt._types import Array
 from fastopt._vectors import magnitudes
@@ -195,7 +195,9 @@ def _stochastic(
     spacing = Spacing(problem, descent, budget, values) if values else None
     records: dict[str, Versioned] = {"stage": kept.stage} if problem.to_noise else {}
     if pieces := pieces_of(objective):
-        judge: StochasticJudge = RowJudge(problem, descent, budget, pieces, kept.opening, kept.stage)
+        judge: StochasticJudge = RowJudge(
+            problem, descent, budget, pieces, kept.opening, kept.stage
+        )
         records["opening"] = kept.opening
     else:
         judge = _stream_judge(problem, descent, budget, spacing)

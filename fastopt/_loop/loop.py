@@ -177,7 +177,9 @@ class Run:
         schedule = self.problem.schedule or self.parts.schedule
         if not isinstance(schedule, schedules.Schedule):
             return None if schedule is None else self.problem.ranks.factors(schedule, first, until)
-        length = min(self.budget.length, self.kept.stage.due if self.problem.to_noise else UNLIMITED)
+        length = min(
+            self.budget.length, self.kept.stage.due if self.problem.to_noise else UNLIMITED
+        )
         return schedule.factors(first, until, length) * self.epochs.cut
 
     def _save(self) -> None:

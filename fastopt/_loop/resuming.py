@@ -58,7 +58,9 @@ class Snapshots:
         }
         self.source = "state"
         self.resumed_at: int | None = None
-        self.counts: tuple[int, int, float] | None = None  # nfev, njev and passes, if not the objective's own
+        self.counts: tuple[int, int, float] | None = (
+            None  # nfev, njev and passes, if not the objective's own
+        )
         self.untried = False  # whether the rate was new at that step
         self.closing: list[float] | None = None  # of a finished run: x's checksum, and the loss
 
@@ -112,7 +114,9 @@ class Snapshots:
                     self.descent.start_from(state.parts["descent"]["x0"])
         if first:
             self.descent.take(*first)
-            self.descent.first_loss = max(self.descent.first_loss, state.parts["descent"]["first_loss"])
+            self.descent.first_loss = max(
+                self.descent.first_loss, state.parts["descent"]["first_loss"]
+            )
         elif not own:
             self._check_objective()
         if restarts:

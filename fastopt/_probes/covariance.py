@@ -39,7 +39,7 @@ class Covariance(NamedTuple):
 
 
 def rounding_of(precision: float, differenced: bool) -> float:
-    return math.pow(precision, 0.4 if differenced else 0.7)
+    return math.pow(precision, 0.3 if differenced else 0.7)
 
 
 class Moments:

@@ -73,7 +73,9 @@ class FullBatch(Wrapper):
                 self._forgive(error)
                 return
             mean = (few * f + more * other) / (few + more)
-            self.grouped = abs(both - mean) > allowed * max(abs(f), abs(other)) + ALIKE * abs(f - other)
+            self.grouped = abs(both - mean) > allowed * max(abs(f), abs(other)) + ALIKE * abs(
+                f - other
+            )
             if may_grow and not self.grouped:
                 self.size = round(self.ranks.average(pieces.largest)[0])
                 self._price()

@@ -93,4 +93,6 @@ def pieces_of(objective: Objective) -> Pieces | None:
 
 
 def _bytes(column: Any) -> int:
-    return int(column.data.nbytes + column.indices.nbytes if sparse.issparse(column) else column.nbytes)
+    return int(
+        column.data.nbytes + column.indices.nbytes if sparse.issparse(column) else column.nbytes
+    )

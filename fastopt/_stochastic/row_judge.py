@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from fastopt._objective.objective import BudgetSpent
+from fastopt._probes.covariance import DENSE, SPARE
 from fastopt._rows.pieces import Piece, Pieces
 from fastopt._rows.probe import BATCHES, pooling
 from fastopt._run.budget import Budget
 from fastopt._run.endings import SAMPLED, Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._run.stage import Stage
-from fastopt._probes.covariance import DENSE, SPARE
 from fastopt._stochastic.estimates import UNPAIRED, Estimate, Opening
 from fastopt._stochastic.judge import CLOSING, Start, StochasticJudge
 from fastopt._stochastic.steps import Stochastic
@@ -44,7 +44,9 @@ class RowJudge(StochasticJudge):
         self.pieces, self.opening, n, cost = pieces, opening, descent.x.size, self.objective.cost
         self.stage, self.sampled = stage, 0
         self.samples, batches = SAMPLES + 2 * n * (n <= DENSE), pieces.count(pieces.batch_size)
-        self.bulk = max(min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples), 1)
+        self.bulk = max(
+            min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples), 1
+        )
         self.size = pieces.batch_size * self.bulk
         if n <= SMALL and pieces.random:
             self.size = min(self.size, max(pieces.total // (n + SPARE), 1))

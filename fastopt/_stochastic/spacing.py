@@ -12,10 +12,10 @@ from fastopt._objective.values import Values
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
+from fastopt._stochastic.estimates import UNPAIRED
 from fastopt._stochastic.gauge import Gauge, are_tied, roundoff
 from fastopt._stochastic.step_search import BEND, TRIALS
 from fastopt._stochastic.steps import Stochastic
-from fastopt._stochastic.estimates import UNPAIRED
 from fastopt._types import Array
 from fastopt._vectors import peak
 

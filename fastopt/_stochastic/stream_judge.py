@@ -59,7 +59,9 @@ class StreamJudge(StochasticJudge):
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
         outcome = super().conclude(ending, best, best_loss)
-        return outcome._replace(notes=(*outcome.notes, *[SAMPLED.format(self.sampled)] * bool(self.sampled)))
+        return outcome._replace(
+            notes=(*outcome.notes, *[SAMPLED.format(self.sampled)] * bool(self.sampled))
+        )
 
     def confirm(self) -> bool:
         return True
@@ -90,7 +92,9 @@ class StreamJudge(StochasticJudge):
 
     def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
         """The same fresh batches choose between the two points."""
-        if not (self.finish and score and score.statistic > max(2 * x.size, chdtri(x.size, CHANCE))):
+        if not (
+            self.finish and score and score.statistic > max(2 * x.size, chdtri(x.size, CHANCE))
+        ):
             return x, end
         self.latest, other, penalty = None, self.finish(x), self.regulariser.penalty
         if other is not None:
