@@ -29,6 +29,7 @@ STEPS_A_VARIABLE = 20  # that a run of SPSA must have, to afford measuring those
 LOUDER = 100  # the growth of the noise after which all is measured afresh
 FLATTER = 10  # the growth of the steps after which the rate is found afresh
 FIRST_REVIEW = 32  # steps
+TRAIL = 5  # measurements whose x is kept, to show the directions that the run travelled in
 SHARE = 0.3  # of the budget, that one measurement may take
 
 
@@ -36,24 +37,23 @@ class Spacing(Saved):
     """Gives `values` its `steps`, unless `fun` repeats itself and ordinary differences will do.
 
     `opening` has the values at the start. At the latest measurement, `reach` was the distance to a
-    minimum along the directions tried, `bowl` says that `fun` curved upwards along each, and
-    `bent` that it curved along any. At step `began`, `fun` proved unlike what the run had seen
-    before, and the longest difference step was `width`.
+    minimum along the directions tried. `trail` has x at the latest few, in rows. At step `began`,
+    `fun` proved unlike what the run had seen before, and the longest difference step was `width`.
     """
 
-    version = 1
+    version = 2
     saved = (
-        *("due", "began", "width", "safe", "noise", "opening"),
-        *("steps", "lift", "share", "units", "reach", "bowl", "bent"),
+        *("due", "began", "width", "trail", "noise", "opening"),
+        *("steps", "lift", "share", "units", "reach"),
     )
 
     def __init__(self, problem: Problem, descent: Stochastic, budget: Budget, values: Values):
         self.problem, self.descent, self.budget, self.values = problem, descent, budget, values
         self.due = self.began = 0
         self.noise = self.width = self.lift = self.reach = 0.0
-        self.bowl, self.bent, self.units = False, True, np.ones(1)
+        self.units, self.trail = np.ones(1), np.empty((0, descent.x0.size))
         self.share = 1.0  # of the measured steps, that differences take
-        self.steps = self.opening = self.safe = np.empty(0)
+        self.steps = self.opening = np.empty(0)
 
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)
@@ -74,7 +74,7 @@ class Spacing(Saved):
         ):
             new["due"] = UNLIMITED
         elif np.isfinite(repeats).all():
-            values.safe = new["safe"] = x
+            values.safe, new["trail"] = x, np.array([*self.trail, x][-TRAIL:])
             gauge = Gauge(self.problem, self.budget, x, batch, repeats, fits)
             new |= self._measure(gauge, are_tied(repeats))
             if new["began"] == descent.nit or peak(new["steps"]) > FLATTER * self.width:
@@ -116,7 +116,7 @@ class Spacing(Saved):
 
     def _install(self) -> None:
         if self.steps.size and self.values.adaptable:
-            self.values.safe = self.safe if self.problem.automatic else None
+            self.values.safe = self.trail[-1] if self.problem.automatic else None
             self.values.adopt(self.share * self.steps, self.share**2 * self.lift)
 
     def rounding(self, f: float) -> float:
@@ -134,8 +134,8 @@ class Spacing(Saved):
         guesses, tries = (guesses, TRIALS) if first else (self.steps, LATER)
         if self.values.simultaneous:
             return new | self._measure_together(gauge, ways, peak(guesses), tries, first)
-        lengths, lifts, reaches = gauge.each(guesses, tries)
-        return new | {"share": SHORTER, "steps": lengths, "reach": peak(reaches)} | _shape(lifts)
+        lengths, _, reaches = gauge.each(guesses, tries)
+        return new | {"share": SHORTER, "steps": lengths, "reach": peak(reaches)}
 
     def _measure_together(
         self, gauge: Gauge, ways: list[Array], guess: float, tries: int, first: bool
@@ -158,8 +158,4 @@ class Spacing(Saved):
             "steps": np.minimum(step.length * units, gauge.most),
             "lift": step.lift if step.length else 0.0,
             "reach": step.reach,
-        } | _shape(np.array([step.lift]))
-
-
-def _shape(lifts: Array) -> dict[str, bool]:
-    return {"bowl": bool((lifts > 0).all()), "bent": bool(np.any(lifts[np.isfinite(lifts)]))}
+        }

@@ -28,7 +28,7 @@ def noisy(fun, deviation=0.05, seed=0):
 @pytest.mark.parametrize("start", [0, 1e-3, 1e3])
 def test_a_noisy_bowl_converges_from_any_start(start, jac):
     res = minimize(noisy(bowl), np.full(3, float(start)), jac=jac, maxiter=2000, rng=0)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert_allclose(res.x, 1, atol=0.05)
 
 
@@ -36,7 +36,7 @@ def test_a_noisy_bowl_converges_from_any_start(start, jac):
 def test_spsa_solves_forty_variables_within_its_calls(method):
     fun = Spy(noisy(bowl))
     res = minimize(fun, np.full(40, 3.0), method=method, jac="spsa", maxfev=4000, rng=0)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert bowl(res.x) < 0.1
     assert res.nfev == len(fun.calls) <= 4000
     assert res.fun == pytest.approx(bowl(res.x), abs=0.05)
@@ -46,14 +46,59 @@ def test_spsa_solves_forty_variables_within_its_calls(method):
 @pytest.mark.parametrize("unit", [[1e-6] * 3, [1e6] * 3, [1e-3, 1, 1e3]])
 def test_each_variable_may_have_its_own_unit(unit, jac):
     res = minimize(noisy(lambda x: bowl(x / unit)), np.zeros(3), jac=jac, maxfev=4000, rng=0)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert_allclose(res.x / unit, 1, atol=0.05)
 
 
 @EITHER
 @pytest.mark.parametrize("fun", [lambda x: 0.0, np.sum], ids=["level", "unbounded"])
 def test_a_fun_with_no_minimum_is_no_success(fun, jac):
-    assert minimize(noisy(fun), np.ones(3), jac=jac, maxfev=3000, rng=0).status == 2
+    res = minimize(noisy(fun), np.ones(3), jac=jac, maxfev=3000, rng=0)
+    assert res.reason in ("stalled", "runaway", "budget")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("fun", "x0", "deviation", "maxfev"),
+    [
+        (optimize.rosen, [-1.2, 1], 1e-3, 4000),
+        (optimize.rosen, np.zeros(10), 1e-3, 4000),
+        (lambda x: bowl(x / np.geomspace(1e-2, 1e2, 10)), np.zeros(10), 0.05, 400),
+    ],
+    ids=["a curved valley", "a long valley", "a short run in unlike units"],
+)
+def test_a_fall_that_leaves_much_to_gain_is_no_success(fun, x0, deviation, maxfev, seed):
+    res = minimize(noisy(fun, deviation, seed), x0, jac="spsa", maxfev=maxfev, rng=seed)
+    assert 2 * deviation < fun(res.x) < fun(np.array(x0))
+    assert res.reason == "budget"
+    assert res.nfev <= maxfev
+
+
+def test_a_minimum_with_no_curvature_is_a_success():
+    res = minimize(noisy(lambda x: np.sum(x**4), 0.01), np.full(3, 100.0), maxfev=4000, rng=0)
+    assert res.reason == "converged"
+    assert np.sum(res.x**4) < 0.01
+
+
+def test_too_few_calls_to_try_each_variable_are_no_success():
+    res = minimize(noisy(bowl), np.full(40, 3.0), jac="spsa", maxfev=1500, rng=0)
+    assert res.reason == "budget"
+
+
+@EITHER
+@pytest.mark.parametrize(
+    ("more", "least"),
+    [
+        ({"bounds": [(1.5, 4), (0.9, 4), (3, 3)]}, [1.5, 1, 3]),
+        ({"l1": 3}, 0),
+        ({"weight_decay": 2}, 0.5),
+    ],
+    ids=["bounds", "l1", "weight decay"],
+)
+def test_a_slope_that_a_bound_or_a_penalty_holds_is_no_gain(more, least, jac):
+    res = minimize(noisy(bowl), np.full(3, 3.0), jac=jac, maxfev=4000, rng=0, **more)
+    assert res.reason == "converged"
+    assert_allclose(res.x, least, atol=0.1)
 
 
 @EITHER
@@ -86,7 +131,7 @@ def test_a_given_rate_gets_measured_steps_too():
 def test_errors_that_repeats_do_not_show(spoil, seed):
     rng = np.random.default_rng(seed)
     res = minimize(lambda x: spoil(bowl(x), rng), np.zeros(3), jac="spsa", maxfev=4000, rng=seed)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert bowl(res.x) < 0.01
 
 
@@ -101,7 +146,7 @@ def test_a_start_up_a_steep_wall():
 
 def test_a_slope_that_l1_balances_is_a_minimum():
     res = minimize(noisy(bowl), np.full(3, 4.0), l1=1, maxfev=4000)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert_allclose(res.x, 0.5, atol=0.05)
 
 
@@ -124,7 +169,7 @@ def test_an_idle_variable_is_tried_only_so_far(jac):
 def test_frozen_variables_cost_no_calls():
     x0, lr = {"held": np.zeros(500), "free": np.zeros(3)}, {"held": 0, "free": None}
     res = minimize(lambda p: bowl(p["free"]), x0, lr=lr, maxfev=400)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
 
 
 def test_rng_fixes_spsa_and_a_resumed_run_repeats_it(tmp_path):
@@ -147,7 +192,7 @@ def test_spsa_on_minibatches_finds_least_squares():
     y = X @ [1, 2, 3, 4] + rng.normal(size=2000)
     fun = lambda w, X, y: np.mean((X @ w - y) ** 2)  # noqa: E731
     res = minimize(fun, np.zeros(4), jac="spsa", data=(X, y), rng=0)
-    assert res.success, res.message
+    assert res.reason == "converged", res.message
     assert_allclose(res.x, np.linalg.lstsq(X, y)[0], atol=0.05)
 
 
