@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from fastopt._input.box import farthest, project, room, straddle
+from fastopt._input.box import farthest, project, room, straddle, widths
 from fastopt._objective.objective import BudgetSpent
-from fastopt._run.budget import Budget
+from fastopt._run.budget import MARGIN, Budget
 from fastopt._run.problem import Problem
 from fastopt._step.regulariser import Regulariser
 from fastopt._stochastic.gauge import FARTHEST, Gauge, are_tied
@@ -44,14 +44,18 @@ def is_within_noise(
     calls: int,
 ) -> bool | None:
     """`values` are fresh ones at `x`. None means that the calls or the time did not suffice."""
-    if len(values) < REPEATS / 2 or not np.isfinite(values).all() or calls < SEARCH * x.size:
+    if budget.elapsed and budget.maxtime < math.inf:
+        pace = budget.objective.nfev / (MARGIN * budget.elapsed)
+        calls = min(calls, int(pace * (budget.deadline - budget.elapsed)))
+    size = np.count_nonzero(widths(problem.box, x.size))  # a frozen variable has equal bounds
+    if len(values) < REPEATS / 2 or not np.isfinite(values).all() or calls < SEARCH * size:
         return None
     gauge = Gauge(problem, budget, x, None, values, budget.allowance(1, 1))
     if tied := are_tied(values):
         rounding = spacing.rounding(float(abs(spacing.opening).max(initial=0)))
         gauge.noise = max(gauge.noise, spacing.noise, rounding, math.sqrt(np.finfo(float).tiny))
     steps = spacing.steps if spacing.steps.size else 0.1 * np.where(x, abs(x), peak(x) or 1)
-    steps = np.maximum(steps, gauge.least) * math.sqrt(x.size if spacing.values.simultaneous else 1)
+    steps = np.maximum(steps, gauge.least) * math.sqrt(size if spacing.values.simultaneous else 1)
     safe, spacing.values.safe = spacing.values.safe, x  # an error marks the edge of the domain
     try:
         return _Surface(gauge, regulariser, calls).is_within_noise(steps, spacing.trail, tied)
@@ -75,7 +79,9 @@ class _Surface:
 
     def is_within_noise(self, steps: Array, trail: Array, tied: bool) -> bool | None:
         x, axis = self.x, self.axis
-        steps = np.array([self.sized(axis(i, step))[i] for i, step in enumerate(steps)])
+        steps = np.where(self.gauge.most, steps, 0.0)
+        for i in np.flatnonzero(steps):
+            steps[i] = self.sized(axis(i, steps[i]))[i]
         moving = np.flatnonzero(steps)
         # A variable at a bound, or at the kink of l1, is tried only along its own axis.
         slack = np.minimum(room(self.box, x), np.where(self.l1, abs(x), math.inf))

@@ -172,6 +172,13 @@ def test_frozen_variables_cost_no_calls():
     assert res.reason == "converged", res.message
 
 
+@EITHER
+def test_frozen_variables_do_not_count_in_the_verdict(jac):
+    x0, lr = {"held": np.zeros(500), "free": np.zeros(3)}, {"held": 0, "free": None}
+    res = minimize(noisy(lambda p: bowl(p["free"])), x0, jac=jac, lr=lr, maxfev=3000, rng=0)
+    assert res.reason == "converged"
+
+
 def test_rng_fixes_spsa_and_a_resumed_run_repeats_it(tmp_path):
     def stop(intermediate_result):
         if intermediate_result.nit == 70:
