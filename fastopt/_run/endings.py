@@ -36,11 +36,12 @@ class Ending(Enum):
     )
     WITHIN_NOISE = "converged", "Converged: x is at a minimum, to within the noise of the rows."
     NO_SLOPE = "converged", "Converged: no slope at x stands out from the noise."
+    NO_GAIN = "converged", "Converged: what is left to gain is under the noise of one call."
 
     COMPLETED = (
         "budget",
-        "Training took all its steps, and the loss {fell} from {start:.4g} to {end:.4g}. That is "
-        "the normal ending for a network. x was not shown to be a minimum: to go further, "
+        "The run completed its {budget}, and the loss {fell} from {start:.4g} to {end:.4g}. That "
+        "is the normal ending for a network. x was not shown to be a minimum; to go further, "
         "continue with state=res.state and a larger budget.",
     )
     PASSES = (

@@ -1,4 +1,4 @@
-"""Ends a stochastic run. Each kind of source has a subclass, which looks for a minimum at the end."""
+"""Ends a stochastic run. A subclass for each kind of source tests for a minimum."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from fastopt._rows.pieces import Piece
 from fastopt._rows.probe import BATCHES, Probe
 from fastopt._rows.survey import Survey, survey
 from fastopt._run.budget import Budget
-from fastopt._run.endings import DISTANCE, Ending, Outcome
+from fastopt._run.endings import DISTANCE, SAMPLED, Ending, Outcome
 from fastopt._run.judge import ALARMS, Judge
 from fastopt._run.problem import Problem
 from fastopt._stochastic.estimates import Estimate
@@ -57,6 +57,7 @@ class StochasticJudge(Judge):
         self.latest: Array | None = None  # the point that was evaluated last
         self.has_jac = not (self.objective.differenced or self.objective.deterministic)
         self.closing = self.checked = 0
+        self.sampled = 0  # batches in the closing estimate, if the budget cut its pass short
 
     # What a subclass gives.
 
@@ -78,7 +79,7 @@ class StochasticJudge(Judge):
         raise NotImplementedError
 
     def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
-        """A better answer than the last step's, if there is one. It is asked before the score too."""
+        """A better answer than x, if there is one. It is asked before the score, and after."""
         return x, end
 
     # During the run.
@@ -143,8 +144,10 @@ class StochasticJudge(Judge):
         self.answer = outcome.x
         if not (ending is Ending.CALLBACK and self.objective.noisy):  # a resume needs that noise
             self._leave_at(outcome.x)
-        if end.whole:
-            self.witness = end.f
+        if self.sampled:
+            self.witness = None
+            return outcome._replace(notes=(*outcome.notes, SAMPLED.format(self.sampled)))
+        self.witness = end.f if end.whole else self.witness
         return outcome
 
     def _judge(
@@ -176,7 +179,13 @@ class StochasticJudge(Judge):
             ending = self.success
         elif self.budget.completes(ending):
             ending = Ending.COMPLETED
-        details = {"fell": "fell" if end.f < start.f else "went", "start": start.f, "end": end.f}
+        budget = "batches" if outcome.ending is Ending.EXHAUSTED else outcome.ending.name.lower()
+        details = {
+            "budget": budget,
+            "fell": "fell" if end.f < start.f else "went",
+            "start": start.f,
+            "end": end.f,
+        }
         return Outcome(ending, x, end.f, end.g, details, tuple(notes), distance=errors), end
 
     def _distance(self, score: Score) -> float:
@@ -216,10 +225,12 @@ class StochasticJudge(Judge):
         if not (self.has_jac and self.checked and 0 < travel < math.inf):
             return False
         batches, self.latest = [batch for batch, _ in self._some(self.checked)], None
+        if not batches:
+            return False
         try:
-            check = batches and GradientCheck(self.budget.probe, batches, x, self.problem.box)
-            change = abs(self.descent.first_loss - check.loss) if check else 0
-            return bool(check) and any(
+            check = GradientCheck(self.budget.probe, batches, x, self.problem.box)
+            change = abs(self.descent.first_loss - check.loss)
+            return any(
                 finds(travel, change, objective.limit - objective.nfev - 1)
                 for finds in (check.finds_fault, check.finds_omission)
             )

@@ -10,7 +10,7 @@ from fastopt._objective.batches import Cycle, Once
 from fastopt._probes.covariance import DENSE
 from fastopt._rows.pieces import Piece
 from fastopt._run.budget import Budget
-from fastopt._run.endings import SAMPLED, Ending, Outcome
+from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._stochastic.estimates import UNPAIRED, Estimate, Recent
 from fastopt._stochastic.judge import CLOSING, Start, StochasticJudge
@@ -56,12 +56,6 @@ class StreamJudge(StochasticJudge):
     @property
     def _fewest(self) -> int:
         return max(FEWEST, 2 * self.descent.x.size)
-
-    def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
-        outcome = super().conclude(ending, best, best_loss)
-        return outcome._replace(
-            notes=(*outcome.notes, *[SAMPLED.format(self.sampled)] * bool(self.sampled))
-        )
 
     def confirm(self) -> bool:
         return True
