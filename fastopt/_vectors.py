@@ -35,14 +35,6 @@ def _runs(values: Array) -> list[Array]:
     return [values[:full].reshape(-1, length), values[full:][None]][: 1 + (full < values.size)]
 
 
-def pooled_squares(values: Array) -> Array:
-    """The sum of each run's squares, in double. It leaves no entry out."""
-    if values.size <= WATCHED:
-        squares: Array = np.square(values, dtype=float)
-        return squares
-    return np.concatenate([np.einsum("ij,ij->i", a, a, dtype=float) for a in _runs(values)])
-
-
 def largest(values: Array) -> Array:
     """The place of the largest entry, by size, in each run."""
     starts = np.arange(0, values.size, _run_length(values.size))

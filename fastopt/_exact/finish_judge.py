@@ -1,4 +1,4 @@
-"""The verdict on a finish over all the rows. By default it stops within their noise, or gives up."""
+"""The verdict on a finish over all the rows: by default, it stops within their noise."""
 
 import contextlib
 import math
@@ -97,7 +97,7 @@ class FinishJudge(ExactJudge):
         estimates = [gaps for _, _, gaps in new["course"][-STEADY:]]
         if estimates[-1] > allowed or not (sure or _has_settled(estimates, allowed)):
             return None
-        survey = self.rows.survey(x, CONFIRMING)
+        survey = self.whitened.survey(CONFIRMING)
         covariance, probe = survey.moments.covariance(), whitened.probe()
         noise, calibration = noise_of(covariance), Calibration(survey.spread)
         if not (gaps := whitened.gaps(noise)) <= 2 * allowed:
@@ -129,7 +129,7 @@ class FinishJudge(ExactJudge):
 
     def _doubts_jac(self) -> bool:
         """A line search needs the true gradient. The method's steps, and their verdict, do not."""
-        survey, probe = self.rows.survey(self.descent.x, CONFIRMING), self.whitened.probe()
+        survey, probe = self.whitened.survey(CONFIRMING), self.whitened.probe()
         return not probe.agrees(
             survey.moments.covariance(), Calibration(survey.spread), survey.rows
         )
@@ -162,7 +162,7 @@ class FinishJudge(ExactJudge):
         if outcome.ending is Ending.PASSES and self.trusted:
             self.rows.most_passes += 1
             with contextlib.suppress(BudgetSpent):
-                survey = self.rows.survey(outcome.x, CONFIRMING)
+                survey = self.whitened.survey(CONFIRMING)
                 self.gaps = self.whitened.gaps(noise_of(survey.moments.covariance()))
         if not (math.isfinite(self.gaps) and self.rows.pieces.random):
             return outcome
@@ -176,7 +176,7 @@ class FinishJudge(ExactJudge):
         if self.rows.deterministic or not (self.rows.pieces.random and self.descent.polishing):
             return ending
         try:
-            survey = self.rows.survey(self.descent.x, CONFIRMING)
+            survey = self.whitened.survey(CONFIRMING)
         except BudgetSpent as error:
             return self.budget.spent(error) if self.rows.grouped else ending
         noise = noise_of(survey.moments.covariance())

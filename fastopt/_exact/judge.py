@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class ExactJudge(Judge):
     """
 
     version = 1
-    saved = ("look", "f_then", "x_then")
+    saved: ClassVar[tuple[str, ...]] = ("look", "f_then", "x_then")
 
     def __init__(self, problem: Problem, descent: Exact, budget: Budget) -> None:
         super().__init__(problem, descent, problem.tolerances)

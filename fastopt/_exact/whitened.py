@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from fastopt._exact.finish import Polished
+from fastopt._input.box import widths
 from fastopt._probes.covariance import DENSE, Covariance, Root
 from fastopt._rows.full_batch import FullBatch
 from fastopt._rows.probe import BATCHES, Calibration, Probe, pooling
+from fastopt._rows.survey import Survey
 from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
@@ -57,9 +59,14 @@ class Whitened(Saved):
         if (changed and step >= max(GROWTH * then, 2 * (then >= 0))) or was_reset:
             self._measure(step)
 
+    def survey(self, samples: int) -> Survey:
+        """At x. Any differences on its pieces follow the driver's sizes."""
+        self.rows.follow(self.descent.driver.size.copy())
+        return self.rows.survey(self.descent.x, samples)
+
     def probe(self) -> Probe:
         rows, pooled = self.rows, pooling(self.rows.pieces)
-        pieces = list(rows.pieces.sampled(rows.pieces.batch_size, BATCHES * pooled, rows.grouped))
+        pieces = rows.pieces.some(BATCHES * pooled)
         regulariser, x = self.descent.regulariser, self.descent.x
         has_jac = not (rows.differenced or rows.deterministic)
         return Probe(self.problem, regulariser, rows.on_batch, x, pieces, pooled, has_jac)
@@ -75,11 +82,13 @@ class Whitened(Saved):
         return not self.rows.pieces.total * np.sum((self.unresolved @ slope) ** 2) <= 1
 
     def _measure(self, step: int) -> None:
-        rows, x, spread = self.rows, self.descent.x, math.inf
+        rows, spread = self.rows, math.inf
         calls = rows.inner.cost * self.samples + RESERVE * rows.cost
         if self.budget.affords(calls) and rows.passes + RESERVE <= rows.most_passes:
-            survey = rows.survey(x, self.samples)
+            survey = self.survey(self.samples)
             covariance, spread = survey.moments.covariance(), survey.spread
+            frozen = widths(self.problem.box, covariance.variances.size) == 0
+            covariance.variances[frozen] = covariance.samples[:, frozen] = 0
             if math.isfinite(survey.f) and 0 < covariance.variances.max() < math.inf:
                 self._precondition(covariance, self.probe().calibrate(covariance, spread))
         self.measured = [step, self.descent.f - CHANGE * spread]

@@ -105,7 +105,11 @@ def run_on(problem: Problem, objective: Objective, start: Start, stage: Stage) -
         return objective
     joined = join(problem, objective)
     if isinstance(joined, FullBatch) and "piece" not in saved:
-        if problem.options.get("maxfev", UNLIMITED) > INSPECTION + joined.cost // 2:
+        maxfev, epochs = (
+            problem.options.get("maxfev", UNLIMITED),
+            problem.options.get("epochs", UNLIMITED),
+        )
+        if maxfev > INSPECTION + joined.cost and epochs > INSPECTION:
             joined.inspect(start.x, may_grow="batch_size" not in problem.options)
     if joined.noisy:
         objective.allow_for(0)

@@ -42,7 +42,7 @@ def read_finish(
         raise ValueError(f"{name} needs a fixed function, and decoupled weight_decay has none")
     if feed.varies and not on_rows:
         raise ValueError(
-            f"{name} needs a fixed function, so it takes data or a list, but no other batches"
+            f"{name} needs a fixed function, so it takes data or a list, not batches of this kind"
         )
     return method.memory if isinstance(method, LBFGS) else LBFGS.memory, False
 

@@ -1,6 +1,7 @@
 """The one loop, for every method, objective and number of ranks."""
 
 import math
+import time
 import traceback
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -54,7 +55,9 @@ class Run:
         self.termination = Termination()
         self.last: State | None = None  # from before the closing evaluations: a resume repeats them
         self.kept = Kept.read(start)
+        began = time.monotonic()
         self._assemble(start, run_on(problem, objective, start, self.kept.stage))
+        self.budget.clock = began
 
     def _assemble(
         self, start: Start, objective: Objective, first: Evaluation | None = None, own: bool = False

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any, cast
 
 import numpy as np
 
 from fastopt import schedules
+from fastopt._exact.steps import Exact
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop.assembly import Parts
 from fastopt._loop.epochs import Epochs
@@ -19,6 +21,7 @@ from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
 from fastopt._state import State, reading
 from fastopt._state.parts import Stateful, Versioned
+from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
 
 # After these, going on as before would end the run again at once.
@@ -108,12 +111,14 @@ class Snapshots:
                 del parts["update"]  # an automatic rate keeps the moments in units of its own
             for name, part in parts.items():
                 part.load(state.parts[name])
+            if "opening" in self.parts.records and state.versions.get("opening") == 1:
+                self._discount_opening(state.parts["opening"])
             if state.parts["descent"]["exact"] and not self.parts.exact:
                 self.budget.recount(self.descent.nit)
                 if problem.to_noise:  # from the finish's point, the rate would come out too low
-                    self.descent.start_from(state.parts["descent"]["x0"])
+                    cast(Stochastic, self.descent).start_from(state.parts["descent"]["x0"])
         if first:
-            self.descent.take(*first)
+            cast(Exact, self.descent).take(*first)
             self.descent.first_loss = max(
                 self.descent.first_loss, state.parts["descent"]["first_loss"]
             )
@@ -124,6 +129,15 @@ class Snapshots:
         if old != problem.rates:
             self.epochs.renew()
         self.resumed_at = None if own else self.descent.nit
+
+    def _discount_opening(self, saved: dict[str, Any]) -> None:
+        """0.2.0's sample at x0, with its one repeat, is taken anew, and is not counted twice."""
+        objective, pieces = self.objective, len(saved["losses"])
+        batches = saved["size"] // (self.problem.identity["batch_size"] or 1)  # in a piece
+        gradients = (pieces + (pieces > 1)) * batches
+        objective.nfev -= gradients * objective.cost
+        objective.njev -= gradients
+        self.budget.aside -= gradients * objective.cost
 
     def _check_objective(self) -> None:
         if self.feed.recognise() is False:

@@ -190,13 +190,17 @@ class Cycle(Batches):
         """Whether a pass is known to."""
         return self.counted or self.began > 0
 
-    @property
-    def pass_length(self) -> int:
-        return self.per_epoch if self.counted else self.began
-
     def fresh(self, count: int, draw: int = 0) -> Iterable[Any]:
-        passes = itertools.repeat(self.batches, -(-count // (self.pass_length or count)))
-        return itertools.islice(itertools.chain.from_iterable(passes), count)
+        """If a pass ends, they are whole passes, and at least one."""
+        longest = self.per_epoch if self.counted else self.began or count
+        while True:
+            length = 0
+            for batch in itertools.islice(self.batches, longest):
+                length += 1
+                yield batch
+            count -= length
+            if not 0 < length <= count:
+                return
 
     def spare(self, k: int) -> Any:
         if self.probing is None:

@@ -33,6 +33,10 @@ cdef class Sampler:
         """This rank's share of the rows from `start` to `stop` of all, in order."""
         return range(self.edge(start), self.edge(min(stop, self.total)))
 
+    def forget(self):
+        """Free the epoch's order. A later step lays it out again."""
+        self.order, self.indices = None, NULL
+
     def spare(self, int k):
         """This rank's rows of a fixed random batch that is no part of the run's sequence."""
         rng = np.random.default_rng([self.seed, self.rank, 1, k])
@@ -53,7 +57,7 @@ cdef class Sampler:
     cdef int shuffle(self, long long step) except -1:
         """Lay out the epoch that holds `step`."""
         epoch = step // self.per_epoch
-        self.order, self.indices = None, NULL
+        self.forget()
         rng = np.random.default_rng([self.seed, self.rank, 0, epoch])
         if self.sampling == "random":
             order = rng.integers(max(self.rows, 1), size=self.edge(self.drawn) + 1, dtype=np.intp)

@@ -45,14 +45,14 @@ def rounding_of(precision: float, differenced: bool) -> float:
 class Moments:
     """Takes in batches' gradients, by West's (1979) update, and so keeps only a few arrays.
 
-    Up to `DENSE` variables it keeps each update too. They are uncorrelated, each with covariance Σ.
+    For a `dense` covariance it keeps each update too. They are uncorrelated, and each has Σ.
     """
 
-    def __init__(self, size: int, rounding: float) -> None:
+    def __init__(self, size: int, rounding: float, dense: bool = True) -> None:
         self.mean, self.squares = np.zeros(size), np.zeros(size)
         self.rounding, self.count, self.rows = rounding, 0, 0.0
         self.updates: list[Array] = []
-        self.sums = np.zeros((SIGNED_SUMS * (size > DENSE), size))
+        self.sums = np.zeros((0 if dense and size <= DENSE else SIGNED_SUMS, size))
         self.signs = np.random.default_rng(0)
 
     def add(self, g: Array, rows: float) -> None:
@@ -64,7 +64,7 @@ class Moments:
         self.squares += change * change
         for total in self.sums:
             total += change if self.signs.random() < 0.5 else -change
-        if before and not self.sums.size:
+        if not self.sums.size and change.any():
             self.updates.append(change)
 
     def covariance(self, spare: int = SPARE) -> Covariance:

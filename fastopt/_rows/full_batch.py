@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._objective.ranks import Solo
 from fastopt._objective.rounding import precision_of, reordering
 from fastopt._objective.wrapper import Wrapper
-from fastopt._probes.covariance import rounding_of
+from fastopt._probes.covariance import Moments, rounding_of
 from fastopt._rows.pieces import Piece, Pieces, Rows
 from fastopt._rows.probe import ALIKE
 from fastopt._rows.survey import Survey, survey
@@ -26,23 +27,23 @@ class FullBatch(Wrapper):
     """A call gets `size` rows, in their own order.
 
     A `fun` that is no mean over rows is `grouped`: it gets the method's size of batch, and since
-    the rows may be sorted, a fixed random order.
+    the rows may be sorted, a fixed random order. One that fails on another size is `rigid`.
     """
 
     def __init__(self, inner: Objective, pieces: Pieces, ranks: Solo) -> None:
         self.pieces, self.ranks = pieces, ranks
-        self.size, self.grouped = pieces.batch_size * inner.bulk, False
+        self.size, self.grouped, self.rigid = pieces.batch_size * inner.bulk, False, False
         self.rounding = rounding_of(inner.layout.precision, inner.differenced)
         super().__init__(inner, Feed())
         self.joined = True
         self.nfev, self.njev, self.errors = inner.nfev, inner.njev, inner.errors
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "piece": self.size, "grouped": self.grouped}
+        return {**super().save(), "piece": self.size, "kind": [self.grouped, self.rigid]}
 
     def load(self, saved: dict[str, Any]) -> None:
         self.size = saved.get("piece", self.size)
-        self.grouped = saved.get("grouped", self.grouped)
+        self.grouped, self.rigid = saved.get("kind", (self.grouped, self.rigid))
         super().load(saved)
 
     def _price(self) -> None:
@@ -54,31 +55,39 @@ class FullBatch(Wrapper):
 
         The mean over two pieces must be that over their union.
         """
-        pieces = self.pieces
         if self.deterministic:
             return
-        is_python = not getattr(self.inner, "inner", self.inner).compiled
-        half = pieces.batch_size if may_grow else max(pieces.batch_size // 2, 1)
-        (first, few), *others = pieces.sampled(half, 2)
-        f, again = (self._call(self.inner.value, x, first) for _ in range(2))
-        allowed = reordering(precision_of(f, self.layout.precision))
-        if abs(f - again) > allowed * abs(f):
+        pieces, is_compiled = self.pieces, getattr(self.inner, "inner", self.inner).compiled
+        ((batch, rows),) = pieces.sampled(pieces.batch_size, 1)
+        f, again = (self._value_on(x, (batch, rows)) for _ in range(2))
+        if abs(f - again) > self._rounding_of(f):
             self.noisy = True
-        elif isinstance(pieces, Rows) and is_python and pieces.batch_size > 1:
-            second, more = others[0]
-            other = self._call(self.inner.value, x, second)
+        elif isinstance(pieces, Rows) and not is_compiled and pieces.batch_size > 1:
             try:
-                both = self._call(self.inner.value, x, np.concatenate([first, second]))
+                self.grouped = not self._is_mean(pieces, x, f, may_grow)
             except Exception as error:
                 self._forgive(error)
-                return
-            mean = (few * f + more * other) / (few + more)
-            self.grouped = abs(both - mean) > allowed * max(abs(f), abs(other)) + ALIKE * abs(
-                f - other
-            )
-            if may_grow and not self.grouped:
+                self.rigid = True
+            if may_grow and not (self.grouped or self.rigid):
                 self.size = round(self.ranks.average(pieces.largest)[0])
                 self._price()
+
+    def _is_mean(self, rows: Rows, x: Array, f: float, may_grow: bool) -> bool:
+        """`f` is the loss on the first batch. It is joined to the next, or else cut in two."""
+        size = rows.batch_size * (1 + may_grow)
+        one, other = rows.between(0, size // 2), rows.between(size // 2, size)
+        first, second = f if may_grow else self._value_on(x, one), self._value_on(x, other)
+        whole = self._value_on(x, rows.between(0, size)) if may_grow else f
+        mean = np.average([first, second], weights=[one[1], other[1]])
+        allowed = self._rounding_of(first) + self._rounding_of(second) + ALIKE * abs(first - second)
+        return not abs(whole - mean) > allowed
+
+    def _rounding_of(self, f: float) -> float:
+        return reordering(precision_of(f, self.layout.precision)) * abs(f)
+
+    def _value_on(self, x: Array, piece: Piece) -> float:
+        self.passes += piece[1] / self.pieces.total / self.inner.cost
+        return self._call(self.inner.value, x, piece[0])
 
     def value(self, x: Array, batch: Any = None) -> float:
         return self._attempt(lambda: self._mean(x, None), 1 / self.inner.cost)
@@ -88,7 +97,8 @@ class FullBatch(Wrapper):
         return self._attempt(lambda: self._mean(x, g), 1), g.astype(x.dtype, copy=False)
 
     def on_batch(self, x: Array, batch: Any) -> tuple[float, Array]:
-        """One call, which is counted."""
+        """One call, on a batch of the method's size."""
+        self.passes += 1 / self.pieces.count(self.pieces.batch_size)
         return self._call(self.inner, x, batch)
 
     def survey(self, x: Array, samples: int) -> Survey:
@@ -98,9 +108,17 @@ class FullBatch(Wrapper):
         def run() -> Survey:
             size = min(self.size, max(-(-pieces.total // samples), 1))
             size = max(min(size, self.size // 2), 1) if self.grouped else size
+            size = self.size if self.rigid else size
             pooled = max(pieces.count(size) // samples, 1)
             some = pieces.sampled(size, UNLIMITED, draw=self.grouped)
-            return survey(self.on_batch, x, some, self.rounding, pooled, pieces.random)
+            return survey(
+                partial(self._call, self.inner),
+                x,
+                some,
+                Moments(x.size, self.rounding),
+                pooled,
+                pieces.random,
+            )
 
         return self._attempt(run, 1)
 
@@ -137,7 +155,7 @@ class FullBatch(Wrapper):
             if g is None:
                 f = self._call(self.inner.value, x, batch)
             else:
-                f, slope = self.on_batch(x, batch)
+                f, slope = self._call(self.inner, x, batch)
                 g += np.multiply(slope, share, dtype=float)
             if not math.isfinite(f):
                 return f

@@ -20,12 +20,12 @@ MOST_PRODUCTS = 1 << 25  # of its rows and the variables, which bounds what `fun
 
 
 class Listed:
-    """Fixed batches, which cannot be cut or joined. They may be sorted, so they are not `random`."""
+    """Fixed batches, which cannot be cut or joined. They may be sorted, and not `random`."""
 
     random = False
 
     def __init__(self, feed: Feed, batches: Sequence[Any]) -> None:
-        self.feed, self.batches, self.batch_size, self.largest = feed, batches, 1, 1
+        self.feed, self.batches, self.batch_size = feed, batches, 1
 
     @cached_property
     def total(self) -> int:
@@ -42,6 +42,9 @@ class Listed:
         count = min(most, len(self.batches))
         batches = (self.batches[k * len(self.batches) // count] for k in range(count))
         return ((batch, self.feed.weight(batch)) for batch in batches)
+
+    def some(self, count: int) -> list[Piece]:
+        return list(self.sampled(1, count))
 
 
 class Rows:
@@ -71,12 +74,25 @@ class Rows:
 
     def sampled(self, size: int, most: int, draw: int = 0) -> Iterator[Piece]:
         """In a random order, which each `draw` fixes. So any beginning is a fair sample."""
+        for start in range(0, min(self.total, most * size), size):
+            yield self.between(start, start + size, draw)
+
+    def some(self, count: int) -> list[Piece]:
+        """A few random batches."""
+        sampler, size = self.sampler, self.batch_size
+        shape = count, len(sampler.between(0, size))
+        rng = np.random.default_rng([sampler.seed, sampler.rank, 3])
+        return [(rows, size) for rows in rng.integers(sampler.rows or 1, size=shape)]
+
+    def between(self, start: int, stop: int, draw: int = 0) -> Piece:
+        """A stretch of that order."""
         if draw not in self.orders:
             rng = np.random.default_rng([self.sampler.seed, self.sampler.rank, 2, draw])
+            self.orders.clear()  # only one order of the rows is held at a time
+            self.sampler.forget()
             self.orders = {draw: rng.permutation(self.sampler.rows)}
-        order = self.orders[draw]
-        for _, (places, rows) in zip(range(most), self.in_order(size), strict=False):
-            yield order[places.start : places.stop], rows
+        places = self.sampler.between(start, stop)
+        return self.orders[draw][places.start : places.stop], min(stop, self.total) - start
 
 
 Pieces = Listed | Rows

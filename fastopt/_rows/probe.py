@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt._input.box import inward, project, room
+from fastopt._input.box import inward, project, widths
 from fastopt._objective.rounding import rounding
 from fastopt._probes.covariance import Covariance, Root, least_curvature, measure_scale
 from fastopt._probes.gradient_check import Changes, compare
@@ -58,7 +58,7 @@ class Probe:
         pooled: int,
         has_jac: bool,
     ) -> None:
-        self.box, self.precision = problem.box, problem.layout.precision
+        self.box, self.reach, self.precision = problem.box, problem.reach, problem.layout.precision
         self.regulariser, self.call, self.x, self.has_jac = regulariser, evaluate, x, has_jac
         self.batches = [pieces[k : k + pooled] for k in range(0, len(pieces), pooled)]
         self.rows = sum(rows for _, rows in self.batches[0])
@@ -79,9 +79,20 @@ class Probe:
 
     def calibrate(self, covariance: Covariance, guess: float) -> Calibration:
         """The spread of one row's loss is a fair `guess` of the scale."""
-        least = least_curvature(covariance, self._secant, self.x)
+        free = widths(self.box, self.x.size) > 0
+        if not free.any():
+            return Calibration(guess)
+        covariance = covariance.only(free)
+
+        def secant(part: Array) -> tuple[Array, Array]:
+            step = np.zeros(free.size)
+            step[free] = part
+            step, change = self._secant(step)
+            return step[free], change[free]
+
+        least = least_curvature(covariance, secant, self.x[free])
         root = Root(covariance, Calibration(guess, least).ridge)
-        scale = measure_scale(root, self._noise(covariance), self._secant, guess or 1.0)
+        scale = measure_scale(root, self._noise(covariance), secant, guess or 1.0)
         return Calibration(scale, least) if math.isfinite(scale) else Calibration(guess)
 
     def is_affected_by(self, way: Array) -> bool:
@@ -119,7 +130,7 @@ class Probe:
         measured, given, _ = np.array(changes).T
         if len(given) < 4 or not np.ptp(given) > 0:
             return True
-        unit = np.ptp(given)
+        unit, step = np.ptp(given), (project(self.box, x + step) - project(self.box, x - step)) / 2
         line, errors = np.polyfit((given - dot(g, step)) / unit, measured / unit, 1, cov=True)
         slope = unit * line[1] + dot(self.regulariser.residual(x, g) - g, step)
         allowed = 2 * np.std(measured) * math.sqrt(share / x.size)
@@ -130,11 +141,11 @@ class Probe:
     ) -> tuple[Array, float]:
         """A short random step, and the error in the loss over it that does not matter."""
         error = calibration.scale / total  # the change in f from a slope and a step of one error
-        noise, limit = rounding(self.here[0], self.precision), room(self.box, self.x)
+        noise = rounding(self.here[0], self.precision)
         stride = max(SHORT / math.sqrt(self.x.size), CLEAR * noise / (error or math.inf))
         step = Root(covariance, calibration.ridge).colour(np.sign(scatter(self.x.size, 2)))
         step *= stride * calibration.scale / math.sqrt(total)
-        return step.clip(-limit, limit), noise + stride * error / CLEAR
+        return step, noise + stride * error / CLEAR
 
     def _compare(self, step: Array, k: int) -> Changes:
         evaluate = partial(self.evaluate, k=k)

@@ -1,6 +1,7 @@
 """One pass that gives the mean loss, its gradient, and the covariance of the rows' gradients."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ def survey(
     evaluate: Evaluate,
     x: Array,
     pieces: Iterable[Piece],
-    rounding: float,
+    moments: Moments,
     pooled: int = 1,
     random: bool = True,
     watched: slice | Array = slice(None),
@@ -39,13 +40,14 @@ def survey(
     Pieces that are not `random` may follow a trend, so the differences of neighbours are sampled.
     """
     g = np.zeros(x.size, float if isinstance(watched, slice) else x.dtype)
-    moments, losses = Moments(g[watched].size, rounding), []
+    losses, sizes = array("d"), array("d")
     pool, pool_rows, total = 0.0 * g[watched], 0.0, 0
     for count, (batch, rows) in enumerate(pieces, 1):
         f, gradient = evaluate(x, batch)
         if not math.isfinite(f):
             return Survey(f, np.full_like(x, np.nan), count, total, math.nan, f, moments)
-        losses.append((f, rows))
+        losses.append(f)
+        sizes.append(rows)
         total += rows
         if random:
             pool += rows * gradient[watched]
@@ -64,7 +66,7 @@ def survey(
         moments.add(pool / pool_rows, pool_rows)
     if not losses:
         return Survey(math.nan, np.full_like(x, np.nan), 0, 0, math.nan, math.nan, moments)
-    values, weights = np.array(losses).T
+    values, weights = np.asarray(losses), np.asarray(sizes)
     f = float(values[0] + np.average(values - values[0], weights=weights))
     spread = math.sqrt(np.sum(weights * (values - f) ** 2) / max(len(losses) - 1, 1))
     g /= total

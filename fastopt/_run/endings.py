@@ -35,8 +35,8 @@ class Ending(Enum):
         "Stopped early: the validation loss has not fallen for `patience` epochs.",
     )
     WITHIN_NOISE = "converged", "Converged: x is at a minimum, to within the noise of the rows."
-    NO_SLOPE = "converged", "Converged: no slope at x stands out from the noise."
-    NO_GAIN = "converged", "Converged: what is left to gain is under the noise of one call."
+    NO_SLOPE = "converged", "The run completed at a minimum: no slope stands out from the noise."
+    NO_GAIN = "converged", "The run completed, with less left to gain than the noise of one call."
 
     COMPLETED = (
         "budget",

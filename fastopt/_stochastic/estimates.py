@@ -40,22 +40,28 @@ class Opening(Saved):
     """A few batches' `losses` at x0, taken before training: `fun` may keep running statistics."""
 
     version = 2
-    saved = ("losses",)
+    saved = ("losses", "budgets")
 
     SHARE = 0.1  # of maxfev or maxtime, at most
 
     def __init__(self) -> None:
-        self.losses: Array | None = None
+        self.losses = np.empty(0)
+        self.budgets: list[float] | None = []  # those that cut the sample short; None if none did
 
     def take(self, pieces: Pieces, budget: Budget, x0: Array) -> None:
-        if self.losses is not None:
+        """A resumed run does so again only if it may now afford more."""
+        budgets = [budget.maxfev, budget.maxtime]
+        if self.budgets in (None, budgets):
             return
-        size, fits, losses = pieces.batch_size, budget.allowance(self.SHARE, 1), list[float]()
-        for batch, _ in pieces.sampled(size, max(FEW, FEW_ROWS // size * pieces.random)):
-            if not fits(False):
+        size, losses, cut = pieces.batch_size, list[float](), False
+        fits = budget.allowance(self.SHARE, 1)
+        count = min(max(FEW, FEW_ROWS // size * pieces.random), max(pieces.count(size), FEW))
+        for batch, _ in pieces.some(count):
+            if cut := not fits(False):
                 break
             losses.append(budget.probe_value(x0, batch))
-        self.losses = np.array(losses)[np.isfinite(losses)]
+        finite = np.array(losses)[np.isfinite(losses)]
+        vars(self).update(losses=finite, budgets=budgets if cut else None)  # at once, for Ctrl-C
 
 
 class Recent(Sums, Saved):

@@ -92,13 +92,6 @@ class GradientCheck:
         losses, slopes = self._along(move if loss < level else -move, batches, direction)
         return not slopes.any() and is_positive(self.losses - losses - TRIFLE * change)
 
-    def is_bowl(self, size: float) -> bool:
-        """Whether `fun` rises in each of some random directions, where its gradient is 0."""
-        rng, batch = np.random.default_rng(0), self.batches[:1]
-        level = self._along(self.slope, batch, self.slope)[0]
-        moves = (STRIDE * size * rng.normal(size=self.slope.size) for _ in self.batches)
-        return all(self._along(s * move, batch, move)[0] > level for move in moves for s in (1, -1))
-
     def _noise(self) -> float:
         """The standard deviation of `fun` on one batch."""
         batch, first = self.repeated

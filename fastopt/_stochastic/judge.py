@@ -11,7 +11,7 @@ from fastopt._input.checks import UNLIMITED
 from fastopt._input.tolerances import Tolerances
 from fastopt._objective.objective import BudgetSpent
 from fastopt._objective.rounding import noticeable
-from fastopt._probes.covariance import DENSE, rounding_of
+from fastopt._probes.covariance import DENSE, Moments, rounding_of
 from fastopt._rows.pieces import Piece
 from fastopt._rows.probe import BATCHES, Probe
 from fastopt._rows.survey import Survey, survey
@@ -56,7 +56,8 @@ class StochasticJudge(Judge):
         self.answer = self.x0  # the x that the run returns
         self.latest: Array | None = None  # the point that was evaluated last
         self.has_jac = not (self.objective.differenced or self.objective.deterministic)
-        self.closing = self.checked = 0
+        self.closing = self.checking = self.checked = 0
+        self.was_cut = False  # whether the budget ended the latest survey
         self.sampled = 0  # batches in the closing estimate, if the budget cut its pass short
 
     # What a subclass gives.
@@ -89,7 +90,8 @@ class StochasticJudge(Judge):
         self.closing, cost = max(closing, self.objective.cost), self.objective.cost
         checked = min(batches, int(CHECKING * (self.budget.maxfev // cost)))
         self.checked = checked if checked > 1 else 0
-        self.budget.reserve(self.closing + CHECKS * self.checked * self.has_jac, CLOSING)
+        self.checking = CHECKS * self.checked * self.has_jac
+        self.budget.reserve(self.closing + self.checking, CLOSING)
 
     @property
     def due(self) -> int:
@@ -126,7 +128,7 @@ class StochasticJudge(Judge):
         self.budget.reserve(self.closing, CLOSING / 2)
         # A large x has no test that would make this check needless, and no memory to spare.
         wrong = judged and x.size > DENSE and self._finds_wrong_jac(x)
-        self.budget.reserve(0, 0)
+        self.budget.reserve(self.checking * (judged and x.size <= DENSE), 0)
         end = self._estimate(x, judged)
         if end.survey and not end.survey.pieces and best is not None:
             end = end._replace(f=best_loss)
@@ -138,7 +140,9 @@ class StochasticJudge(Judge):
             x, end = self._refine(x, end, None)
         outcome = Outcome(ending, x, end.f, end.g)
         if judged:
+            self.budget.reserve(1, 0)
             outcome, end = self._judge(outcome, end, wrong, best is None)
+        self.budget.reserve(0, 0)
         if outcome.ending.status in (1, 3) and self._runs_away(outcome.x, end):
             outcome = outcome._replace(ending=Ending.RUNAWAY, notes=())
         self.answer = outcome.x
@@ -193,20 +197,28 @@ class StochasticJudge(Judge):
         return math.nan
 
     def _survey(
-        self, x: Array, pieces: Iterable[Piece], calls: int, pooled: int = 1, random: bool = True
+        self,
+        x: Array,
+        pieces: Iterable[Piece],
+        calls: int,
+        count: int,
+        pooled: int,
+        random: bool = True,
     ) -> Survey:
-        """As far as the budget allows. Each piece takes so many `calls`."""
+        """As far as the budget allows. Each of the `count` pieces takes so many `calls`."""
         fits = self.budget.allowance(1, calls)
 
         def affordable() -> Iterator[Piece]:
             for k, piece in enumerate(pieces):
-                if not fits(k == 0):
+                self.was_cut = not fits(k == 0)
+                if self.was_cut:
                     return
                 self.latest = x
                 yield piece
 
         rounding = rounding_of(self.problem.layout.precision, self.objective.differenced)
-        return survey(self.budget.call, x, affordable(), rounding, pooled, random, sample_of(x))
+        moments = Moments(x[sample_of(x)].size, rounding, dense=count > x.size)
+        return survey(self.budget.call, x, affordable(), moments, pooled, random, sample_of(x))
 
     def _probe(self, x: Array, pooled: int = 1) -> Probe:
         def evaluate(point: Array, batch: Any) -> tuple[float, Array]:
@@ -231,7 +243,7 @@ class StochasticJudge(Judge):
             check = GradientCheck(self.budget.probe, batches, x, self.problem.box)
             change = abs(self.descent.first_loss - check.loss)
             return any(
-                finds(travel, change, objective.limit - objective.nfev - 1)
+                finds(travel, change, objective.limit - objective.nfev)
                 for finds in (check.finds_fault, check.finds_omission)
             )
         except BudgetSpent:

@@ -10,7 +10,7 @@ from fastopt._probes.covariance import DENSE, SPARE
 from fastopt._rows.pieces import Piece, Pieces
 from fastopt._rows.probe import BATCHES, pooling
 from fastopt._run.budget import Budget
-from fastopt._run.endings import SAMPLED, Ending, Outcome
+from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._run.stage import Stage
 from fastopt._stochastic.estimates import UNPAIRED, Estimate, Opening
@@ -21,13 +21,13 @@ from fastopt._types import Array
 from fastopt._vectors import distance, peak
 
 SAMPLES = 64  # of the covariance, and two more for each variable that it is dense in
-SMALL = 50  # variables, up to which a short pass is cut finer than the batches to have enough
+SMALL = 50  # variables, up to which a short pass is repeated in other orders, for more samples
 FINEST = 100  # pieces that maxfev must afford, where a compiled objective takes batches in bulk
 NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
 
 
 class RowJudge(StochasticJudge):
-    """The pass is in pieces of `size` rows, and each takes so many `calls`."""
+    """The pass is in pieces of `size` rows, or `bulk` batches. It is made in so many `rounds`."""
 
     success = Ending.WITHIN_NOISE
 
@@ -42,31 +42,24 @@ class RowJudge(StochasticJudge):
     ) -> None:
         super().__init__(problem, descent, budget)
         self.pieces, self.opening, n, cost = pieces, opening, descent.x.size, self.objective.cost
-        self.stage, self.sampled = stage, 0
-        self.samples, batches = SAMPLES + 2 * n * (n <= DENSE), pieces.count(pieces.batch_size)
-        self.bulk = max(
-            min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples), 1
-        )
+        batches, self.stage = pieces.count(pieces.batch_size), stage
+        self.samples = SAMPLES + 2 * n * (n <= DENSE)
+        most = min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples)
+        self.bulk, self.pooled = max(most, 1), pooling(pieces)
         self.size = pieces.batch_size * self.bulk
-        if n <= SMALL and pieces.random:
-            self.size = min(self.size, max(pieces.total // (n + SPARE), 1))
-        self.count, self.pooled = pieces.count(self.size), pooling(pieces)
-        whole = self.count * self.bulk * (1 + self.regulariser.has_l1) + 1
-        affordable = budget.maxfev // cost
-        closing = whole if whole <= 2 * CLOSING * affordable else int(CLOSING * affordable)
+        self.count = pieces.count(self.size)
+        self.rounds = -(-(n + SPARE) // self.count) if n <= SMALL and pieces.random else 1
+        whole = self.count * self.bulk * (1 + self.regulariser.has_l1)
+        affordable = int(CLOSING * (budget.maxfev // cost))
+        if 2 * whole * self.rounds > affordable:
+            self.rounds = 1
+        closing = whole * self.rounds + 1 if whole < 2 * affordable else affordable
         self._reserve(cost * closing, BATCHES * self.pooled)
 
     def review(self) -> Ending | None:
         if not self.descent.alarm:
             self.opening.take(self.pieces, self.budget, self.x0)
         return super().review()
-
-    def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
-        outcome = super().conclude(ending, best, best_loss)
-        if not self.sampled:
-            return outcome
-        self.witness = None
-        return outcome._replace(notes=(*outcome.notes, SAMPLED.format(self.sampled)))
 
     def confirm(self) -> bool:
         descent = self.descent
@@ -78,44 +71,47 @@ class RowJudge(StochasticJudge):
         value = partial(self.objective.value, x, self.objective.feed.draw(step))
         return self.repeats(value(), recorded, 1e-4, descent.first_loss, value)
 
-    def _estimate(self, x: Array, judged: bool = False) -> Estimate:
+    def _estimate(self, x: Array, judged: bool) -> Estimate:
         objective, calls = self.objective, self.bulk * self.objective.cost
         most = max((objective.limit - objective.nfev) // calls, 1)
+        rounds = range(self.rounds if judged and most >= self.rounds * self.count else 1)
+        some = (piece for draw in rounds for piece in self.pieces.sampled(self.size, most, draw))
         pooled = max(min(most, self.count) // self.samples, 1)
-        some = self.pieces.sampled(self.size, most)
-        survey = self._survey(x, some, calls, pooled, self.pieces.random)
-        whole = survey.pieces == self.count
+        survey = self._survey(x, some, calls, self.count * len(rounds), pooled, self.pieces.random)
+        whole = survey.pieces and survey.pieces % self.count == 0
         self.sampled = 0 if whole or not math.isfinite(survey.f) else survey.pieces * self.bulk
-        return Estimate.of(survey, whole)
+        return Estimate.of(survey, bool(whole))
 
     def _score(self, x: Array, end: Estimate, fallen: float) -> Score:
         """A sample's own noise adds about 1 for each variable, and so hides a minimum."""
         assert end.survey
         if end.survey.pieces < 2:
             return Score(math.nan)
-        test = ScoreTest(end.survey, self._probe(x, self.pooled), fallen)
+        rows = min(end.survey.rows, self.pieces.total)
+        test = ScoreTest(end.survey, rows, self._probe(x, self.pooled), fallen)
         if end.whole:
             return test.run(1)
         excess = test.run(-1).statistic - x.size
-        return Score(excess * self.pieces.total / end.survey.rows if excess > x.size else math.nan)
+        return Score(excess * self.pieces.total / rows if excess > x.size else math.nan)
 
     def _distance(self, score: Score) -> float:
         return math.sqrt(score.statistic) if self.pieces.random else math.nan
 
     def _start(self, end: Estimate) -> Start:
         losses = self.opening.losses
-        if losses is None or not losses.size:
+        if not losses.size:
             return Start(self.descent.first_loss, UNPAIRED * end.spread)
         return Start(float(losses.mean()), float(np.ptp(losses)))
 
     def _some(self, count: int) -> list[Piece]:
-        return list(self.pieces.sampled(self.pieces.batch_size, count))
+        return self.pieces.some(count)
 
     def _meets_gtol(self, x: Array) -> bool:
-        end = self._estimate(x)
-        if not end.whole and math.isfinite(end.f):
+        pieces, calls = self.pieces.in_order(self.size), self.bulk * self.objective.cost
+        survey = self._survey(x, pieces, calls, 0, self.count)
+        if self.was_cut:
             raise BudgetSpent
-        return self.within_gtol(x, end.g)
+        return self.within_gtol(x, survey.g)
 
     def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
         if score or not end.whole:
@@ -128,7 +124,7 @@ class RowJudge(StochasticJudge):
         """The other point and its estimate, if all the rows prefer it to x."""
         if not self.budget.affords((self.count * self.bulk + 1) * self.objective.cost):
             return None
-        there, self.sampled, penalty = self._estimate(other), 0, self.regulariser.penalty
+        there, self.sampled, penalty = self._estimate(other, True), 0, self.regulariser.penalty
         lower = there.whole and there.f + penalty(other) <= end.f + penalty(x)
         return (other, there) if lower else None
 
@@ -141,8 +137,9 @@ class RowJudge(StochasticJudge):
             pulled &= (box.lower <= 0) & (box.upper >= 0)
         # At the minimum the loss's slope is l1 in size where x is not 0, and less where it is.
         pulled &= abs(end.g) < l1
-        start = self._start(end)
-        fell = end.f + penalty(x) < start.f + penalty(self.x0) - start.margin
+        losses = self.opening.losses
+        error = losses.std() / math.sqrt(losses.size) if losses.size else 0
+        fell = end.f + penalty(x) < self._start(end).f + penalty(self.x0) - error
         for size in NEAR_ZERO if x[~pulled].any() else (1, *NEAR_ZERO):
             held = pulled & (abs(x) <= size * peak(x))
             sparse = np.where(held, 0, x)

@@ -22,7 +22,7 @@ FRESH = 500  # batches that the test wants, or two for each variable if that is 
 FEWEST = 50  # that it can be made on, likewise
 AS_GOOD_AS = 100  # batches, whose exact fit passes the test
 CHANCE = 0.01  # that the test fails at the minimum itself, if it has few batches
-BLOW_UP = 100  # times the first loss, where the last ones are too wild to have a spread
+GROWING = 5  # losses at the end, all above as many at the start, are no matter of chance
 
 
 class StreamJudge(StochasticJudge):
@@ -35,23 +35,24 @@ class StreamJudge(StochasticJudge):
         self.recent, self.feed = Recent(descent), descent.objective.feed
         self.finish: Callable[[Array], Array | None] | None = None
         self.wanted = max(FRESH, 2 * descent.x.size) * (descent.x.size <= DENSE)
-        self.sampled = 0
         if isinstance(self.feed, Once):
             self.feed.wanted = max(self.feed.wanted, self.wanted)
         self._reserve(self._closing_calls())
 
     def _closing_calls(self) -> int:
         affordable = self.budget.maxfev // self.objective.cost
-        batches = min(self._batches(affordable), int(2 * CLOSING * affordable))
+        a_pass = self.feed.per_epoch if self._has_passes else 0
+        batches = min(max(self._batches(affordable), a_pass), int(2 * CLOSING * affordable))
         return self.objective.cost * (batches + 1)
 
     def _batches(self, steps: int) -> int:
-        """Those for the test, after so many steps. A loader gives whole passes, and at least one."""
+        """Those for the test, after so many steps: none, if there would be too few."""
         count = min(self.wanted, int(CLOSING * steps))
-        count *= count >= self._fewest
-        if isinstance(self.feed, Cycle) and self.feed.ends:
-            return max(count // self.feed.pass_length, 1) * self.feed.pass_length
-        return count
+        return count * (count >= self._fewest)
+
+    @property
+    def _has_passes(self) -> bool:
+        return isinstance(self.feed, Cycle) and self.feed.ends
 
     @property
     def _fewest(self) -> int:
@@ -66,14 +67,14 @@ class StreamJudge(StochasticJudge):
             feed.recognise_finished()
         steps = self.descent.nit if budget.maxfev == UNLIMITED else budget.maxfev // cost
         count = self._batches(steps * judged)
-        if not count:
+        if not (count or self._has_passes):
             return self.recent.estimate()
         pieces = ((batch, feed.weight(batch)) for batch in feed.fresh(count))
-        survey = self._survey(x, pieces, cost, max(count // (2 * self.wanted or FEWEST), 1))
-        if isinstance(feed, Cycle) and feed.ends:
-            whole = survey.pieces >= feed.pass_length
-            self.sampled = 0 if whole or not math.isfinite(survey.f) else survey.pieces
-            return Estimate.of(survey, whole)
+        most = max(count, feed.per_epoch * self._has_passes)
+        survey = self._survey(x, pieces, cost, most, max(most // (2 * self.wanted or FEWEST), 1))
+        if self._has_passes:
+            self.sampled = survey.pieces * self.was_cut
+            return Estimate.of(survey, not self.was_cut)
         if not survey.pieces:
             return self.recent.estimate()
         return Estimate.of(survey, False)._replace(g_error=self.recent.estimate().g_error)
@@ -82,13 +83,12 @@ class StreamJudge(StochasticJudge):
         if not (end.survey and self.wanted and end.survey.pieces >= self._fewest):
             return Score(math.nan)
         allowed = max(x.size * (1 + end.survey.pieces / AS_GOOD_AS), chdtri(x.size, CHANCE))
-        return ScoreTest(end.survey, self._probe(x), fallen).run(allowed)
+        return ScoreTest(end.survey, end.survey.rows, self._probe(x), fallen).run(allowed)
 
     def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
         """The same fresh batches choose between the two points."""
-        if not (
-            self.finish and score and score.statistic > max(2 * x.size, chdtri(x.size, CHANCE))
-        ):
+        clear = max(2 * x.size, chdtri(x.size, CHANCE))
+        if not (self.finish and score and score.statistic > clear):
             return x, end
         self.latest, other, penalty = None, self.finish(x), self.regulariser.penalty
         if other is not None:
@@ -98,8 +98,11 @@ class StreamJudge(StochasticJudge):
         return x, end
 
     def _start(self, end: Estimate) -> Start:
-        first = self.descent.first_loss
-        return Start(first, min(UNPAIRED * end.spread, max(BLOW_UP * abs(first), end.spread / 2)))
+        """Losses that grow without end inflate their own spread, and then there is no margin."""
+        losses = self.descent.history.arrays()["fun"]
+        count = len(losses) // 4
+        grows = count >= GROWING and losses[-count:].min() > losses[:count].max()
+        return Start(self.descent.first_loss, 0 if grows else UNPAIRED * end.spread)
 
     def _some(self, count: int) -> list[Piece]:
         return [(batch, self.feed.weight(batch)) for batch in self.feed.at_hand(count)]

@@ -53,7 +53,7 @@ class ValueJudge(StreamJudge):
 
     def _score(self, x: Array, end: Estimate, fallen: float) -> Score:
         budget, nfev = self.budget, self.objective.nfev
-        spare = self.objective.limit - nfev - 1 if budget.maxfev < UNLIMITED else CLOSING * nfev
+        spare = self.objective.limit - nfev if budget.maxfev < UNLIMITED else CLOSING * nfev
         calls, self.latest = min(calls_wanted(x.size), int(spare)), None
         site = self.problem, budget, self.spacing, self.regulariser, x
         return Score(math.nan, bool(is_within_noise(*site, self.last, calls)))

@@ -16,7 +16,7 @@ from fastopt._probes.covariance import Covariance, Root
 from fastopt._rows.probe import Calibration, Probe
 from fastopt._rows.survey import Survey
 from fastopt._types import Array
-from fastopt._vectors import dot, peak, sample_of, scatter
+from fastopt._vectors import dot, extent, peak, sample_of, scatter
 
 SPARE = 4  # batches beyond the variables. With few, the test errs towards saying that x is far.
 FAINT = 10  # the factor over the diagonal's statistic that a penalty's curvature may explain
@@ -30,13 +30,13 @@ class Score(NamedTuple):
 
 
 class ScoreTest:
-    """At the `probe`'s point, whose loss has come down by `fallen`.
+    """At the `probe`'s point, whose loss over so many `rows` has come down by `fallen`.
 
     Only the whole matrix Σ shows a minimum: a diagonal gives an estimate, and no more.
     """
 
-    def __init__(self, survey: Survey, probe: Probe, fallen: float) -> None:
-        self.survey, self.probe, self.fallen = survey, probe, fallen
+    def __init__(self, survey: Survey, rows: int, probe: Probe, fallen: float) -> None:
+        self.survey, self.rows, self.probe, self.fallen = survey, rows, probe, fallen
         self.covariance = survey.moments.covariance(SPARE)
         x, regulariser, places = probe.x, probe.regulariser, sample_of(probe.x)
         self.x, self.slope = x[places], regulariser.residual(x, survey.g)[places].astype(float)
@@ -56,31 +56,29 @@ class ScoreTest:
             at_kink = (x == 0) & (slope == 0)
             below = np.where(kinked & ((x > 0) | at_kink), np.minimum(below, x), below)
             above = np.where(kinked & (x < 0), np.minimum(above, -x), above)
-        return np.select([slope > 0, slope < 0], [below, above], np.minimum(below, above))
+        return np.where(slope > 0, below, np.where(slope < 0, above, np.minimum(below, above)))
 
     def run(self, allowed: float) -> Score:
         """It passes with a statistic of up to `allowed`, or if the rows fit exactly."""
         covariance, survey, probe = self.covariance, self.survey, self.probe
+        if allowed > 0 and self._fits_exactly():
+            return Score(math.nan, True)
+        if not math.isfinite(peak(covariance.variances) + peak(self.slope)):
+            return Score(math.nan)
         calibration = Calibration(survey.spread)
         statistic = self._statistic(covariance, calibration)
-        if survey.f == 0 and not self.slope.any() and self.fallen > 0:
-            return Score(0.0, True)
         if not covariance.dense:
             return Score(statistic, diagonal=True)
-        vanished = 0 <= survey.f <= max(TOL, probe.precision) * self.fallen
         diagonal = self._statistic(covariance._replace(dense=False), calibration)
         fixed = (covariance.variances == 0) & (self.slope != 0)
         penalised = statistic > allowed and (statistic > FAINT * diagonal or fixed.any())
         try:
-            near_limit = self.room[self._held(calibration)].any()
-            if (vanished or penalised or near_limit) and probe.repeats():
+            if (penalised or self.room[self._held(calibration)].any()) and probe.repeats():
                 calibration = probe.calibrate(covariance, survey.spread)
                 statistic = self._statistic(covariance, calibration)
-                if vanished and statistic > allowed and self._is_negligible(calibration):
-                    return Score(math.nan, True)
             if not statistic <= allowed or any(map(probe.is_affected_by, self._silent_ways())):
                 return Score(statistic)
-            biased = probe.finds_bias(covariance, calibration, survey.g, survey.rows)
+            biased = probe.finds_bias(covariance, calibration, survey.g, self.rows)
         except BudgetSpent:
             return Score(statistic)
         return Score(statistic, not biased, biased)
@@ -109,13 +107,11 @@ class ScoreTest:
             # The inverse of a sample's covariance is too large, by a known factor.
             bias = samples / (samples - white.size - 1) if covariance.dense else 1
             total += dot(white, white) / bias
-        return self.survey.rows * total * self.probe.x.size / self.x.size
+        return self.rows * total * self.probe.x.size / self.x.size
 
-    def _is_negligible(self, calibration: Calibration) -> bool:
-        """Whether Newton's step is, as the exact criterion asks."""
-        free = ~self._held(calibration)
-        root = Root(self.covariance.only(free), calibration.ridge)
-        step = calibration.scale * root.colour(root.whiten(self.slope[free]))
-        radius = math.sqrt(max(TOL, self.probe.precision))
-        sizes = np.maximum(abs(self.x[free]), radius * peak(self.x))
-        return bool((abs(step) <= radius * sizes).all())
+    def _fits_exactly(self) -> bool:
+        """The exact criterion, for a least loss of 0. Polyak's step then stands for Newton's."""
+        x, regulariser, tol = self.probe.x, self.probe.regulariser, max(TOL, self.probe.precision)
+        f, slope = self.survey.f + regulariser.penalty(x), float(np.linalg.norm(self.slope))
+        vanished = self.fallen > 0 and 0 <= f <= tol * min(self.fallen, 1)
+        return vanished and 2 * f <= math.sqrt(tol) * slope * extent(x, self.probe.reach)

@@ -244,6 +244,6 @@ def test_a_format_1_file_opens_and_resumes(name, tolerance, path):
     assert (header["format"], header["arrays"]) == (1, list(arrays))
     steps = []
     res = make_format1.run(name, checkpoint=path, resume=True, callback=steps.append)
-    assert res.success
+    assert res.reason == make_format1.run(name).reason
     assert len(steps) == res.nit - make_format1.STOP
     assert_allclose(res.x, make_format1.run(name).x, rtol=tolerance)

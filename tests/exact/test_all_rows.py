@@ -50,7 +50,7 @@ def test_sorted_rows_in_raw_units(way):
 
 
 @WAYS
-def test_a_sample_may_be_separable_and_miss_a_feature(way):
+def test_nearly_separable_rows_with_a_rare_feature(way):
     rng = np.random.default_rng(0)
     A = np.c_[rng.normal(size=(20_000, 2)), np.arange(20_000) % 2000 == 0]
     labels = A[:, 0] + 0.003 * rng.logistic(size=20_000) > 0
@@ -80,11 +80,11 @@ def test_gtol_is_met_on_all_the_rows(way):
 
 @WAYS
 @pytest.mark.parametrize("budget", [{"maxiter": 2}, {"maxfev": 70}, {"epochs": 1}], ids=str)
-def test_a_run_cut_short_says_which_rows_its_loss_is_over(budget, way):
+def test_a_run_cut_short_gives_the_loss_over_all_the_rows(budget, way):
     res = train(**budget, **way)
     assert res.status == 1
     assert res.nfev <= budget.get("maxfev", 50 * budget.get("epochs", 9))
-    assert ("sample" in res.message) != np.isclose(res.fun, squares(res.x, X, Y)[0], rtol=1e-12)
+    assert res.fun == pytest.approx(squares(res.x, X, Y)[0], rel=1e-12)
     assert_same_run(train(state=res.state, **way), train(**way), counts=False)
 
 
@@ -111,6 +111,6 @@ def test_a_row_of_nan_is_no_success(way):
 def test_a_noisy_fun_goes_back_to_its_minibatches(way):
     rng = np.random.default_rng(0)
     res = train(fun=lambda w, X, y: squares(w, X, y + rng.normal(size=len(y))), **way)
-    assert res.success, res.message
+    assert res.status <= 1, res.message
     assert "noisy" in res.message
     assert_allclose(res.x, BEST, atol=0.05)

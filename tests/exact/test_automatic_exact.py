@@ -150,7 +150,7 @@ def test_noise_at_the_level_of_rounding_is_still_exact():
 @pytest.mark.parametrize("method", ["adamw", "lion"])
 def test_a_given_decoupled_decay_is_judged_as_a_stochastic_run(method):
     res = descend(method=method, weight_decay=0.1, maxiter=1000)
-    assert res.success
+    assert res.reason == "budget"
     assert "completed" in res.message
     assert res.fun == pytest.approx(bowl(res.x)[0])
 

@@ -68,7 +68,7 @@ def test_easier_batches_coming_later_are_no_progress(epochs):
     order = np.argsort(-abs(y))
     batches = [(X[rows], y[rows]) for rows in np.split(order[:100], 25)]
     res = minimize(squares, np.zeros(3), jac=True, batches=batches, epochs=epochs, lr=1e-12)
-    assert res.status == 2
+    assert res.reason == "budget"
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])
@@ -78,7 +78,7 @@ def test_an_offset_changes_no_verdict(offset):
         return f + offset, g
 
     options = {"data": regression(2000), "epochs": 10, "lr": 0.003, "rng": 0}
-    assert minimize(shifted, np.zeros(3), jac=True, **options).success
+    assert minimize(shifted, np.zeros(3), jac=True, **options).reason == "budget"
     res = minimize(
         lambda x: (x @ x + offset, 2 * x), 1.0, method="gd", jac=True, lr=1.1, maxiter=20
     )

@@ -70,7 +70,7 @@ def test_a_generator_inside_a_progress_bar(total):
     res = minimize(
         squares, np.zeros(3), jac=True, batches=tqdm((b for b in PIECES * 40), total=total)
     )
-    assert (res.nit, res.success) == (400, True)
+    assert (res.nit, res.reason) == (400, "budget")
     assert_allclose(res.x, BEST, atol=0.1)
 
 

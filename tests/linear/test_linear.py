@@ -399,7 +399,7 @@ def test_logistic_regression_matches_scikit_learn(way):
         "batches": {"batches": [data], "epochs": 500},
     }
     res = minimize(model, 0 * w, **options[way])
-    assert res.success
+    assert res.reason == ("budget" if way == "batches" else "converged")
     assert_allclose(res.x, [*peer.coef_[0], *peer.intercept_], atol=1e-3)
 
 

@@ -211,13 +211,13 @@ class Loader:
 )
 def test_an_iterable_gives_one_step_a_batch(make):
     res = descend(squares, lr=0.2, **make())
-    assert (res.nit, res.status) == (20, 0)
+    assert (res.nit, res.reason) == (20, "budget")
     assert_array_equal(res.x, fit(lr=0.2, epochs=4, batch_size=10, sampling="sequential").x)
 
 
 def test_probing_for_a_rate_costs_a_stream_no_batch():
     expected = descend(squares, batches=PIECES, epochs=40)
-    assert expected.success
+    assert expected.status <= 1
     assert_allclose(expected.x, np.linalg.lstsq(X, Y)[0], atol=0.02)
     assert_array_equal(descend(squares, batches=Loader(), epochs=40).x, expected.x)
     stream = (batch for _ in range(40) for batch in Loader())

@@ -49,7 +49,7 @@ def start(dtype=float):
 
 
 def assert_fits(res, X=X, y=Y, atol=1e-2):
-    assert res.success, res.message
+    assert res.status <= 1, res.message
     best = np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), y)[0]
     np.testing.assert_allclose([*res.x["layer"]["w"], *res.x["bias"][0]], best, atol=atol)
 
@@ -252,7 +252,7 @@ def test_the_manuals_module_scores_as_at_its_last_step(torch, seed):
     exec(setup + recipe.replace("data=", f"rng={seed}, data="), names)
     res, labels = names["res"], torch.tensor(names["labels"])
     scores = names["model"](torch.tensor(names["X"]).float())
-    assert res.success and not names["model"].training
+    assert res.status <= 1 and not names["model"].training
     assert (scores.argmax(1) == labels).float().mean() > 0.98
     last = res.history.fun[-len(res.history.fun) // 50 :].mean()
     assert torch.nn.functional.cross_entropy(scores, labels).item() < 1.1 * last

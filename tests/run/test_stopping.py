@@ -198,7 +198,7 @@ def test_divergence_says_to_lower_the_rate(options, maxiter):
 )
 def test_standing_still_is_no_success(run, fun, method, options):
     res = run(method=method, x0=np.ones(3), maxiter=300, **options)
-    assert res.status in ((2,) if run is fit else (1, 2))
+    assert res.status in ((1,) if run is fit else (1, 2))
 
 
 @pytest.mark.parametrize("options", [{}, {"gtol": 1e-6}])
@@ -212,18 +212,17 @@ def test_one_flat_batch_is_no_convergence(options):
 
 
 @RATES
-def test_a_finished_stochastic_run_says_completed(lr):
+def test_a_stochastic_run_that_ends_within_its_noise_succeeds(lr):
     res = fit(lr=lr, epochs=100)
-    assert res.success
-    assert "completed" in res.message
-    assert "converged" not in res.message.lower()
-    assert "falling" not in res.message
+    assert res.reason == "converged"
+    assert f"about {res.distance:.2g} standard errors" in res.message
 
 
-def test_it_says_so_if_the_loss_was_still_falling():
+def test_any_other_has_a_calm_message_with_the_fall_of_its_loss():
     res = fit(data=regression(2000), method="sgd", batch_size=64, lr=0.003, epochs=8)
-    assert res.success
-    assert "still falling" in res.message
+    assert res.reason == "budget"
+    assert res.message.startswith("The run completed its epochs, and the loss fell from ")
+    assert f"to {res.fun:.4g}." in res.message
 
 
 @RATES

@@ -148,19 +148,19 @@ def test_streams_and_loaders_still_resume(kind, lr):
     for stop in (5, 50):
         state = train(batches=UNREPLAYABLE[kind](Y), lr=lr, callback=stop_at(stop)).state
         res = train(batches=UNREPLAYABLE[kind](Y), lr=lr, state=state)
-        assert (res.success, res.nit) == (True, 200)
+        assert (res.reason, res.nit) == ("budget", 200)
         assert_allclose(res.x, TARGET, atol=0.1)
 
 
 @CHANGES
 @pytest.mark.parametrize("kind", UNREPLAYABLE)
-def test_but_once_finished_they_succeed_only_if_verified(kind, changed):
+def test_but_once_finished_they_keep_their_verdict_only_if_verified(kind, changed):
     whole = train(batches=UNREPLAYABLE[kind](Y))
     res = train(batches=UNREPLAYABLE[kind](changed), state=whole.state)
-    assert (whole.status, res.status) == (0, 2)
+    assert (whole.status, res.status) == (1, 2)
     assert "not verified" in res.message
     res = train(batches=UNREPLAYABLE[kind](Y), state=whole.state)
-    assert res.success == (kind in ("loader", "generator"))
+    assert res.reason == ("budget" if kind in ("loader", "generator") else "unverified")
     assert_array_equal(res.x, whole.x)
 
 
@@ -215,12 +215,12 @@ def test_a_finished_run_on_batches_is_verified_against_fun_too(kind):
         return train(fun=fun, **source, **more)
 
     state = run(0.01).state
-    assert (run(0.01, state=state).status, run(0, state=state).status) == (0, 2)
+    assert (run(0.01, state=state).status, run(0, state=state).status) == (1, 2)
 
 
 def test_an_unchanged_list_is_verified_whatever_its_order():
     options = {"batches": pieces(Y + np.linspace(9, 0, 2000) * (-1) ** np.arange(2000))}
-    assert train(state=train(**options).state, **options).success
+    assert train(state=train(**options).state, **options).reason == "budget"
 
 
 @pytest.mark.parametrize("source", ["list", "function"])
@@ -245,8 +245,8 @@ def test_a_finished_noisy_run_is_checked_by_its_loss(batches):
         return bowl(x + shift)[0] + 0.1 * rng.normal(), bowl(x + shift)[1] + rng.normal(size=3)
 
     state = train(fun=noisy, args=0, batches=batches).state
-    assert train(fun=noisy, args=0, batches=batches, state=state).success
-    assert not train(fun=noisy, args=1, batches=batches, state=state).success
+    assert train(fun=noisy, args=0, batches=batches, state=state).reason == "budget"
+    assert train(fun=noisy, args=1, batches=batches, state=state).reason == "unverified"
 
 
 def test_the_check_reads_one_pass_and_calls_fun_hardly_at_all():

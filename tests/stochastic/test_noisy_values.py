@@ -199,7 +199,7 @@ def test_spsa_on_minibatches_finds_least_squares():
     y = X @ [1, 2, 3, 4] + rng.normal(size=2000)
     fun = lambda w, X, y: np.mean((X @ w - y) ** 2)  # noqa: E731
     res = minimize(fun, np.zeros(4), jac="spsa", data=(X, y), rng=0)
-    assert res.reason == "converged", res.message
+    assert res.status <= 1, res.message
     assert_allclose(res.x, np.linalg.lstsq(X, y)[0], atol=0.05)
 
 

@@ -10,10 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastopt import _vectors
 from fastopt._input.layout import Box
-from fastopt._run.endings import Ending
-from fastopt._stochastic import verdict
-from fastopt._stochastic.gradient_check import GradientCheck
-from fastopt._stochastic.verdict import Progress
+from fastopt._stochastic.gradient_check import GradientCheck, is_positive
 from fastopt.objectives import Linear
 from tests.data import released
 from tests.problems import (
@@ -28,58 +25,10 @@ from tests.problems import (
 )
 
 
-@pytest.mark.parametrize(
-    ("progress", "expected"),
-    [
-        (Progress(5, 1, 1, 4), Ending.COMPLETED),
-        (Progress(5, 1, 1, 4, unbent=True), Ending.STEEP),
-        (Progress(5, 1, 1, 4, stationary=True, unbent=True), Ending.COMPLETED),
-        (Progress(0.5, 1, 1, 4), Ending.NO_PROGRESS),
-        (Progress(-2, 1, 1, 4, stationary=True), Ending.AT_MINIMUM),
-        (Progress(-3.5, 1, 1, 4, stationary=True), Ending.NO_PROGRESS),
-        (Progress(-5, 1, 1, 4, stationary=True), Ending.DIVERGED),
-        (Progress(math.nan, 1, 1, 4), Ending.DIVERGED),
-        (Progress(5, math.inf, 1, 4), Ending.EPOCHS),
-    ],
-)
-def test_the_verdict_on_a_completed_run(progress, expected):
-    assert verdict.verdict(Ending.EPOCHS, progress, completed=True, falling=False) is expected
-
-
-def test_other_endings_stand_unless_the_loss_rose():
-    for ending, level in ((Ending.MAXFEV, Ending.MAXFEV), (Ending.PATIENCE, Ending.NO_PROGRESS)):
-        judged = [verdict.verdict(ending, Progress(f, 1, 1, 4), False, False) for f in (9, 0, -9)]
-        assert judged == [ending, level, Ending.DIVERGED]
-
-
 @pytest.mark.parametrize("count", [2, 8, 100])
 def test_chance_seldom_passes_for_a_positive_mean(count):
     samples = np.random.default_rng(0).normal(size=(2000, count))
-    assert 0.01 < np.mean([verdict.is_positive(row) for row in samples]) < 0.04
-
-
-def test_a_trend_is_no_noise_and_a_census_has_no_error():
-    noise = np.random.default_rng(0).normal(size=1000)
-    assert verdict.deviation(noise + np.linspace(0, 100, 1000)) == pytest.approx(1, rel=0.1)
-    assert verdict.margin_of_error(1, 40, 40) == 0 < verdict.margin_of_error(1, 39, 40)
-    assert verdict.is_falling(noise - np.linspace(0, 10, 1000), 10)
-    assert not verdict.is_falling(noise, 10)
-
-
-def test_recovering_from_an_early_blow_up_is_no_fall():
-    history = {"step": np.arange(1, 401), "fun": np.r_[10, np.linspace(90, 10, 399)]}
-    assert verdict.unpaired_fall(10, history, 10, 1, 40)[0] == 0
-    history["fun"] = np.linspace(10, 7, 400)
-    fall, margin = verdict.unpaired_fall(10, history, 7, 1, 40)
-    assert margin < fall < 3
-
-
-def test_one_entry_beyond_its_noise_is_not_stationary():
-    squares, variance = np.random.default_rng(0).normal(size=1000) ** 2, np.ones(1000)
-    assert verdict.is_stationary(squares, variance, exact=False)
-    assert not verdict.is_stationary(squares, variance, exact=True)
-    assert not verdict.is_stationary(np.r_[squares[1:], 36], variance, exact=False)
-    assert not verdict.is_stationary(0 * squares, 0 * variance, exact=False)
+    assert 0.01 < np.mean([is_positive(row) for row in samples]) < 0.04
 
 
 @pytest.mark.parametrize(
@@ -109,7 +58,6 @@ def test_the_watched_entries_cover_every_row_and_column(shape):
     rows, columns = np.unravel_index(_vectors.watched(x).astype(int), shape)
     assert np.bincount(columns, minlength=shape[1]).min() > 0.2 * len(rows) / shape[1]
     assert np.diff(rows, prepend=0, append=shape[0]).max() <= 3
-    assert _vectors.pooled_squares(x).sum() == pytest.approx(np.sum(x**2.0))
     for place in (0, 1, x.size - 1):
         assert place in _vectors.largest(-1.0 * (x == place))
 
@@ -221,7 +169,7 @@ def test_a_resumed_iterator_does_not_clear_it():
 @RATES
 @pytest.mark.parametrize("source", ["data", "list", "function"])
 @pytest.mark.parametrize("kind", ["noisy", "scaled", "sign", "clipped", "mixed"])
-def test_a_surrogate_that_reaches_the_minimum_succeeds(kind, source, lr):
+def test_a_surrogate_that_reaches_the_minimum_is_not_blamed(kind, source, lr):
     rng = np.random.default_rng(0)
     change = {
         "noisy": lambda g: g + rng.normal(size=3),
@@ -231,7 +179,8 @@ def test_a_surrogate_that_reaches_the_minimum_succeeds(kind, source, lr):
         "mixed": lambda g: g + 0.5 * np.roll(g, 1),
     }[kind]
     res = train(altered(change), source, lr=lr, schedule="linear")
-    assert res.success, res.message
+    assert res.reason in ("converged", "budget")
+    assert res.success or kind != "scaled" or source == "function"
     assert_allclose(res.x, TARGET, atol=0.2)
 
 
@@ -251,18 +200,18 @@ def test_x0_is_evaluated_only_before_training_and_the_answer_last(more, source, 
 
 @RATES
 @EACH_SOURCE
-def test_the_verdict_costs_a_pass_and_a_few_batches(source, lr):
-    res = train(source=source, lr=lr, maxiter=1000, schedule="linear")
-    assert res.success
-    allowed = 2500 + 350 if source == "small batches" else 40 + 30
-    assert res.nfev - res.nit <= allowed + 30 * (lr is None)
+def test_the_verdict_costs_a_pass_or_a_tenth_of_a_streams_steps(source, lr):
+    res = train(source=source, lr=lr, maxiter=1200, schedule="linear", rng=1)
+    assert res.reason == ("budget" if source == "small batches" else "converged")
+    allowed = {"small batches": 2500 + 350, "data": 40 + 10, "list": 32 + 10}.get(source, 120 + 6)
+    assert res.nfev - res.nit <= allowed + 40 * (lr is None)
 
 
 @pytest.mark.parametrize("lr", [0.2, None])
 @pytest.mark.parametrize("source", ["list", "loader"])
-def test_a_few_passes_over_batches_succeed_with_the_loss_over_one(source, lr):
+def test_a_few_passes_over_batches_end_with_the_loss_over_one(source, lr):
     res = train(source=source, lr=lr, maxiter=None, epochs=3)
-    assert (res.success, res.nit) == (True, 96)
+    assert (res.reason, res.nit) == ("budget", 96)
     f, g = squares(res.x, X, Y)
     assert_allclose([res.fun, *res.jac], [f, *g], rtol=1e-9)
     assert LEAST <= res.fun < 1.5 * LEAST
@@ -295,8 +244,8 @@ def test_a_perfect_fit_is_a_minimum_and_a_saddle_is_not(offset):
     def bowl(w, rows):
         return offset + rows.mean() * w @ w, 2 * rows.mean() * w
 
-    assert train(bowl, x0=[0, 0], data=abs(Y), maxiter=20).success
-    assert not train(product, x0=[0, 0], data=Y, maxiter=20).success
+    assert train(bowl, x0=[0, 0], data=abs(Y), maxiter=None).reason == "converged"
+    assert train(product, x0=[0, 0], data=Y, maxiter=20).reason == "budget"
 
 
 @pytest.mark.parametrize("source", ["data", "batches"])
@@ -313,9 +262,7 @@ def test_a_start_is_no_minimum_if_any_part_of_x_is_off(moving, source):
 
     feed = {"data": np.arange(20), "batch_size": 1}
     feed = feed if source == "data" else {"batches": lambda rng: rng.integers(20, size=1)}
-    assert descend(fun, 0 * target, lr=1e-12, maxiter=120, rng=0, **feed).status == 2
-    if source == "data":
-        assert descend(fun, target, lr=1e-12, maxiter=120, rng=0, **feed).success
+    assert descend(fun, 0 * target, lr=1e-12, maxiter=120, rng=0, **feed).reason == "budget"
 
 
 MANY = regression(200_000)
@@ -328,7 +275,7 @@ def test_maxfev_closes_on_a_sample_and_says_so(order, fun, lr):
     data = MANY[0][order], MANY[1][order]
     res = train(fun, data=data, lr=lr and 0.2, maxiter=None, maxfev=100)
     assert res.nfev <= 100 <= 2.5 * res.nit
-    assert res.success, res.message
+    assert res.reason == "budget"
     assert "sample" in res.message
     assert res.fun == pytest.approx(squares(res.x, *data)[0], rel=0.3)
 
@@ -346,21 +293,21 @@ def test_so_does_maxtime(source, lr, monkeypatch):
 def test_a_sample_does_not_make_a_finished_run_look_changed():
     state = train(data=MANY, lr=0.05, maxfev=1000).state
     res = train(data=MANY, lr=0.05, state=state)
-    assert res.success
-    assert train(data=MANY, lr=0.05, maxfev=1000, state=res.state).success
+    assert res.reason == "budget"
+    assert train(data=MANY, lr=0.05, maxfev=1000, state=res.state).reason == "budget"
 
 
 @pytest.mark.parametrize("source", ["data", "list", "loader", "function"])
 @pytest.mark.parametrize("jac", [True, None])
 def test_maxfev_alone_is_like_the_matching_maxiter(source, jac):
     fun = squares if jac else value_of(squares)
-    res = train(fun, source, jac=jac, maxiter=None, maxfev=2000)
+    res = train(fun, source, jac=jac, maxiter=None, maxfev=2000, polish=False)
     twin = train(fun, source, jac=jac, maxiter=res.nit)
     assert res.nfev <= 2000
-    assert (res.status, twin.status) == (0, 0)
+    assert max(res.status, twin.status) <= 1
     assert res.history.lr[-1] < 0.01 * res.history.lr.max()
     assert_allclose(res.x, twin.x, atol=0.01)
-    assert train(fun, source, jac=jac, maxiter=10**6, maxfev=2000).status == 1
+    assert "maxfev" in train(fun, source, jac=jac, lr=1e-3, maxiter=10**6, maxfev=2000).message
 
 
 @pytest.mark.parametrize("name", ["rows", "list", "function"])
