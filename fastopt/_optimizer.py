@@ -20,7 +20,7 @@ from fastopt._input.form import Form
 from fastopt._input.layout import Leaf, describe
 from fastopt._input.options import Nested, OptimizerOptions
 from fastopt._input.rows import Rows
-from fastopt._methods import SGD, Method, configure
+from fastopt._methods import SGD, Method, RAdam, configure
 from fastopt._state import State, check_identity, plain
 from fastopt._state.parts import Versioned
 from fastopt._step.inplace import InPlace, is_direct
@@ -210,7 +210,9 @@ class Optimizer:
         lr = AUTO if _is_auto(value) else checks.by_key("lr", value)
         rates = read_rates(self._form, None if lr is AUTO else lr)
         if None in rates:
-            control = GradientRate(self._direction, self._length, isinstance(self._method, SGD))
+            proportional = isinstance(self._method, SGD)
+            trials = proportional or isinstance(self._method, RAdam)  # it begins as SGD
+            control = GradientRate(self._direction, self._length, proportional, trials)
             self._in_place.set_lr([float(rate is None) for rate in rates], control)
         else:
             self._in_place.set_lr(rates)

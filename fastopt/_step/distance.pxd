@@ -16,6 +16,8 @@ cdef class Distance:
     cdef readonly double rate, cap, estimate, first_rate, highest
     cdef double gain, norm, moved, pushed, last_rate
     cdef double step_rate
+    cdef double most, first_slope, slope, inward
+    cdef Py_ssize_t trials
     cdef Watch* watches
     cdef Py_ssize_t leaves
     cdef object table
@@ -25,3 +27,4 @@ cdef class Distance:
     cdef void observe(self, Py_ssize_t k, const Span* span, Py_ssize_t entry) noexcept nogil
     cdef void observe_flat(self, char* x, char* g, bint wide, bint penalised) noexcept nogil
     cdef void end_step(self) noexcept nogil
+    cdef void lengthen(self) noexcept nogil

@@ -14,7 +14,7 @@ The `cap` is `RateControl`'s. All the sums are over a sample of each leaf's entr
 """
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.math cimport INFINITY, copysign, fabs, isfinite
+from libc.math cimport INFINITY, copysign, fabs, isfinite, pow
 
 from fastopt._kernels.address cimport address
 from fastopt._kernels.scalars cimport real
@@ -25,6 +25,9 @@ import numpy as np
 
 cdef double SHARE = 0.17    # of d in a step: about what Adam takes at a rate of d
 cdef double MEMORY = 0.995  # of the mean step
+cdef double LONGER = 4      # each trial step, than the one before
+cdef double OVERSHOT = 4    # times the first gradients, for one that points back to x0
+cdef Py_ssize_t TRIALS = 11  # the first two measure the gradient; the last two are of full length
 cdef Py_ssize_t SAMPLE = 512, LEAF_SAMPLE = 32, WIDEST_STRIDE = 127
 
 cdef enum:  # what is kept of each entry in the sample. The first two are NaN until it is seen.
@@ -35,9 +38,10 @@ cdef class Distance:
     """`estimate` is the largest d. `gain` and `norm` are the latest one's two sums.
 
     `highest` is the largest `rate` since the last `limit`. With no `leaves`, the cap alone acts.
+    `slope` is the latest gradient's 1-norm, and `inward` its inner product with x − x0.
     """
 
-    version = 1
+    version = 2
 
     def __init__(self, leaves, bint decoupled):
         self.leaves = len(leaves)
@@ -63,13 +67,17 @@ cdef class Distance:
     def __dealloc__(self):
         PyMem_Free(self.watches)
 
-    def start(self, double length, double longest):
+    def start(self, double length, double longest, double most=INFINITY, bint trials=False):
         """Begin at the next point, which is at least `length` from the minimum.
 
-        No entry of the first direction is above `longest`.
+        No entry of the first direction is above `longest`, and the estimate never passes `most`.
+        If `length` is only a guess, the first steps can be `trials` that work up to it.
         """
-        self.estimate, self.cap = length, INFINITY
-        self.rate = self.first_rate = SHARE * length / longest if longest else 0
+        self.most, self.trials, self.first_slope = most, TRIALS * trials, 0
+        self.estimate, self.cap = min(length, most), INFINITY
+        if trials:
+            self.estimate /= pow(LONGER, TRIALS - 2)
+        self.rate = self.first_rate = SHARE * self.estimate / longest if longest else 0
         self.table[:, ORIGIN] = np.nan
         self.forget()
 
@@ -91,16 +99,19 @@ cdef class Distance:
     def save(self):
         rates = [self.rate, self.cap, self.first_rate, self.last_rate, self.highest]
         sums = [self.estimate, self.gain, self.norm, self.moved, self.pushed]
-        return {"rates": rates, "sums": sums, "table": self.table}
+        limits = [self.most, self.trials, self.first_slope]
+        return {"rates": rates, "sums": sums, "limits": limits, "table": self.table}
 
     def load(self, saved):
         self.rate, self.cap, self.first_rate, self.last_rate, self.highest = saved["rates"]
         self.estimate, self.gain, self.norm, self.moved, self.pushed = saved["sums"]
+        self.most, self.trials, self.first_slope = saved["limits"]
         self.table[:] = saved["table"]
 
     cdef void begin_step(self, double factor) noexcept nogil:
         """The step that is about to be observed has this factor on `rate`."""
         self.step_rate = self.rate * factor
+        self.slope = self.inward = 0
         self.moved *= MEMORY
         self.pushed *= MEMORY
 
@@ -130,14 +141,30 @@ cdef class Distance:
         """Set the next step's rate. While nothing is seen to move, only a cap can raise it."""
         cdef double d, ceiling = self.cap if isfinite(self.cap) else self.rate
         if self.moved > 0 and self.pushed > 0:
-            d = self.gain / self.norm
+            d = min(self.gain / self.norm, self.most)
             if self.estimate < d < INFINITY:
                 self.cap *= d / self.estimate  # it was set for a nearer goal
                 self.estimate = d
             ceiling = SHARE * self.estimate * (self.pushed / self.moved)
         self.last_rate = self.step_rate
         self.rate = min(2 * self.rate, min(self.cap, ceiling))
+        if self.trials:
+            self.lengthen()
         self.highest = max(self.highest, self.rate)
+
+    cdef void lengthen(self) noexcept nogil:
+        """After a trial, unless it overshot. From there on, only d raises the estimate."""
+        cdef double factor = LONGER if self.trials > 2 else 1
+        cdef double way_back = 0  # as a share of the estimate
+        self.trials -= 1
+        if self.trials >= TRIALS - 2:
+            self.first_slope = max(self.first_slope, self.slope)
+        elif self.inward > 0 and self.slope > OVERSHOT * self.first_slope > 0:
+            self.trials, factor = 0, self.first_slope / self.slope / LONGER
+            self.step_rate = self.last_rate = self.step_rate * factor  # it is yet to be taken
+            way_back = SHARE / LONGER
+        self.estimate *= way_back or factor
+        self.rate = self.first_rate = self.first_rate * factor
 
 
 cdef inline void add(
@@ -149,9 +176,11 @@ cdef inline void add(
     cdef Py_ssize_t i = skipped * watch.stride - entry
     cdef double* kept = self.entries + (watch.first + skipped) * <Py_ssize_t>KEPT
     cdef double weight = self.step_rate / self.first_rate * (self.rate / self.first_rate)
-    cdef double gain = 0, norm = 0, moved = 0, pushed = 0, here, step, slope, total
+    weight *= not self.trials
+    cdef double gain = 0, norm = 0, moved = 0, pushed = 0, size = 0, here, step, slope, total
     while i < count:
         here = x[i]
+        size += fabs(g[i])
         step, kept[<int>PREVIOUS] = fabs(here - kept[<int>PREVIOUS]), here
         if step > 0:  # else a bound or l1 holds it, and its slope says nothing
             slope = g[i] + watch.weight_decay * here + copysign(watch.l1, here)
@@ -165,6 +194,8 @@ cdef inline void add(
             kept[<int>ORIGIN] = here
         i += watch.stride
         kept += <Py_ssize_t>KEPT
+    self.slope += watch.stride * size
+    self.inward -= watch.stride * gain
     self.gain += watch.stride * weight * gain
     self.norm += watch.stride * norm
     self.moved += watch.stride * moved

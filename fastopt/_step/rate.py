@@ -35,18 +35,22 @@ def window_end(t: int, length: int, epoch: int = 0, full_only: bool = False) -> 
     return length if t < length < end + (end - t) // 2 else end
 
 
+def cosine(a: Array, b: Array) -> float:
+    """It is 0 if either vector is."""
+    a, b = a / (peak(a) or 1), b / (peak(b) or 1)
+    return dot(a, b) / (math.sqrt(dot(a, a) * dot(b, b)) or 1)
+
+
 def rate_factor(move: Array, before: Array, steps: int, momentum: float) -> float:
     """The change of rate that two successive moves ask for. The later took so many `steps`."""
     if not peak(before):
         return 1.0
-    move, before = move / (peak(move) or 1), before / peak(before)
-    cosine = dot(move, before) / (math.sqrt(dot(move, move) * dot(before, before)) or 1)
     # Momentum alone lines the moves up: this is their correlation when gradients are noise.
     faded = 1 - momentum**steps
     chance = momentum * faded**2 / (steps * (1 - momentum**2) - 2 * momentum * faded)
     # A window shorter than the momentum's memory has not yet felt the rate that it ran at.
     felt = min(steps * (1 - momentum), 1) ** 2
-    return min(math.exp(cosine - chance + BIAS), math.pow(GROWTH, felt))
+    return min(math.exp(cosine(move, before) - chance + BIAS), math.pow(GROWTH, felt))
 
 
 class RateControl(Saved):
@@ -75,15 +79,19 @@ class GradientRate(RateControl):
     """`Optimizer`'s automatic rate. It sees no loss, so it starts well below any that could harm.
 
     The run's `length` may be unknown. A `proportional` method's steps go as the gradient. It
-    sees that as it is, so that its rate keeps the usual meaning.
+    sees that as it is, so that its rate keeps the usual meaning. Where the first steps go as the
+    gradient, one that is too long makes the next longer still, so they begin with `trials`.
     """
 
     FIRST_STEP = 1e-2  # of a typical parameter
 
-    def __init__(self, direction: Direction, length: int | None, proportional: bool) -> None:
+    def __init__(
+        self, direction: Direction, length: int | None, proportional: bool, trials: bool
+    ) -> None:
         distance = Distance(direction.parameters.leaves, direction.regulariser.decoupled)
         super().__init__(distance, direction.memory)
         self.direction, self.length, self.proportional = direction, length, proportional
+        self.trials = trials
 
     def start(self, arrays: list[Array], slope: float) -> None:
         """Begin at these parameters, with a gradient that has this largest entry."""
@@ -91,7 +99,9 @@ class GradientRate(RateControl):
         size = float(np.median(samples[samples > 0])) if samples.any() else 1.0
         if not (self.proportional or self.direction.t):
             self.direction.normalise(slope)
-        self.distance.start(self.FIRST_STEP * size, slope if self.proportional else 1)
+        self.distance.start(
+            self.FIRST_STEP * size, slope if self.proportional else 1, trials=self.trials
+        )
 
     def review(self, t: int) -> None:
         """Close the window that ends at step `t`."""

@@ -1,6 +1,7 @@
 """Shortens the whitened steps that meet more curvature than the gradients' covariance predicts.
 
 A ridge penalty adds curvature but no variance, and so do a nonlinear model's second derivatives.
+Steps that would saturate the model are shortened too.
 """
 
 import math
@@ -10,15 +11,15 @@ import numpy as np
 from fastopt._input.box import Box
 from fastopt._probes.covariance import search
 from fastopt._step.regulariser import Regulariser
-from fastopt._stochastic.probes import Probes
+from fastopt._stochastic.probes import FARTHEST, Probes, vanished
 from fastopt._stochastic.scaling import Basis, frequent
 from fastopt._types import Array
 from fastopt._vectors import peak, scatter
 
 STIFF = 3  # times the typical curvature, above which a step is damped
 QUADRATIC = 10  # times the `allowed` change in the gradient, that may be out of proportion
-ROUNDS = 8  # of four probes each, at most
-MOST = 100  # the largest factor on a step, in one round
+ROUNDS = 8  # at most
+MOST = 100  # the largest factor on a step: in one round, or for a rare feature
 
 
 class Damping:
@@ -55,24 +56,14 @@ class Damping:
         self.allowed = STIFF * math.sqrt(1 + x.size / probes.rows) * self.typical * self.length
 
     def is_quadratic(self) -> bool:
-        """Whether half of a step changes the gradient half as much."""
+        """Whether half of a step changes the gradient half as much, on the fullest probe."""
+        k = int(np.count_nonzero(self.gradients, axis=1).argmax())
         step = self._clipped(self.length * self.signs[0])
-        error = (self._change(step, 0) - 2 * self._change(step / 2, 0))[self.frequent]
+        error = (self._change(step, k) - 2 * self._change(step / 2, k))[self.frequent]
         return bool(np.sqrt(np.mean((error / self.allowed) ** 2)) <= QUADRATIC)
 
     def damped(self) -> Basis:
-        """The basis in which no row of the Hessian is long, by Ruiz's equilibration.
-
-        A step with random signs changes each entry of the gradient by about the norm of its row.
-        """
-        factors = np.ones(self.x.size)
-        for _ in range(ROUNDS if self.allowed > 0 else 0):
-            changes = [self._change(self.length * factors * s, k) for k, s in enumerate(self.signs)]
-            norms = factors * np.sqrt(np.mean((np.array(changes) / self.allowed) ** 2, axis=0))
-            update = np.nan_to_num(norms**-0.5, nan=0).clip(1 / MOST, 1 / factors)
-            factors *= update
-            if peak(np.log2(update)) < 1:
-                break
+        factors = self._unsaturated(self._equilibrated())
         # A rare feature's gradient shows its few rows' residuals, so only its curvature counts.
         seen = self.gradients.any(axis=0)
         rare = np.flatnonzero(seen & ~self.frequent)
@@ -81,8 +72,36 @@ class Damping:
                 factors[j] = min(math.sqrt(self.typical / curvature), MOST) or factors[j]
         scale = self.basis.scale * factors
         if rare.size:
+            scale[rare] = scale[rare].clip(max=MOST * scale[self.frequent].max())
             scale[~seen] = np.median(scale[rare])
         return self.basis._replace(scale=scale / scale.max())
+
+    def _equilibrated(self) -> Array:
+        """Factors of at most 1 that leave no row of the Hessian long, by Ruiz's equilibration.
+
+        A step with random signs changes each entry of the gradient by about the norm of its row.
+        """
+        factors = np.ones(self.x.size)
+        for _ in range(ROUNDS):
+            changes = [self._change(self.length * factors * s, k) for k, s in enumerate(self.signs)]
+            norms = factors * np.sqrt(np.mean((np.array(changes) / self.allowed) ** 2, axis=0))
+            update = np.nan_to_num(norms**-0.5, nan=0).clip(1 / MOST, 1 / factors)
+            factors *= update
+            if peak(np.log2(update)) < 1:
+                break
+        return factors
+
+    def _unsaturated(self, factors: Array) -> Array:
+        """Lower the factors of variables whose gradients vanish within the run's likely reach."""
+        for reach in 2, FARTHEST:  # the nearer first, since far out they underflow
+            for _ in range(ROUNDS):
+                step = reach * self.length * math.sqrt(self.x.size) * factors * self.signs[0]
+                ends = [self._probe(way, 0)[1] for way in (step, -step)]
+                gone = np.any([vanished(self.gradients[0], g) for g in ends], axis=0)
+                if not gone.any():
+                    break
+                factors[gone] /= 3
+        return factors
 
     def _slopes(self, j: int) -> Array:
         """Each probe's gradient for one z."""
@@ -106,7 +125,11 @@ class Damping:
 
     def _change(self, step: Array, k: int) -> Array:
         """The change that a step in z makes in probe `k`'s gradient for z."""
+        move, g = self._probe(step, k)
+        return self.basis.pull(g - self.gradients[k] + self.decay * move)
+
+    def _probe(self, step: Array, k: int) -> tuple[Array, Array]:
+        """The move in x, and the gradient there."""
         there = (self.x + self.basis.push(self._clipped(step))).astype(self.x.dtype)
         f, g = self.probes(self.regulariser.project(there), k)
-        change = g - self.gradients[k] + self.decay * (there - self.x)
-        return self.basis.pull(change if math.isfinite(f) else change * math.nan)
+        return there - self.x, g if math.isfinite(f) else g * math.nan

@@ -11,9 +11,11 @@ from fastopt._objective.sampler import Sampler
 from fastopt._probes.covariance import search
 from fastopt._run.budget import Budget
 from fastopt._types import Array
-from fastopt._vectors import peak
+from fastopt._vectors import peak, scatter, watched
 
 ROWS = 32  # the fewest in a probe, where the run is long enough to afford them
+VANISHED = 1e-2  # of an entry of the gradient
+FARTHEST = 16  # times the first length, which steps may well reach
 
 
 class Probes:
@@ -71,6 +73,36 @@ def first_length(gradient: Callable[[Array], Array], g: Array, size: float, loss
     allowed = total(g) / 2 + 2 * change(0)  # fun may draw noise of its own
     guess = (size or abs(loss) / total(g) or 1.0) / 16
     return search(lambda length: change(length) / allowed, guess)
+
+
+def vanished(before: Array, after: Array) -> Array:
+    """The entries of a gradient that fell far more than its largest did, if a third of them have.
+
+    One that is exactly 0 is past a kink, as in a ReLU, and does not count.
+    """
+    shrinkage = min(peak(after) / (peak(before) or 1), 1)
+    gone = (after != 0) & (abs(after) < VANISHED * shrinkage * abs(before))
+    return np.asarray(gone & (3 * gone.sum() >= np.count_nonzero(before)))
+
+
+def saturating_length(
+    gradient: Callable[[Array], Array], sample: Array, like: Array, first: float
+) -> float:
+    """The longest step in every variable after which the gradient's entries have not `vanished`.
+
+    Noise would carry a softmax's logits that far for good, since nothing then pulls them back.
+    It is infinite if they outlast many times the `first` length. `sample` is the `watched` part
+    of the gradient at x, and a step has the size and type of `like`.
+    """
+    signs = np.sign(scatter(sample.size, 0)).astype(like.dtype)
+
+    def saturates(length: float) -> bool:
+        return bool(vanished(sample, watched(gradient(np.resize(length * signs, like.size)))).any())
+
+    length = FARTHEST * first
+    while length > first / FARTHEST and (saturates(length) or saturates(-length)):
+        length /= 2
+    return length if length < FARTHEST * first else math.inf
 
 
 def is_finite(f: float, g: Array) -> bool:

@@ -1,8 +1,9 @@
 """The automatic rate of a stochastic run: `RateControl`, with what the loss can add to it.
 
 Probes find the preconditioner, and the first step's length. After that, each window's mean loss is
-compared with the one before. A clear rise that gives back a real part of the progress is a
-blow-up: it is taken back, and the rate is cut. Lesser spikes pass by themselves.
+compared with that of the last one without a rise. A rise that gives back a real part of the
+progress, or that is large and lasts, is a blow-up: it is taken back, and the rate is cut. Lesser
+spikes pass by themselves.
 
 All the tests are ratios, so the units of x and f, and an offset in f, cancel.
 """
@@ -12,15 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastopt._input.options import DEFAULT_BATCH_SIZE
 from fastopt._objective.feeds import Minibatches
 from fastopt._probes.covariance import DENSE
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._step.distance import Distance
-from fastopt._step.rate import RateControl, window_end
+from fastopt._step.rate import RateControl, cosine, window_end
 from fastopt._stochastic.preconditioner import Preconditioner
-from fastopt._stochastic.probes import Probes, first_length, is_finite
+from fastopt._stochastic.probes import Probes, first_length, is_finite, saturating_length
 from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
@@ -28,11 +30,16 @@ from fastopt._vectors import peak, watched
 
 PROBES = 8  # at the start; a short run gets half as many
 RISE = 2.0  # in standard errors of the difference between two windows' means
-BLOW_UP = 0.1  # the share of all the progress that a rise must give back
+SLIGHT = 0.5  # in spreads of a batch's loss: a rise that is only the noise of the steps
+LARGE = 3.0  # in the same: a rise that may not last two windows
+BLOW_UP = 0.1  # the share of all the progress that a rise may not give back
+STRAIGHT = 0.9  # the cosine between two moves, above which the steps are too short
+FADED = 0.02  # of the probes' gradient
+SATURATING = 1 / 8  # of the step that saturates the model: the most that the distance may be
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
-LOOK = 16  # a run that began unwhitened is looked at again after one part in so many
+LOOK = 16  # the run is given one part in so many, before its start is doubted
 
 
 class Losses(NamedTuple):
@@ -59,10 +66,11 @@ class AutomaticRate(RateControl):
     """`kept` has the `Losses` of the last window that was kept, or None before the probes.
 
     `start` is the probes' mean loss, and `failures` counts the windows taken back in a row.
+    `raised` says whether the last window had a large rise.
     """
 
-    version = 3
-    saved = (*RateControl.saved, "kept", "start", "measured", "failures", "last", "safe")
+    version = 4
+    saved = (*RateControl.saved, "kept", "start", "measured", "failures", "raised", "last", "safe")
     last: Array  # where the current window began
     safe: Array  # where the last window without a rise began
 
@@ -83,8 +91,8 @@ class AutomaticRate(RateControl):
         super().__init__(descent.distance, descent.direction.memory)
         self.preconditioner = Preconditioner(problem, descent)
         self.kept: list[Any] | None = None
-        self.start, self.failures = math.nan, 0
-        self.measured = [0, math.nan]  # the step of the probes, and their losses' spread
+        self.start, self.failures, self.raised = math.nan, 0, False
+        self.measured = [0, math.nan, 0]  # the probes' step, losses' spread and first gradient
         self.last = self.safe = descent.x[:0]
 
     def review(self) -> Ending | None:
@@ -118,33 +126,33 @@ class AutomaticRate(RateControl):
         x, probes = self.descent.x.copy(), self._probes()
         if self.spacing and self.spacing.guides:
             self.preconditioner.follow(self.spacing.scales)
-            losses, steepest = probes.losses(x, PROBES), 0
+            losses, peaks = probes.losses(x, PROBES), [0.0]
         else:
-            losses, steepest = self._survey(probes, x)
+            losses, peaks = self._survey(probes, x)
         if not np.isfinite(losses).all():
             return Ending.BAD_START
-        self._start_rate(probes, x, steepest)
+        self._start_rate(probes, x, int(np.argmax(peaks)))
         window = {"began": self.descent.nit, "position": self._position(x), "move": None}
         cap = self.distance.rate if self.blind else math.inf
         first = self._summary(x, losses)
         afresh = x if self.descent.whitening else None  # lazy steps must write x out
-        measures = {"start": first.mean, "measured": [self.descent.nit, first.spread]}
-        self._commit(cap, afresh, first, last=x, safe=x, **measures, **window)
+        measures = {"start": first.mean, "measured": [self.descent.nit, first.spread, peaks[0]]}
+        self._commit(cap, afresh, first, last=x, safe=x, raised=False, **measures, **window)
         return None
 
-    def _survey(self, probes: Probes, x: Array) -> tuple[list[float], int]:
-        """Choose the preconditioner. Give the probes' losses, and which probe is the steepest."""
+    def _survey(self, probes: Probes, x: Array) -> tuple[list[float], list[float]]:
+        """Choose the preconditioner. Give the probes' losses, and their gradients' peaks."""
         losses, gradients, peaks = [], [], []
         for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
             f, g = probes(x, k)
             if not is_finite(f, g):
-                return [math.nan], k
+                return [math.nan], []
             losses.append(f)
             peaks.append(peak(g))
             gradients += [g] if x.size <= DENSE else []
             del g
         self.preconditioner.measure(probes, x, gradients)
-        return losses, int(np.argmax(peaks))
+        return losses, peaks
 
     def _start_rate(self, probes: Probes, x: Array, k: int) -> None:
         """Search along probe `k`, and show the rule its gradient as 1."""
@@ -155,27 +163,36 @@ class AutomaticRate(RateControl):
             g = regulariser.residual(x, g, out=g)
             return basis.pull(g) if basis else g
 
-        def gradient(step: Array) -> Array:
+        def evaluate(step: Array) -> tuple[Array, Array]:
+            """The point after a step in the method's variables, and the gradient there."""
             step = basis.push(step) if basis else step
             there = regulariser.project(np.add(x, step, out=step).astype(x.dtype, copy=False))
             f, g = probes(there, k)
+            return there, g if math.isfinite(f) else g * math.nan
+
+        def gradient(step: Array) -> Array:
+            there, g = evaluate(step)
             if regulariser.penalised and not regulariser.decoupled:
                 there -= x
                 for leaf in self.problem.leaves:
                     there[leaf.place] *= leaf.weight_decay
                 g += there
-            return slope(g) if math.isfinite(f) else g * math.nan
+            return slope(g)
 
         f, g = probes(x, k)
+        sample, most = watched(g), math.inf
         g, size = slope(g), peak(basis.coordinates(x) if basis else x)
         self.descent.direction.normalise(peak(g) if math.isfinite(peak(g)) else 1.0)
         self.descent.direction.reset()
         if self.spacing and self.spacing.guides:
             length = self.spacing.first_length(x)
+        elif peak(g):
+            length = first_length(gradient, g, size, f)
+            most = SATURATING * saturating_length(lambda s: evaluate(s)[1], sample, g, length)
         else:
-            length = first_length(gradient, g, size, f) if peak(g) else 1e-3 * (size or 1.0)
+            length = 1e-3 * (size or 1.0)
         left = max(self.budget.length - self.descent.nit, WARM_UP / 4)
-        self.distance.start(length * (1 + WARM_UP / left), 1)  # a short run must be bolder
+        self.distance.start(length * (1 + WARM_UP / left), 1, most)  # a short run must be bolder
 
     def _window(self, x: Array) -> tuple[Losses, float]:
         """The window's losses, and the latest of them."""
@@ -194,37 +211,60 @@ class AutomaticRate(RateControl):
         descent, x = self.descent, self.descent.x
         losses, latest = self._window(x)
         rise = rise_in_errors(kept, losses, latest, self.problem.layout.precision)
-        if not (rise <= RISE or losses.mean - kept.mean < BLOW_UP * (self.start - kept.mean)):
+        excess, rows = (
+            losses.mean - kept.mean,
+            self.sampler.batch_size if self.sampler else math.inf,
+        )
+        spread = kept.spread * math.sqrt(min(rows / DEFAULT_BATCH_SIZE, 1))
+        risen = not (rise <= RISE or excess < SLIGHT * spread)  # NaN has
+        raised = risen and excess > LARGE * spread > 0
+        if (raised and self.raised) or (risen and not excess < BLOW_UP * (self.start - kept.mean)):
             # A second try begins where the loss was low. If it is high there now, the data changed.
             there = descent.window.first + descent.regulariser.penalty(self.safe) - kept.mean
-            if self.failures and there > (losses.mean - kept.mean) / 2 > RISE * kept.spread:
+            if self.failures and there > excess / 2 > RISE * kept.spread:
                 self._go_back(self.distance.first_rate if self.blind else math.inf, losses, 0)
             else:  # the earlier window may have been lucky, so ask less of each try
                 lenient = kept._replace(spread=2 * kept.spread)
                 self._go_back(self.distance.highest / CUT, lenient, self.failures + 1)
             return
-        if self._should_measure_again(losses):
+        cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
+        if not risen and self._should_measure_again(losses, window["move"]):
             self.kept = None
             return
-        cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
-        safe = self.last if rise <= RISE else self.safe
-        self._commit(cap, None, losses, safe=safe, last=x.copy(), failures=0, **window)
+        low, safe = (kept, self.safe) if risen else (losses, self.last)
+        self._commit(cap, None, low, safe=safe, last=x.copy(), failures=0, raised=raised, **window)
 
-    def _should_measure_again(self, losses: Losses) -> bool:
+    def _should_measure_again(self, losses: Losses, move: Array) -> bool:
         """In the first half of the run, at steps that lie ever further apart."""
-        (step, spread), nit, length = self.measured, self.descent.nit, self.budget.length
-        preconditioner, probes = self.preconditioner, self._probes()
+        (step, spread, _), nit, length = self.measured, self.descent.nit, self.budget.length
+        preconditioner, x = self.preconditioner, self.descent.x
         if nit > length / 2:
             return False
-        if not preconditioner.basis:
-            due = self.began < length / LOOK <= nit and not (self.spacing and self.spacing.guides)
-            return due and preconditioner.has_become_uneven(probes, self.descent.x.copy())
         # With raw features x0 may be so far off that the cap could not come down in time.
-        outgrown = nit >= max(2 * step, length / LOOK) and losses.spread < spread / 10
-        doubled = self.began.bit_length() < nit.bit_length()
-        return outgrown or (doubled and preconditioner.is_stale(probes, self.descent.x.copy()))
+        outgrown = bool(preconditioner.basis) and losses.spread < spread / 10
+        if nit >= max(2 * step, length / LOOK) and (outgrown or self._is_creeping(move)):
+            return True
+        if preconditioner.basis:
+            doubled = self.began.bit_length() < nit.bit_length()
+            return doubled and preconditioner.is_stale(self._probes(), x.copy())
+        due = self.began < length / LOOK <= nit and not (self.spacing and self.spacing.guides)
+        return due and preconditioner.has_become_uneven(self._probes(), x.copy())
+
+    def _is_creeping(self, move: Array) -> bool:
+        """Whether x keeps to a straight line, on gradients far smaller than the probes'.
+
+        The rule's moments and the ceiling's sums remember the larger ones, and hold the steps back.
+        """
+        descent, slope = self.descent, self.measured[2]
+        if self.move is None or self.distance.rate >= self.distance.cap or not slope:
+            return False
+        forgets = (descent.nit - self.began) * (1 - self.momentum) >= 3  # else momentum keeps it so
+        straight = forgets and cosine(move, self.move) > STRAIGHT
+        return straight and peak(self._probes()(descent.x.copy(), 0)[1]) < FADED * slope
 
     def _go_back(self, cap: float, kept: Losses, failures: int) -> None:
         self.descent.direction.reset()
         window = {"began": self.descent.nit, "position": self._position(self.safe), "move": None}
-        self._commit(cap, self.safe, kept, last=self.safe, failures=failures, **window)
+        self._commit(
+            cap, self.safe, kept, last=self.safe, raised=False, failures=failures, **window
+        )

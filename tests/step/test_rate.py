@@ -126,15 +126,16 @@ def test_lr_shows_the_rate_and_a_number_ends_the_search():
     assert Optimizer(np.zeros(3)).lr == 1e-3
 
 
-@pytest.mark.parametrize("stop", [0, 1, 8, 9, 137])
-def test_it_resumes_bit_for_bit(stop):
-    opt = automatic()
+@pytest.mark.parametrize("method", ["adam", "sgd"])
+@pytest.mark.parametrize("stop", [0, 1, 4, 8, 9, 137])
+def test_it_resumes_bit_for_bit(stop, method):
+    opt = automatic(method=method)
     train(opt, stop)
     twins = [
         pickle.loads(pickle.dumps(opt)),
         copy.deepcopy(opt),
-        automatic(opt.params.copy(), state=opt.state),
-        automatic(opt.params.copy(), state=opt.state, lr=None),
+        automatic(opt.params.copy(), method, state=opt.state),
+        automatic(opt.params.copy(), method, state=opt.state, lr=None),
     ]
     train(opt, 200, stop)
     for twin in twins:
@@ -189,3 +190,17 @@ def test_a_table_is_learnt_from_a_few_rows_at_a_time():
         rows, table = rng.integers(2000, size=200), opt.params["table"]
         opt.step({"table": Rows(rows, table[rows] - target[rows]), "none": Rows([], [])})
     assert np.mean((table - target) ** 2) < 0.01
+
+
+@pytest.mark.parametrize("size", [0, 1, 100])
+@pytest.mark.parametrize("method", ["sgd", "momentum", "nesterov", "radam"])
+def test_a_start_that_is_very_near_the_answer_is_improved(method, size):
+    rng = np.random.default_rng(0)
+    w, curvatures = size * rng.normal(size=20), np.geomspace(0.1, 1, 20)
+    answer, losses = w + 1e-5 * rng.normal(size=20), []
+    opt = automatic(w, method, maxiter=500)
+    for _ in range(500):
+        losses.append(curvatures @ (w - answer) ** 2)
+        opt.step(curvatures * (w - answer + 3e-6 * rng.normal(size=20)))
+    assert max(losses) < 1e5 * losses[0]
+    assert losses[-1] < 0.02 * losses[0]
