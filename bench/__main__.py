@@ -15,7 +15,7 @@ sections, and their parts for --only:
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, fields, dense, hopping,
-               minibatch, known, raw, rows, networks, patience, bowls, spsa
+               minibatch, known, raw, rows, fits, verdicts, networks, patience, bowls, spsa
                                              runs with no learning rate
 """
 
