@@ -78,7 +78,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         The method's own options: see its class.
     polish : bool
         Finish with a quasi-Newton method, once the method's own progress slows. It is the default
-        in an exact run with no `lr`, `schedule`, `validation` or decoupled decay.
+        with no `lr`, `schedule`, `validation` or decoupled decay; on minibatches of `data` or a
+        list, also with no `epochs` or `maxiter`, and it then stops within the rows' noise.
     hess_inv : bool
         Whether a converged exact run measures the inverse Hessian: by default, up to 20 variables.
     schedule : str or callable
@@ -91,7 +92,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     data : array, or tuple of arrays with equally many rows
         What batches are cut from: NumPy, memmap, SciPy sparse or pandas.
     batch_size : int, default 128
-        With ``gd``, all the rows. One batch that holds every row makes an exact run.
+        Left out, a finish may give `fun` more rows. With ``gd``, all of them.
+        One batch that holds every row makes an exact run.
     epochs : int
         Passes over `data` or `batches`.
     sampling : {"shuffle", "random", "sequential"}, default "shuffle"
@@ -104,8 +106,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     finite_diff_rel_step : float or array_like
         The difference step, as a share of ``abs(x)``. Left out, it suits the noise in `fun`.
     maxiter, maxfev, maxtime
-        Hard budgets in steps, calls of `fun` and seconds. With none: 20,000 steps, or with
-        minibatches of `data` 20 epochs and at least 2,000 steps.
+        Hard budgets in steps, calls of `fun` and seconds. With none, the method has 20,000 steps,
+        or with minibatches of `data` 20 epochs and at least 2,000 steps.
     gtol : float
         Converged means that no entry of the gradient is above it. It replaces the default
         test, so 0 runs the whole budget.
@@ -136,11 +138,12 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     -------
     scipy.optimize.OptimizeResult
         `x`, with `fun` and `jac` there over all of `data`; `nit`, `npolish`, `nfev`, `njev`;
-        `hess_inv` if it was measured; `success`, `message`, `status` and `reason`, which is a
-        stable word for the ending; `history` (`step`, `fun`, `lr`); and `state`. The status is 0
-        for converged or completed, 1 for a spent budget, 2 for stalled, 3 for non-finite or
-        diverged, and 99 for the callback. An exception during the run, Ctrl-C included, carries
-        the run so far as ``error.result``.
+        `hess_inv` if it was measured; with `data`, the `distance` to a minimum in standard errors;
+        `success`, `message`, `status` and `reason`, which is a stable word for the ending;
+        `history` (`step`, `fun`, `lr`); and `state`. The status is 0 for converged, 1 for a spent
+        budget, as is normal for a network, 2 for stalled, 3 for non-finite or diverged, and 99 for
+        the callback. An exception during the run, Ctrl-C included, carries the run so far as
+        ``error.result``.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Features as they come: what the preconditioner leaves of the loss, at the default budget."""
+"""Features as they come: what the preconditioner leaves of the loss, with the method alone."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -74,7 +74,9 @@ def raw(settings: Settings, report: Report) -> None:
             model, X, y = make(settings.data)
             X = np.column_stack([np.ones(len(y)), X])
             w, seeds, least = np.zeros(X.shape[1]), range(settings.repeats(3)), _least(model, X, y)
-            runs = [fastopt.minimize(model, w, data=(X, y), rng=seed) for seed in seeds]
+            runs = [
+                fastopt.minimize(model, w, data=(X, y), polish=False, rng=seed) for seed in seeds
+            ]
             excess = float(np.median([run.fun for run in runs])) / least - 1
             counts = {"steps": runs[0].nit, "evaluations": runs[0].nfev}
             rows.append({"problem": name, "variables": w.size, "excess loss": excess, **counts})

@@ -164,6 +164,9 @@ class FinishJudge(ExactJudge):
             with contextlib.suppress(BudgetSpent):
                 survey = self.whitened.survey(CONFIRMING)
                 self.gaps = self.whitened.gaps(noise_of(survey.moments.covariance()))
+        if ending.status < 3:
+            with contextlib.suppress(BudgetSpent):  # fun may keep statistics of its last call
+                self.rows.on_batch(outcome.x, self.rows.pieces.some(1)[0][0])
         if not (math.isfinite(self.gaps) and self.rows.pieces.random):
             return outcome
         errors = math.sqrt(self.gaps * outcome.x.size)

@@ -12,6 +12,7 @@ from scipy.optimize import OptimizeResult
 from fastopt import schedules
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._checkpoint.signals import Termination
+from fastopt._exact.finish_judge import FEW
 from fastopt._input.checks import UNLIMITED
 from fastopt._loop import conjugate, raw_columns
 from fastopt._loop.assembly import Kept, Watcher, assemble, join, run_on
@@ -159,7 +160,9 @@ class Run:
         rows.load({**state.parts["objective"], "passes": self.descent.nit / self.descent.per_epoch})
         if isinstance(rows, FullBatch) and self.budget.affords(INSPECTION):
             rows.inspect(x, may_grow="batch_size" not in self.problem.options)
-        if not rows.noisy and self.budget.affords(FEWEST_PASSES * rows.cost):
+        # With many variables, a loss that is no mean over rows is a network's, with batch norm.
+        hopeless = rows.noisy or (getattr(rows, "grouped", False) and x.size > FEW)
+        if not hopeless and self.budget.affords(FEWEST_PASSES * rows.cost):
             first = rows(x)
         if first and math.isfinite(first[0] + peak(first[1])):
             state = replace(state, parts={**state.parts, "objective": rows.save()})

@@ -30,7 +30,7 @@ class Report:
         self.wants_result = self.callback is not None and _wants_result(self.callback)
         self.allvecs: list[Tree] | None = [] if problem.options.get("return_all") else None
         self.disp = problem.options.get("disp", False) and problem.ranks.rank == 0
-        self.every_step = problem.every_step
+        self.every_step, self.to_noise = problem.every_step, problem.to_noise
         self.bar: tqdm[Any] | None = None
 
     @property
@@ -57,13 +57,19 @@ class Report:
         x, nit = self.export(descent.x), descent.nit
         try:
             if self.wants_result:
-                now = Result(x=x, fun=descent.f, nit=nit, epoch=nit // descent.per_epoch)
+                now = Result(x=x, fun=descent.f, nit=nit, epoch=self._epoch())
                 self.callback(intermediate_result=now)
             else:
                 self.callback(x)
         except StopIteration:
             return True
         return False
+
+    def _epoch(self) -> int:
+        """A finish that follows minibatch steps goes on counting passes."""
+        descent = self.descent
+        passes = self.to_noise and descent.objective.joined
+        return int(descent.objective.passes) if passes else descent.nit // descent.per_epoch
 
     def close(self) -> None:
         if self.bar is not None:

@@ -76,7 +76,8 @@ class Snapshots:
             "lr": problem.rates,
             "frozen": problem.frozen,
             "reach": problem.reach,
-            "per_epoch": self.descent.per_epoch,  # this and the schedule's name are for plots
+            # This and the schedule's name are for plots.
+            "per_epoch": (self.feed if problem.to_noise else self.descent).per_epoch,
             "schedule": problem.schedule and schedules._name(problem.schedule),
             "seed": problem.seed,
             "data": problem.checksums,
