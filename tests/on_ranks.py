@@ -123,6 +123,15 @@ def test_full_batch_runs_converge(shards, objective):
 
 @pytest.mark.parametrize("shards", SHARDS, ids=str)
 @pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("batch_size", [2, 8])
+def test_the_default_call_is_finished_on_all_the_rows(shards, objective, batch_size):
+    result = agreed(shards=shards, epochs=None, batch_size=batch_size, **OBJECTIVES[objective])
+    assert (result.reason, result.nit - result.npolish) == ("converged", 200)
+    assert_allclose(result.x, SOLUTION, atol=3e-3)
+
+
+@pytest.mark.parametrize("shards", SHARDS, ids=str)
+@pytest.mark.parametrize("objective", OBJECTIVES)
 @each_rate
 def test_minibatch_runs_fit_all_the_rows(shards, objective, lr):
     result = agreed(shards=shards, lr=lr, epochs=30, **OBJECTIVES[objective])
@@ -200,7 +209,7 @@ def test_the_finish_converges_on_every_ranks_rows(shards, objective, way):
 @each_rank
 @pytest.mark.parametrize("batch_size", [8, 50])
 def test_an_error_at_one_ranks_trial_point_shortens_everyones_step(odd, batch_size):
-    failing = Spy(squares, 10, ZeroDivisionError)
+    failing = Spy(squares, 10 if batch_size == 50 else 40, ZeroDivisionError)
     result = agreed(odd, {"fun": failing}, method="lbfgs", batch_size=batch_size, epochs=None)
     assert result.success
     assert "at 1 trial points" in result.message

@@ -23,6 +23,7 @@ from fastopt._vectors import magnitudes, scatter
 PROMISED = 1e-2  # noise gaps, and one standard error, that a success is within
 MARGIN = 10  # on those, for the error of the model's estimate; and as much again for a diagonal
 STEADY = 5  # steps for which a diagonal's estimate must hold
+SETTLING = 30  # the most that it may shrink by over those
 FAINTEST = 1e-8  # noise gaps, at which it need not
 CONFIRMING = 16  # samples of the covariance, in the survey that a success rests on
 MOST_PASSES = 100
@@ -140,13 +141,19 @@ class FinishJudge(ExactJudge):
         Far enough is one noise gap after the trial, and less by a constant factor at each pass.
         """
         passes = self.rows.passes
-        if passes < TRIAL or self.descent.x.size <= FEW or not self.whitened.noise.size:
+        if (
+            passes < TRIAL
+            or self.descent.x.size <= FEW
+            or not (self.whitened.noise.size and self.course)
+        ):
             return True
-        times, losses, gaps = np.array([*self.course, [passes, self._penalised, math.inf]]).T
-        share = min((passes - TRIAL) / (MOST_PASSES - TRIAL), 1)
+        times, losses, gaps = np.array(self.course).T
         thirds = np.linspace(times[0], passes, 4)[1:]
         before, last = -np.diff(np.interp(thirds, times, losses))
-        return bool(gaps[min(2, len(gaps) - 1) :].min() <= PROMISED**share or FAST * last < before)
+        far_enough = PROMISED ** min((passes - TRIAL) / (MOST_PASSES - TRIAL), 1)
+        # The estimate rises again if the model finds a direction that it had missed.
+        reached = min(np.median(gaps[-STEADY:]), gaps.min() / PROMISED)
+        return bool(reached <= far_enough or FAST * last < before)
 
     def _gives_up(self) -> bool:
         """The method takes over, if there are passes enough. The point so far is kept."""
@@ -194,5 +201,5 @@ def _has_settled(estimates: list[float], allowed: float) -> bool:
     """
     steady = len(estimates) >= STEADY and max(estimates) <= allowed
     return estimates[-1] <= FAINTEST or (
-        steady and estimates[0] / FAST < estimates[-1] <= min(estimates)
+        steady and estimates[0] / SETTLING < estimates[-1] <= min(estimates)
     )

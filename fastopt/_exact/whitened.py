@@ -96,8 +96,8 @@ class Whitened(Saved):
     def _precondition(self, covariance: Covariance, calibration: Calibration) -> None:
         """A step over all the rows says more than a batch, both of the scale and of the ridge."""
         driver, (scale, least) = self.descent.driver, calibration
-        seen = driver.least_curvature or least
-        least = min(least, seen) if least or covariance.dense else seen
+        if seen := driver.least_curvature:
+            least = np.minimum(least, seen) if np.any(least) or covariance.dense else seen
         # Variables that start alike would stay so, on a saddle, if the model treated them alike.
         uneven = 1 + UNEVEN * scatter(covariance.variances.size, 3)
         ridge = Calibration(scale, least).ridge * uneven

@@ -8,6 +8,7 @@ from fastopt._objective.feeds import Feed
 
 HISTORY_BYTES = 1 << 30  # the most that the finish may add to a run that did not ask for it
 WORKSPACE = 4  # vectors that are set against that, beside its pairs
+ROW_WORKSPACE = 40  # the same on rows, where it measures their covariance too
 ROW_PAIRS = 20  # that the default finish keeps on rows, where a pass far outweighs a step
 LARGEST_HESSIAN = 10_000  # variables, for `hess_inv`: it takes a few arrays of their square
 
@@ -32,7 +33,7 @@ def read_finish(
             raise ValueError(f"{name} is the finish alone, so it cannot have polish=False")
     elif not options.get("polish"):
         plain = is_plain(method, options, drifts)
-        fits = (HISTORY_BYTES // (8 * size) - WORKSPACE) // 2
+        fits = (HISTORY_BYTES // (8 * size) - (ROW_WORKSPACE if on_rows else WORKSPACE)) // 2
         if not (plain and fits > 0) or (feed.varies and not (on_rows and is_unbudgeted(options))):
             return 0, False
         return min(fits, ROW_PAIRS if on_rows else LBFGS.memory), on_rows

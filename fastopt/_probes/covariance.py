@@ -19,6 +19,7 @@ DENSE = 512  # variables, up to which Σ is a matrix and not a diagonal
 SPARE = 16  # batches beyond the variables, without which the matrix is too near to singular
 SIGNED_SUMS = 2  # of the batches, that a diagonal keeps
 FAINT_STEP = 1e-2  # of the largest variable, along the direction that varies least
+CANCELLING = 10  # the factor by which the terms of a row of the Hessian may, by chance
 TRIALS = 12
 
 
@@ -127,24 +128,29 @@ class Root:
 Secant = Callable[[Array], tuple[Array, Array]]
 
 
-def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> float:
-    """The size of the curvature along the direction that varies least, by inverse iteration.
+def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> Array:
+    """The curvature that a penalty gives each variable: that of the direction that varies least.
 
-    A penalty may act on redundant variables alone, so it is also measured without them.
+    A penalty may act on only some variables. So that is measured without the redundant ones too,
+    and no variable gets more than the size of its own row of the Hessian.
     """
+    length, signs = FAINT_STEP * (peak(x) or 1.0), np.sign(scatter(x.size, 0))
 
-    def along_faintest(root: Root) -> float:
-        way = root.colour(root.whiten(scatter(x.size, 0)))
-        step, change = secant(way * (FAINT_STEP * (peak(x) or 1.0) / peak(way)))
+    def along_faintest(kept: Array) -> float:
+        root, way = Root(covariance.only(kept), share=covariance.rounding), np.zeros(x.size)
+        way[kept] = root.colour(root.whiten(scatter(x.size, 0)[kept]))  # inverse iteration
+        step, change = secant(way * (length / peak(way)))
         doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
         curvature = abs(dot(step, change))
         return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
 
-    root = Root(covariance)
-    least = along_faintest(root)
-    if least and root.redundant.any():
-        least = min(least, along_faintest(Root(covariance, share=covariance.rounding)))
-    return least
+    least, redundant = along_faintest(np.ones(x.size, bool)), Root(covariance).redundant
+    if least and redundant.any() and not redundant.all():
+        least = min(least, along_faintest(~redundant))
+    if not least:
+        return np.zeros(x.size)
+    step, change = secant(length * signs)
+    return np.asarray(np.fmin(least, CANCELLING * abs(change / step)))
 
 
 def measure_scale(root: Root, noise: Array, secant: Secant, guess: float) -> float:

@@ -30,10 +30,10 @@ class Calibration(NamedTuple):
     """The inverse Hessian is about scale·(Σ + ridge)⁻¹, with a ridge of scale·least."""
 
     scale: float
-    least: float = 0.0  # curvature
+    least: float | Array = 0.0  # curvature, for each variable
 
     @property
-    def ridge(self) -> float:
+    def ridge(self) -> float | Array:
         return self.scale * self.least
 
 
@@ -93,7 +93,9 @@ class Probe:
         least = least_curvature(covariance, secant, self.x[free])
         root = Root(covariance, Calibration(guess, least).ridge)
         scale = measure_scale(root, self._noise(covariance), secant, guess or 1.0)
-        return Calibration(scale, least) if math.isfinite(scale) else Calibration(guess)
+        leasts = np.zeros(free.size)
+        leasts[free] = least
+        return Calibration(scale, leasts) if math.isfinite(scale) else Calibration(guess)
 
     def is_affected_by(self, way: Array) -> bool:
         """Whether the rows' losses change in a direction in which their gradients are all alike.
@@ -102,7 +104,7 @@ class Probe:
         """
         if not way.any():
             return False
-        points = self.x, self._moved(way * ((peak(self.x) or 1.0) / 4 / peak(way)))
+        points = self.x, self._moved(way * (max(peak(self.x), 1) / 4 / peak(way)))
         losses = np.array([[self.evaluate(x, k)[0] for x in points] for k in range(2)])
         noise = rounding(float(losses.flat[abs(losses).argmax()]), self.precision)
         first, second = np.diff(losses).ravel()
@@ -132,9 +134,10 @@ class Probe:
             return True
         unit, step = np.ptp(given), (project(self.box, x + step) - project(self.box, x - step)) / 2
         line, errors = np.polyfit((given - dot(g, step)) / unit, measured / unit, 1, cov=True)
-        slope = unit * line[1] + dot(self.regulariser.residual(x, g) - g, step)
-        allowed = 2 * np.std(measured) * math.sqrt(share / x.size)
-        return not abs(slope) <= allowed + (CLEAR + 1) * unit * math.sqrt(errors[1, 1]) + noise
+        own, penalised = dot(g, step), dot(self.regulariser.residual(x, g), step)
+        bias = unit * line[1] + penalised - own - line[0] * penalised
+        allowed = np.std(measured) * math.sqrt(share / x.size)
+        return not abs(bias) <= allowed + (CLEAR + 1) * unit * math.sqrt(errors[1, 1]) + noise
 
     def _stride(
         self, covariance: Covariance, calibration: Calibration, total: float
@@ -143,7 +146,10 @@ class Probe:
         error = calibration.scale / total  # the change in f from a slope and a step of one error
         noise = rounding(self.here[0], self.precision)
         stride = max(SHORT / math.sqrt(self.x.size), CLEAR * noise / (error or math.inf))
-        step = Root(covariance, calibration.ridge).colour(np.sign(scatter(self.x.size, 2)))
+        root = Root(covariance, calibration.ridge)
+        # A penalty that is only in `jac`, or only in `fun`, differs most along x.
+        random = scatter(self.x.size, 2)
+        step = root.colour(np.copysign(random, np.where(self.x, root.whiten(self.x), random)))
         step *= stride * calibration.scale / math.sqrt(total)
         return step, noise + stride * error / CLEAR
 

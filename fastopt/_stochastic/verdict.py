@@ -102,8 +102,9 @@ class ScoreTest:
         held, samples = self._held(calibration), len(covariance.samples)
         total = 2 * dot(abs(self.slope[held]), self.room[held]) / (calibration.scale or math.inf)
         if not held.all():
+            ridge = np.broadcast_to(calibration.ridge, held.shape)
             share = covariance.rounding if covariance.dense else 1
-            white = Root(covariance.only(~held), calibration.ridge, share).whiten(self.slope[~held])
+            white = Root(covariance.only(~held), ridge[~held], share).whiten(self.slope[~held])
             # The inverse of a sample's covariance is too large, by a known factor.
             bias = samples / (samples - white.size - 1) if covariance.dense else 1
             total += dot(white, white) / bias
