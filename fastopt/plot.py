@@ -222,7 +222,7 @@ def _saved(result: OptimizeResult, part: str) -> dict[str, Any]:
 def _hand_over(result: OptimizeResult) -> int | None:
     """The steps before the quasi-Newton finish, if the method took some and it took the rest."""
     stage = getattr(result.get("state"), "parts", {}).get("stage", {})
-    if stage.get("given_up") is not None or not 0 < result.get("npolish", 0) < result["nit"]:
+    if stage.get("is_over") or not 0 < result.get("npolish", 0) < result["nit"]:
         return None
     return int(result["nit"] - result["npolish"])
 

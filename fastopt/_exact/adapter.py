@@ -11,7 +11,7 @@ from fastopt._input.tolerances import Tolerances
 from fastopt._objective.values import values_in
 from fastopt._probes.covariance import DENSE
 from fastopt._run.budget import Budget
-from fastopt._run.problem import Problem
+from fastopt._run.problem import FEW_VARIABLES, Problem
 from fastopt._types import Array
 from fastopt._vectors import peak
 
@@ -34,7 +34,7 @@ class Adapter:
         """The driver that takes a run's steps."""
         problem, size, joined = self.problem, self.problem.layout.size, self.objective.joined
         dense = size <= max(problem.method.most_dense, DENSE * joined)
-        krylov = joined and not problem.measures_inverse
+        krylov = joined and size > FEW_VARIABLES and not problem.measures_inverse
         rough = self.objective.is_rough
         return self._driver(problem.pairs, dense, problem.tolerances, rough, krylov)
 

@@ -4,57 +4,51 @@ import contextlib
 import math
 from typing import Any
 
-import numpy as np
-
+from fastopt._exact import course
+from fastopt._exact.course import MARGIN, PROMISED, Look
 from fastopt._exact.finish import Polished
 from fastopt._exact.judge import ExactJudge
 from fastopt._exact.whitened import Whitened, noise_of
 from fastopt._objective.objective import BudgetSpent
 from fastopt._objective.rounding import noticeable
+from fastopt._rows.inspection import Kind
 from fastopt._rows.probe import ALIKE, Calibration
 from fastopt._rows.survey import Survey
 from fastopt._run.budget import Budget, default_steps
 from fastopt._run.endings import DISTANCE, Ending, Outcome
 from fastopt._run.problem import Problem
-from fastopt._run.stage import Stage
+from fastopt._run.stage import FIRST_STEPS, Stage
 from fastopt._types import Array
-from fastopt._vectors import magnitudes, scatter
+from fastopt._vectors import magnitudes
 
-PROMISED = 1e-2  # noise gaps, and one standard error, that a success is within
-MARGIN = 10  # on those, for the error of the model's estimate; and as much again for a diagonal
-STEADY = 5  # steps for which a diagonal's estimate must hold
-SETTLING = 30  # the most that it may shrink by over those
-FAINTEST = 1e-8  # noise gaps, at which it need not
-CONFIRMING = 16  # samples of the covariance, in the survey that a success rests on
-MOST_PASSES = 100
-TRIAL = 17  # passes, after which the finish must be on course
 FEW = 200  # variables. With no more, the finish is always the better use of the passes.
-FAST = 10  # the factor by which the falls shrink, from one third of the passes to the next
+REWEIGHTED = 0.1  # noise gaps by which two groupings of weighted rows may differ
 
 
 class FinishJudge(ExactJudge):
     """It looks after every evaluation. It acts once at each step, and again if a test begins.
 
     `seen` has that step, and whether it was a test. The rows' noise is the criterion for as long
-    as it is `trusted`. `course` has the passes, the loss and the noise gaps left, at each look.
+    as it is `trusted`; after that, only the driver's test is.
     """
 
     version = 2
-    saved = (*ExactJudge.saved, "seen", "trusted", "course")
+    saved = (*ExactJudge.saved, "seen", "trusted", "looks")
     descent: Polished
 
     def __init__(self, problem: Problem, descent: Polished, budget: Budget, stage: Stage) -> None:
         super().__init__(problem, descent, budget)
         self.whitened, self.stage = Whitened(problem, descent, budget), stage
-        self.rows = self.whitened.rows
-        self.seen, self.trusted = [-1, False], True
-        self.course: list[list[float]] = []
-        self.promised = min(PROMISED, 1 / descent.x.size)
-        self.gaps = math.nan  # that were left at a success
-        feed = self.rows.inner.feed
-        self.usual_passes = default_steps(feed) / feed.per_epoch  # of the method alone
-        if problem.to_noise:
-            self.rows.most_passes = max(MOST_PASSES, self.usual_passes) - 1  # for the last survey
+        self.rows = rows = self.whitened.rows
+        self.seen, self.trusted = [-1, False], self.gtol is None
+        self.looks: list[Any] = []
+        # One standard error is 1/n noise gaps.
+        self.promised = min(PROMISED, 1 / descent.x.size) * rows.pieces.certainty
+        self.gaps = math.nan  # that are left at the end
+        self.per_epoch = rows.inner.feed.per_epoch
+        self.usual_passes = default_steps(rows.inner.feed) / self.per_epoch  # of the method alone
+        if problem.to_noise:  # one is kept for the last survey
+            rows.most_passes = max(course.MOST_PASSES, self.usual_passes) - 1
 
     @property
     def due(self) -> int:
@@ -73,45 +67,58 @@ class FinishJudge(ExactJudge):
         now = [descent.npolish, driver.is_testing]
         if now != self.seen and (driver.is_searching or driver.is_testing):
             new: dict[str, Any] = {"seen": now}
-            if not driver.is_testing:
-                self.whitened.follow()
-            if to_noise or (driver.is_due and not self.problem.measures_inverse):
-                gaps = self.whitened.gaps(self.whitened.noise)
-                new["course"] = [*self.course, [self.rows.passes, self._penalised, gaps]]
-                if self.trusted and self.gtol is None and (ending := self._test_noise(new)):
-                    return ending
-                suspect = driver.is_testing and not (driver.is_due and self.trusted)
-                if to_noise and (suspect or "trusted" in new) and self._doubts_jac():
-                    self.stage.given_up = descent.nit
+            if ending := self._look_again(new):
+                return ending
             vars(self).update(new)  # all at once, for Ctrl-C's sake
-        if to_noise and not self._is_on_course():
-            self._gives_up()
+        if to_noise and descent.x.size > FEW and self.whitened.noise.size:
+            by_method = FIRST_STEPS / self.per_epoch
+            if not course.is_on_course(self.looks, self.rows.passes, by_method):
+                self._gives_up()
         return None
 
-    def _test_noise(self, new: dict[str, Any]) -> Ending | None:
-        """The noise may have shrunk since it was measured, so a success rests on a new survey."""
-        whitened, x, driver = self.whitened, self.descent.x, self.descent.driver
-        sure = (
-            whitened.is_dense or driver.is_testing or self.rows.passes + 3 > self.rows.most_passes
-        )
-        allowed = min(self.promised, PROMISED / (1 if sure else MARGIN)) / MARGIN
-        estimates = [gaps for _, _, gaps in new["course"][-STEADY:]]
-        if estimates[-1] > allowed or not (sure or _has_settled(estimates, allowed)):
+    def _look_again(self, new: dict[str, Any]) -> Ending | None:
+        """It puts what has changed in `new`."""
+        driver, to_noise = self.descent.driver, self.problem.to_noise
+        if not driver.is_testing:
+            self.whitened.follow()
+        if not (to_noise or (driver.is_due and not self.problem.measures_inverse)):
             return None
-        survey = self.whitened.survey(CONFIRMING)
-        covariance, probe = survey.moments.covariance(), whitened.probe()
-        noise, calibration = noise_of(covariance), Calibration(survey.spread)
-        if not (gaps := whitened.gaps(noise)) <= 2 * allowed:
+        look = [self.rows.passes, self._penalised, *self.whitened.estimate(self.whitened.noise)]
+        new["looks"] = [*self.looks, look]
+        looks = [Look(*each) for each in new["looks"]]
+        if self.trusted and (allowed := self._allowance(looks)):
+            ending = self._confirm(allowed, new)
+            if ending:
+                return ending
+        suspect = "trusted" in new or (driver.is_testing and not (driver.is_due and self.trusted))
+        if to_noise and suspect and not self._has_true_jac():
+            self.stage.give_up(self.descent.nit)  # the method's steps, and their verdict, need none
+        return None
+
+    def _allowance(self, looks: list[Look]) -> float:
+        """The noise gaps that a new survey may find for a success, or 0 if it is too early."""
+        rows, gaps, dense = self.rows, looks[-1].gaps, self.whitened.is_dense
+        is_last = self.descent.driver.is_testing or rows.passes + 3 > rows.most_passes
+        if course.has_settled(looks, self.promised, dense) or is_last:
+            allowed = 2 * self.promised / MARGIN
+            if gaps <= allowed:
+                return allowed
+        levelled = dense and course.has_levelled(looks, self.promised)
+        return 2 * self.promised * (levelled and gaps <= self.promised)
+
+    def _confirm(self, allowed: float, new: dict[str, Any]) -> Ending | None:
+        """The noise may have shrunk since it was measured, so a success rests on a new survey."""
+        whitened, survey = self.whitened, self.whitened.last_survey()
+        covariance = survey.moments.covariance()
+        noise = noise_of(covariance)
+        if not (gaps := whitened.estimate(noise)[0]) <= allowed:
             whitened.noise = noise
             return None
         if self._depends_on_grouping(survey, noise):
             return Ending.GROUPED
-        slope = self.regulariser.residual(x, survey.g)
-        idle = (covariance.variances == 0) & (slope == 0) & driver.free
-        if (
-            whitened.hides(slope)
-            or probe.is_affected_by(idle * scatter(x.size, 1))
-            or probe.finds_bias(covariance, calibration, survey.g, survey.rows)
+        calibration = Calibration(survey.spread)
+        if whitened.has_blind_spot(covariance) or whitened.probe().finds_bias(
+            covariance, calibration, survey.g, survey.rows
         ):
             new["trusted"] = False
             return None
@@ -120,86 +127,54 @@ class FinishJudge(ExactJudge):
 
     def _depends_on_grouping(self, survey: Survey, noise: Array) -> bool:
         """Whether x is no minimum for the survey, whose pieces are not those of the steps."""
-        descent = self.descent
+        descent, kind = self.descent, self.rows.kind
         least = noticeable(descent.f, descent.first_loss, self.problem.layout.precision)
         least += ALIKE * survey.spread / math.sqrt(self.rows.pieces.batch_size)
-        if not self.rows.grouped and abs(survey.f - descent.f) <= least:
+        if kind != Kind.GROUPED and abs(survey.f - descent.f) <= least:
             return False
         slope = self.regulariser.residual(descent.x, survey.g).astype(float)
-        return not self.whitened.gaps(noise, slope[None]) <= self.promised
+        allowed = max(REWEIGHTED, 1 / slope.size) if kind == Kind.WEIGHTED else self.promised
+        return not self.whitened.estimate(noise, slope[None])[0] <= allowed
 
-    def _doubts_jac(self) -> bool:
-        """A line search needs the true gradient. The method's steps, and their verdict, do not."""
-        survey, probe = self.whitened.survey(CONFIRMING), self.whitened.probe()
-        return not probe.agrees(
-            survey.moments.covariance(), Calibration(survey.spread), survey.rows
-        )
-
-    def _is_on_course(self) -> bool:
-        """Whether it has come far enough for its passes, or is converging fast.
-
-        Far enough is one noise gap after the trial, and less by a constant factor at each pass.
-        """
-        passes = self.rows.passes
-        if (
-            passes < TRIAL
-            or self.descent.x.size <= FEW
-            or not (self.whitened.noise.size and self.course)
-        ):
-            return True
-        times, losses, gaps = np.array(self.course).T
-        thirds = np.linspace(times[0], passes, 4)[1:]
-        before, last = -np.diff(np.interp(thirds, times, losses))
-        far_enough = PROMISED ** min((passes - TRIAL) / (MOST_PASSES - TRIAL), 1)
-        # The estimate rises again if the model finds a direction that it had missed.
-        reached = min(np.median(gaps[-STEADY:]), gaps.min() / PROMISED)
-        return bool(reached <= far_enough or FAST * last < before)
+    def _has_true_jac(self) -> bool:
+        survey = self.whitened.last_survey()
+        covariance, calibration = survey.moments.covariance(), Calibration(survey.spread)
+        return self.whitened.probe().agrees(covariance, calibration, survey.rows)
 
     def _gives_up(self) -> bool:
         """The method takes over, if there are passes enough. The point so far is kept."""
         most = max(self.rows.most_passes, 2 * self.usual_passes)
         if self.problem.to_noise and self.rows.passes + self.usual_passes <= most:
             self.stage.give_up(self.descent.nit, self.descent.x, self._penalised)
-        return self.stage.given_up is not None
+        return self.stage.is_over
 
     def conclude(self, ending: Ending, best: Array | None, best_loss: float) -> Outcome:
-        if not ending.status and math.isnan(self.gaps):
-            ending = self._check_grouping(ending)
+        if ending is Ending.PASSES or not ending.status:
+            ending = self._survey_end(ending)
         outcome = super().conclude(ending, best, best_loss)
-        if outcome.ending is Ending.PASSES and self.trusted:
-            self.rows.most_passes += 1
-            with contextlib.suppress(BudgetSpent):
-                survey = self.whitened.survey(CONFIRMING)
-                self.gaps = self.whitened.gaps(noise_of(survey.moments.covariance()))
         if ending.status < 3:
             with contextlib.suppress(BudgetSpent):  # fun may keep statistics of its last call
                 self.rows.on_batch(outcome.x, self.rows.pieces.some(1)[0][0])
-        if not (math.isfinite(self.gaps) and self.rows.pieces.random):
-            return outcome
         errors = math.sqrt(self.gaps * outcome.x.size)
-        return outcome._replace(
-            notes=(*outcome.notes, DISTANCE.format("about", errors)), distance=errors
-        )
+        # Where the rows fit exactly, their noise is only rounding.
+        if not (self.rows.pieces.random and errors < (math.inf if ending.status else 1)):
+            return outcome
+        notes = *outcome.notes, DISTANCE.format("about", errors)
+        return outcome._replace(notes=notes, distance=errors)
 
-    def _check_grouping(self, ending: Ending) -> Ending:
-        """After the exact criterion. Listed batches have only their own grouping."""
-        if self.rows.deterministic or not (self.rows.pieces.random and self.descent.polishing):
+    def _survey_end(self, ending: Ending) -> Ending:
+        """Measure the distance, and try another grouping, unless `_confirm` has just done so."""
+        rows = self.rows
+        if math.isfinite(self.gaps) or not (rows.pieces.random and self.descent.polishing):
             return ending
+        rows.most_passes += self.problem.to_noise
         try:
-            survey = self.whitened.survey(CONFIRMING)
+            survey = self.whitened.last_survey()
         except BudgetSpent as error:
-            return self.budget.spent(error) if self.rows.grouped else ending
+            return self.budget.spent(error) if rows.kind == Kind.GROUPED else ending
         noise = noise_of(survey.moments.covariance())
-        return Ending.GROUPED if self._depends_on_grouping(survey, noise) else ending
-
-
-def _has_settled(estimates: list[float], allowed: float) -> bool:
-    """Whether the latest estimates from a diagonal can be believed.
-
-    It misses a direction of little curvature until the others have converged. So for as long as
-    they converge fast, the steps go on; and also while the estimate rises, as the model learns it.
-    """
-    steady = len(estimates) >= STEADY and max(estimates) <= allowed
-    return estimates[-1] <= FAINTEST or (
-        steady and estimates[0] / SETTLING < estimates[-1] <= min(estimates)
-    )
+        if not ending.status and self._depends_on_grouping(survey, noise):
+            return Ending.GROUPED
+        if self.trusted or not ending.status:
+            self.gaps = self.whitened.estimate(noise)[0]
+        return ending

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastopt._exact.finish import Polished
 from fastopt._input.box import widths
-from fastopt._probes.covariance import DENSE, Covariance, Root
+from fastopt._probes.covariance import DENSE, Covariance, Root, near_twins, redundant_way
 from fastopt._rows.full_batch import FullBatch
 from fastopt._rows.probe import BATCHES, Calibration, Probe, pooling
 from fastopt._rows.survey import Survey
@@ -14,10 +14,10 @@ from fastopt._run.budget import Budget
 from fastopt._run.problem import Problem
 from fastopt._state.parts import Saved
 from fastopt._types import Array
-from fastopt._vectors import scatter
+from fastopt._vectors import WATCHED, scatter
 
 DIAGONAL_SAMPLES = 64
-SAMPLES = 32  # of a dense covariance, and two more for each variable
+FEWEST_SAMPLES = 16  # A dense covariance has twice as many, and two more for each variable.
 KEPT = 8  # sums of the samples, to estimate the noise from
 PAIRS = 10  # of the latest steps, that a dense model learns again after a measurement
 GROWTH = 4  # of the steps, at least, from one measurement to the next
@@ -31,19 +31,20 @@ class Whitened(Saved):
     """The Gram matrix of `noise` is the covariance. `noted` is the latest step that was seen.
 
     `measured` has the step of the latest measurement, and the loss below which it is outdated.
-    Along the rows of `unresolved`, only rounding varies, which is their unit.
+    Along the rows of `unresolved`, only rounding varies, which is their unit. Along `silent`, no
+    gradient varies either, though a penalty may hold it.
     """
 
     version = 1
-    saved = ("noise", "is_dense", "unresolved", "pairs", "noted", "measured")
+    saved = ("noise", "is_dense", "unresolved", "silent", "pairs", "noted", "measured")
 
     def __init__(self, problem: Problem, descent: Polished, budget: Budget) -> None:
         assert isinstance(descent.objective, FullBatch)
         self.problem, self.descent, self.budget = problem, descent, budget
         self.rows, size = descent.objective, problem.layout.size
-        self.samples = SAMPLES + 2 * size if size <= DENSE else DIAGONAL_SAMPLES
+        self.samples = 2 * (FEWEST_SAMPLES + size) if size <= DENSE else DIAGONAL_SAMPLES
         self.noise, self.is_dense, self.pairs = np.empty((0, size)), False, np.empty((0, 2, size))
-        self.unresolved = np.empty((0, size))
+        self.unresolved, self.silent = np.empty((0, size)), np.empty(0)
         self.noted, self.measured = 0, [-1, math.inf]
 
     def follow(self) -> None:
@@ -59,10 +60,17 @@ class Whitened(Saved):
         if (changed and step >= max(GROWTH * then, 2 * (then >= 0))) or was_reset:
             self._measure(step)
 
-    def survey(self, samples: int) -> Survey:
+    def last_survey(self) -> Survey:
+        """The one that a verdict rests on. It keeps enough samples for a search for twins."""
+        size = self.descent.x.size
+        if self.is_dense or size > WATCHED:
+            return self._survey(FEWEST_SAMPLES)
+        return self._survey(2 * FEWEST_SAMPLES, keep=True)
+
+    def _survey(self, samples: int, keep: bool | None = None) -> Survey:
         """At x. Any differences on its pieces follow the driver's sizes."""
         self.rows.follow(self.descent.driver.size.copy())
-        return self.rows.survey(self.descent.x, samples)
+        return self.rows.survey(self.descent.x, samples, keep)
 
     def probe(self) -> Probe:
         rows, pooled = self.rows, pooling(self.rows.pieces)
@@ -71,21 +79,44 @@ class Whitened(Saved):
         has_jac = not (rows.differenced or rows.deterministic)
         return Probe(self.problem, regulariser, rows.on_batch, x, pieces, pooled, has_jac)
 
-    def gaps(self, noise: Array, slope: Array | None = None) -> float:
-        """What is left to gain, in noise gaps: rows·gᵀHg / tr(HΣ), with the model's inverse H."""
+    def estimate(self, noise: Array, slope: Array | None = None) -> tuple[float, float]:
+        """The noise gaps that are left, and the noise gap tr(HΣ)/2N, by the model's inverse H."""
         driver = self.descent.driver
-        trace, left = driver.decrement(noise), driver.decrement(slope)
-        return self.rows.pieces.total * left / trace if trace > 0 and left >= 0 else math.inf
+        noise_gap = driver.decrement(noise) / (2 * self.rows.pieces.total)
+        fall = driver.decrement(slope) / 2
+        return fall / noise_gap if noise_gap > 0 and fall >= 0 else math.inf, noise_gap
 
-    def hides(self, slope: Array) -> bool:
-        """Whether the loss slopes in a direction that the model took to be redundant."""
-        return not self.rows.pieces.total * np.sum((self.unresolved @ slope) ** 2) <= 1
+    def has_blind_spot(self, covariance: Covariance) -> bool:
+        """Whether the loss may fall in a direction that the model's estimate does not count.
+
+        That is one which it took to be redundant, or in which two variables nearly agree.
+        """
+        descent, total = self.descent, self.rows.pieces.total
+        slope, free = descent.regulariser.residual(descent.x, descent.g), descent.driver.free
+        white = self.unresolved @ slope
+        if not self.is_dense and len(covariance.samples) > FEWEST_SAMPLES:
+            twins = np.flatnonzero(free)[near_twins(covariance.only(free), FEWEST_SAMPLES)]
+            if twins.size:
+                white = Root(covariance.only(twins)._replace(dense=True)).whiten(slope[twins])
+        probe = self.probe()
+        if not total * np.sum(white**2) <= 1 or probe.ignores_wrongly(covariance, slope, free):
+            return True
+        if not self.silent.any():
+            return False
+        there = probe.stride_along(self.silent)
+        fall = (
+            descent.f
+            + descent.penalty
+            - self.rows.value(there)
+            - descent.regulariser.penalty(there)
+        )
+        return bool(fall > self.estimate(self.noise)[1] / descent.x.size)
 
     def _measure(self, step: int) -> None:
         rows, spread = self.rows, math.inf
         calls = rows.inner.cost * self.samples + RESERVE * rows.cost
         if self.budget.affords(calls) and rows.passes + RESERVE <= rows.most_passes:
-            survey = self.survey(self.samples)
+            survey = self._survey(self.samples)
             covariance, spread = survey.moments.covariance(), survey.spread
             frozen = widths(self.problem.box, covariance.variances.size) == 0
             covariance.variances[frozen] = covariance.samples[:, frozen] = 0
@@ -111,11 +142,13 @@ class Whitened(Saved):
             unresolved = strict.colour(np.eye(len(inverse))[:, root.redundant]).T
         if scale > 0 and np.isfinite(inverse).all():
             noise = noise_of(covariance)
-            vars(self).update(noise=noise, is_dense=covariance.dense, unresolved=unresolved)
+            silent = redundant_way(covariance, driver.free) if covariance.dense else self.silent[:0]
+            new = {"unresolved": unresolved, "silent": silent, "is_dense": covariance.dense}
+            vars(self).update(new, noise=noise)
             driver.precondition(inverse, self.pairs)
 
 
 def noise_of(covariance: Covariance) -> Array:
-    """A few sums of the samples. Those are uncorrelated, so their Gram matrix is as before."""
+    """A few sums of the samples. Those are all but uncorrelated, so their Gram matrix is as before."""
     samples = covariance.samples
     return np.array([samples[k::KEPT].sum(axis=0) for k in range(min(KEPT, len(samples)))])

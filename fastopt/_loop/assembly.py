@@ -19,7 +19,8 @@ from fastopt._objective.batches import Cycle, Draws
 from fastopt._objective.feeds import NOMINAL_EPOCH
 from fastopt._objective.objective import Objective
 from fastopt._objective.values import values_in
-from fastopt._rows.full_batch import INSPECTION, FullBatch
+from fastopt._rows import inspection
+from fastopt._rows.full_batch import FullBatch
 from fastopt._rows.pieces import pieces_of
 from fastopt._run.budget import Budget
 from fastopt._run.descent import Descent
@@ -101,7 +102,7 @@ def run_on(problem: Problem, objective: Objective, start: Start, stage: Stage) -
     saved, was_exact = parts.get("objective", {}), parts.get("descent", {}).get("exact")
     if not problem.pairs or saved.get("noisy"):
         return objective
-    if problem.to_noise and not (was_exact and stage.given_up is None):
+    if problem.to_noise and not (was_exact and not stage.is_over):
         return objective
     joined = join(problem, objective)
     if isinstance(joined, FullBatch) and "piece" not in saved:
@@ -109,7 +110,7 @@ def run_on(problem: Problem, objective: Objective, start: Start, stage: Stage) -
             problem.options.get("maxfev", UNLIMITED),
             problem.options.get("epochs", UNLIMITED),
         )
-        if maxfev > INSPECTION + joined.cost and epochs > INSPECTION:
+        if maxfev > inspection.CALLS * objective.cost + joined.cost and epochs > inspection.CALLS:
             joined.inspect(start.x, may_grow="batch_size" not in problem.options)
     if joined.noisy:
         objective.allow_for(0)
@@ -198,7 +199,8 @@ def _stochastic(
     values = values_in(objective)
     spacing = Spacing(problem, descent, budget, values) if values else None
     records: dict[str, Versioned] = {"stage": kept.stage} if problem.to_noise else {}
-    if pieces := pieces_of(objective):
+    # A lone batch may stand for noise that fun draws itself.
+    if not (feed.is_list and feed.per_epoch == 1) and (pieces := pieces_of(objective)):
         judge: StochasticJudge = RowJudge(
             problem, descent, budget, pieces, kept.opening, kept.stage
         )

@@ -38,6 +38,6 @@ def finish(problem: Problem, method: Stochastic, x: Array) -> Array | None:
     budget.start(descent)
     judge = FinishJudge(problem, descent, budget, stage)
     with contextlib.suppress(BudgetSpent):
-        while not (judge.review() or stage.given_up is not None or rows.noisy):
+        while not (judge.review() or stage.is_over or rows.noisy):
             descent.advance(descent.nit + 1, None)
     return descent.x.copy()

@@ -23,7 +23,9 @@ from fastopt._loop.result import build_result, unstarted_result
 from fastopt._loop.resuming import Evaluation, Snapshots
 from fastopt._objective.batches import Exhausted
 from fastopt._objective.objective import BudgetSpent, Objective
-from fastopt._rows.full_batch import INSPECTION, FullBatch
+from fastopt._rows import inspection
+from fastopt._rows.full_batch import FullBatch
+from fastopt._rows.inspection import Kind
 from fastopt._run.budget import Budget
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
@@ -64,7 +66,7 @@ class Run:
         self, start: Start, objective: Objective, first: Evaluation | None = None, own: bool = False
     ) -> None:
         """A state that is this call's `own` needs no check. `first` is the evaluation at its x."""
-        budget = Budget(self.problem, objective, self.kept.stage.given_up or 0)
+        budget = Budget(self.problem, objective, self.kept.stage.began)
         parts = assemble(self.problem, objective, budget, start, self.kept)
         epochs = Epochs(self.problem, parts.descent)
         snapshots = Snapshots(self.problem, parts, budget, epochs, self.given.feed)
@@ -143,7 +145,7 @@ class Run:
             if ending := watcher.review():
                 break
         stage, to_noise = self.kept.stage, self.problem.to_noise
-        if self.parts.exact and (self.objective.noisy or (to_noise and stage.given_up is not None)):
+        if self.parts.exact and (self.objective.noisy or (to_noise and stage.is_over)):
             self._hand_back()
             return self._review()
         if to_noise and not (ending or self.parts.exact) and self.descent.nit >= stage.due:
@@ -158,10 +160,10 @@ class Run:
         x, state = self.descent.x.copy(), self.snapshots.capture()
         rows, first = join(self.problem, self.given), None
         rows.load({**state.parts["objective"], "passes": self.descent.nit / self.descent.per_epoch})
-        if isinstance(rows, FullBatch) and self.budget.affords(INSPECTION):
+        if isinstance(rows, FullBatch) and self.budget.affords(inspection.CALLS * self.given.cost):
             rows.inspect(x, may_grow="batch_size" not in self.problem.options)
         # With many variables, a loss that is no mean over rows is a network's, with batch norm.
-        hopeless = rows.noisy or (getattr(rows, "grouped", False) and x.size > FEW)
+        hopeless = rows.noisy or (getattr(rows, "kind", None) == Kind.GROUPED and x.size > FEW)
         if not hopeless and self.budget.affords(FEWEST_PASSES * rows.cost):
             first = rows(x)
         if first and math.isfinite(first[0] + peak(first[1])):
@@ -169,12 +171,12 @@ class Run:
             self._assemble(Start(x, state, "state"), rows, first, own=True)
         else:
             self.budget.recount(self.descent.nit)
-            self.kept.stage.given_up = 0
+            self.kept.stage.give_up()
 
     def _hand_back(self) -> None:
         """To the method's stochastic steps: `fun` has proved noisy, or the finish does not pay."""
-        if self.problem.to_noise and self.kept.stage.given_up is None:
-            self.kept.stage.given_up = self.descent.nit
+        if self.problem.to_noise:
+            self.kept.stage.give_up(self.descent.nit)
         start = Start(self.descent.x.copy(), self.snapshots.capture(), "state")
         self._assemble(start, self.given, own=True)
 

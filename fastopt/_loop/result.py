@@ -6,6 +6,7 @@ from scipy.optimize import OptimizeResult
 
 from fastopt._loop.reading import Start
 from fastopt._objective.objective import Objective
+from fastopt._rows.full_batch import FullBatch
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending, Outcome
 from fastopt._run.problem import Problem
@@ -35,7 +36,7 @@ def build_result(
     result["message"] = " ".join([outcome.ending.message.format(**blanks), *notes])
     result["npolish"] = descent.npolish
     if "data" in problem.options:
-        negligible = outcome.ending is Ending.CONVERGED and math.isnan(outcome.distance)
+        negligible = outcome.ending is Ending.CONVERGED and not isinstance(objective, FullBatch)
         result["distance"] = 0.0 if negligible else outcome.distance
     if outcome.hess_inv is not None:
         result["hess_inv"] = outcome.hess_inv

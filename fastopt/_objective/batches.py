@@ -174,7 +174,7 @@ class Cycle(Batches):
         self.probing: Iterator[Any] | None = None
         self.spares: list[Any] = []
         self.recognised = False
-        self.is_list = isinstance(batches, Sequence) and self.per_epoch > 1
+        self.is_list = isinstance(batches, Sequence)
 
     def load(self, saved: dict[str, Any]) -> None:
         super().load(saved)

@@ -33,7 +33,7 @@ class Feed:
     """The same arguments at every step: all of `data`, or none."""
 
     varies = False
-    is_list = False  # whether the user gave a sequence of several batches
+    is_list = False  # whether the user gave a sequence of batches
     per_epoch = 1
     length: int | None = None  # the batches left, where they are known to run out
 

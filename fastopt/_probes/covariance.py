@@ -20,6 +20,8 @@ SPARE = 16  # batches beyond the variables, without which the matrix is too near
 SIGNED_SUMS = 2  # of the batches, that a diagonal keeps
 FAINT_STEP = 1e-2  # of the largest variable, along the direction that varies least
 CANCELLING = 10  # the factor by which the terms of a row of the Hessian may, by chance
+TWINS = 1e-2  # the angle between two variables' samples, below which they nearly agree
+NEIGHBOURS = 8  # that each is compared with
 TRIALS = 12
 
 
@@ -44,39 +46,53 @@ def rounding_of(precision: float, differenced: bool) -> float:
 
 
 class Moments:
-    """Takes in batches' gradients, by West's (1979) update, and so keeps only a few arrays.
+    """Takes in batches' gradients, by West's (1979) update, and so needs only a few arrays.
 
-    For a `dense` covariance it keeps each update too. They are uncorrelated, and each has Σ.
+    If it is to `keep` them too, as it does up to `DENSE` variables, they give the whole matrix.
     """
 
-    def __init__(self, size: int, rounding: float, dense: bool = True) -> None:
+    def __init__(self, size: int, rounding: float, keep: bool | None = None) -> None:
         self.mean, self.squares = np.zeros(size), np.zeros(size)
         self.rounding, self.count, self.rows = rounding, 0, 0.0
-        self.updates: list[Array] = []
-        self.sums = np.zeros((0 if dense and size <= DENSE else SIGNED_SUMS, size))
+        self.keep = size <= DENSE if keep is None else keep
+        self.kept: list[tuple[Array, float]] = []
+        self.sums = np.zeros((0 if self.keep else SIGNED_SUMS, size))
         self.signs = np.random.default_rng(0)
 
     def add(self, g: Array, rows: float) -> None:
         """`g` is the mean gradient of so many rows."""
         change, before = g - self.mean, self.rows
+        if self.keep and (change.any() or not before):
+            self.kept.append((np.array(g, float), rows))
         self.count, self.rows = self.count + 1, before + rows
         self.mean += change * (rows / self.rows)
         change *= math.sqrt(rows * before / self.rows)
         self.squares += change * change
         for total in self.sums:
             total += change if self.signs.random() < 0.5 else -change
-        if not self.sums.size and change.any():
-            self.updates.append(change)
 
     def covariance(self, spare: int = SPARE) -> Covariance:
         """It is dense if there were so many `spare` batches."""
         freedom, size = max(self.count - 1, 1), self.mean.size
-        samples = np.array(self.updates) if self.updates else self.sums / math.sqrt(SIGNED_SUMS)
+        samples = self._deviations() if self.kept else self.sums / math.sqrt(SIGNED_SUMS)
         typical = self.mean**2 * (self.rows / max(self.count, 1))
         varies = self.squares / freedom > self.rounding**2 * typical
         samples *= varies / math.sqrt(freedom)
-        dense = len(self.updates) + 1 >= size + spare
+        dense = size <= DENSE and len(self.kept) >= size + spare
         return Covariance(self.squares * varies / freedom, samples, dense, self.rounding)
+
+    def trimmed(self, way: Array, count: int) -> "Moments":
+        """Without the `count` batches whose slopes along `way` lie farthest out."""
+        rest = Moments(self.mean.size, self.rounding)
+        for k in np.argsort(abs(self._deviations() @ way))[:-count]:
+            rest.add(*self.kept[k])
+        return rest
+
+    def _deviations(self) -> Array:
+        samples = np.array([g for g, _ in self.kept])
+        samples -= self.mean
+        samples *= np.sqrt([[rows] for _, rows in self.kept])
+        return samples
 
 
 class Root:
@@ -122,6 +138,36 @@ class Root:
             return np.asarray(self.factor**-2)
         columns = np.linalg.inv(self.factor)
         return np.asarray(columns @ columns.T)
+
+
+def redundant_way(covariance: Covariance, free: Array) -> Array:
+    """A direction among the `free` variables that vary, along which their variations cancel."""
+    way, varying = np.zeros(free.size), free & (covariance.variances > 0)
+    if varying.any():
+        root = Root(covariance.only(varying), share=covariance.rounding)
+        way[varying] = root.colour(scatter(way.size, 1)[varying] * root.redundant)
+    return way
+
+
+def near_twins(covariance: Covariance, most: int) -> Array:
+    """Up to so many variables whose gradients are nearly, but not quite, in proportion to another's.
+
+    Sorted by one projection of their samples, such variables lie close together.
+    """
+    lengths = np.linalg.norm(covariance.samples, axis=0)
+    # One that few samples move is in proportion to any other of the same rows.
+    places = np.flatnonzero(abs(covariance.samples).max(axis=0) < lengths / math.sqrt(2))
+    units = covariance.samples[:, places] / lengths[places]
+    keys = scatter(len(units), 0) @ units
+    order = np.argsort(abs(keys))
+    units, apart = (units * np.sign(keys))[:, order], np.full(places.size, math.inf)
+    for k in range(1, NEIGHBOURS + 1):
+        between = np.linalg.norm(units[:, k:] - units[:, :-k], axis=0)
+        between[between <= covariance.rounding] = math.inf
+        for side in apart[k:], apart[:-k]:
+            np.minimum(side, between, out=side)
+    nearest = np.argsort(apart)[:most]
+    return np.asarray(places[order][nearest[apart[nearest] < TWINS]])
 
 
 # Given a step from x: the step that the bounds allowed, and the change in one batch's gradient.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,39 +11,35 @@ from fastopt._input.checks import UNLIMITED
 from fastopt._objective.feeds import Feed
 from fastopt._objective.objective import BudgetSpent, Objective
 from fastopt._objective.ranks import Solo
-from fastopt._objective.rounding import precision_of, reordering
 from fastopt._objective.wrapper import Wrapper
 from fastopt._probes.covariance import Moments, rounding_of
+from fastopt._rows.inspection import Kind, kind_of
 from fastopt._rows.pieces import Piece, Pieces, Rows
-from fastopt._rows.probe import ALIKE
 from fastopt._rows.survey import Survey, survey
 from fastopt._types import Array
 
 T = TypeVar("T")
-INSPECTION = 4  # calls of `fun`
 
 
 class FullBatch(Wrapper):
-    """A call gets `size` rows, in their own order.
-
-    A `fun` that is no mean over rows is `grouped`: it gets the method's size of batch, and since
-    the rows may be sorted, a fixed random order. One that fails on another size is `rigid`.
+    """A call gets `size` rows. Unless `fun` is of the `kind` that no grouping affects, they come
+    in a fixed random order, since they may be sorted.
     """
 
     def __init__(self, inner: Objective, pieces: Pieces, ranks: Solo) -> None:
         self.pieces, self.ranks = pieces, ranks
-        self.size, self.grouped, self.rigid = pieces.batch_size * inner.bulk, False, False
-        self.rounding = rounding_of(inner.layout.precision, inner.differenced)
+        self.local = getattr(inner, "inner", inner)  # without the other ranks
+        self.size = pieces.batch_size * inner.bulk
+        self.kind = Kind.MEAN if self.local.compiled else Kind.RIGID
         super().__init__(inner, Feed())
         self.joined = True
         self.nfev, self.njev, self.errors = inner.nfev, inner.njev, inner.errors
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "piece": self.size, "kind": [self.grouped, self.rigid]}
+        return {**super().save(), "piece": self.size, "kind": str(self.kind)}
 
     def load(self, saved: dict[str, Any]) -> None:
-        self.size = saved.get("piece", self.size)
-        self.grouped, self.rigid = saved.get("kind", (self.grouped, self.rigid))
+        self.size, self.kind = saved.get("piece", self.size), Kind(saved.get("kind", self.kind))
         super().load(saved)
 
     def _price(self) -> None:
@@ -51,43 +47,40 @@ class FullBatch(Wrapper):
         self.cost = self.inner.cost * calls
 
     def inspect(self, x: Array, may_grow: bool) -> None:
-        """Find out whether `fun` is `noisy`, and whether it is a mean: that lets the pieces grow.
-
-        The mean over two pieces must be that over their union.
-        """
+        """Find out the `kind` of `fun`. If it is a mean, and the pieces `may_grow`, they do."""
+        pieces = self.pieces
         if self.deterministic:
             return
-        pieces, is_compiled = self.pieces, getattr(self.inner, "inner", self.inner).compiled
-        ((batch, rows),) = pieces.sampled(pieces.batch_size, 1)
-        f, again = (self._value_on(x, (batch, rows)) for _ in range(2))
-        if abs(f - again) > self._rounding_of(f):
-            self.noisy = True
-        elif isinstance(pieces, Rows) and not is_compiled and pieces.batch_size > 1:
-            try:
-                self.grouped = not self._is_mean(pieces, x, f, may_grow)
-            except Exception as error:
-                self._forgive(error)
-                self.rigid = True
-            if may_grow and not (self.grouped or self.rigid):
-                self.size = round(self.ranks.average(pieces.largest)[0])
-                self._price()
+        may_grow &= isinstance(pieces, Rows) and not self.local.compiled
+        if may_grow:
+            size = round(self.ranks.average(cast(Rows, pieces).largest)[0])
+            may_grow = self._survives(x, size)
 
-    def _is_mean(self, rows: Rows, x: Array, f: float, may_grow: bool) -> bool:
-        """`f` is the loss on the first batch. It is joined to the next, or else cut in two."""
-        size = rows.batch_size * (1 + may_grow)
-        one, other = rows.between(0, size // 2), rows.between(size // 2, size)
-        first, second = f if may_grow else self._value_on(x, one), self._value_on(x, other)
-        whole = self._value_on(x, rows.between(0, size)) if may_grow else f
-        mean = np.average([first, second], weights=[one[1], other[1]])
-        allowed = self._rounding_of(first) + self._rounding_of(second) + ALIKE * abs(first - second)
-        return not abs(whole - mean) > allowed
+        def evaluate(piece: Piece) -> tuple[float, Array]:
+            self.passes += piece[1] / pieces.total
+            return self._call(self.inner, x, piece[0])
 
-    def _rounding_of(self, f: float) -> float:
-        return reordering(precision_of(f, self.layout.precision)) * abs(f)
+        try:
+            self.kind = kind_of(evaluate, pieces, self.accuracy, may_grow)
+        except Exception as error:
+            self._forgive(error)
+        self.noisy = self.kind == Kind.NOISY
+        if may_grow and self.kind in (Kind.MEAN, Kind.WEIGHTED):
+            self.size = size
+            self._price()
 
-    def _value_on(self, x: Array, piece: Piece) -> float:
-        self.passes += piece[1] / self.pieces.total / self.inner.cost
-        return self._call(self.inner.value, x, piece[0])
+    def _survives(self, x: Array, size: int) -> bool:
+        """Whether every rank's `fun` takes so many rows. One process can find that out later."""
+        if self.ranks.size == 1:
+            return True
+        rows, failed = next(self.pieces.in_order(size))[0], False
+        try:
+            if len(rows):
+                self.local.value(x, rows)
+        except Exception:
+            failed = True
+        self.nfev += 1
+        return not self.ranks.average(failed)[0]
 
     def value(self, x: Array, batch: Any = None) -> float:
         return self._attempt(lambda: self._mean(x, None), 1 / self.inner.cost)
@@ -101,26 +94,22 @@ class FullBatch(Wrapper):
         self.passes += 1 / self.pieces.count(self.pieces.batch_size)
         return self._call(self.inner, x, batch)
 
-    def survey(self, x: Array, samples: int) -> Survey:
+    def survey(self, x: Array, samples: int, keep: bool | None = None) -> Survey:
         """A pass in another grouping of the rows, with about so many samples of the covariance."""
-        pieces = self.pieces
+        pieces, rounding = self.pieces, rounding_of(self.layout.precision, self.differenced)
 
         def run() -> Survey:
-            size = min(self.size, max(-(-pieces.total // samples), 1))
-            size = max(min(size, self.size // 2), 1) if self.grouped else size
-            size = self.size if self.rigid else size
-            pooled = max(pieces.count(size) // samples, 1)
-            some = pieces.sampled(size, UNLIMITED, draw=self.grouped)
-            return survey(
-                partial(self._call, self.inner),
-                x,
-                some,
-                Moments(x.size, self.rounding),
-                pooled,
-                pieces.random,
-            )
+            most = self.size // 2 if self.kind == Kind.GROUPED else self.size
+            size = most if self.kind == Kind.RIGID else min(most, -(-pieces.total // samples))
+            some = pieces.sampled(size, UNLIMITED, draw=1 if self._is_shuffled else 0)
+            moments, pooled = Moments(x.size, rounding, keep), max(pieces.count(size) // samples, 1)
+            return survey(partial(self._call, self.inner), x, some, moments, pooled, pieces.random)
 
         return self._attempt(run, 1)
+
+    @property
+    def _is_shuffled(self) -> bool:
+        return self.kind in (Kind.WEIGHTED, Kind.GROUPED)
 
     def _attempt(self, run: Callable[[], T], share: float) -> T:
         """A pass. After an error on a large piece, it is made again on the method's batches."""
@@ -141,7 +130,7 @@ class FullBatch(Wrapper):
             raise error
 
     def _pieces(self) -> Iterator[Piece]:
-        if self.grouped:
+        if self._is_shuffled:
             return self.pieces.sampled(self.size, UNLIMITED)
         return self.pieces.in_order(self.size)
 

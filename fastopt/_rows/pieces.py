@@ -31,6 +31,14 @@ class Listed:
     def total(self) -> int:
         return sum(map(self.feed.weight, self.batches))
 
+    @property
+    def certainty(self) -> float:
+        """The least share of the variance between batches that is the noise of their rows.
+
+        The rest may be because they were formed by site, or by label.
+        """
+        return len(self.batches) / self.total
+
     def count(self, size: int) -> int:
         return len(self.batches)
 
@@ -50,7 +58,7 @@ class Listed:
 class Rows:
     """The rows of `data`. The `largest` piece depends only on the sizes of x and of a row."""
 
-    random = True
+    random, certainty = True, 1.0
 
     def __init__(self, feed: Minibatches, objective: Objective) -> None:
         self.feed, self.sampler, self.objective = feed, feed.sampler, objective

@@ -97,6 +97,15 @@ class Probe:
         leasts[free] = least
         return Calibration(scale, leasts) if math.isfinite(scale) else Calibration(guess)
 
+    def stride_along(self, way: Array) -> Array:
+        """A point far enough from x for second derivatives to show."""
+        return self._moved(way * (max(peak(self.x), 1) / 4 / peak(way)))
+
+    def ignores_wrongly(self, covariance: Covariance, slope: Array, free: Array) -> bool:
+        """Whether the rows bear on a `free` variable whose gradient is 0 in all of them."""
+        idle = free & (covariance.variances == 0) & (slope == 0)
+        return self.is_affected_by(idle * scatter(self.x.size, 1))
+
     def is_affected_by(self, way: Array) -> bool:
         """Whether the rows' losses change in a direction in which their gradients are all alike.
 
@@ -104,7 +113,7 @@ class Probe:
         """
         if not way.any():
             return False
-        points = self.x, self._moved(way * (max(peak(self.x), 1) / 4 / peak(way)))
+        points = self.x, self.stride_along(way)
         losses = np.array([[self.evaluate(x, k)[0] for x in points] for k in range(2)])
         noise = rounding(float(losses.flat[abs(losses).argmax()]), self.precision)
         first, second = np.diff(losses).ravel()

@@ -11,6 +11,7 @@ from fastopt._probes.covariance import Moments
 from fastopt._rows.pieces import Piece
 from fastopt._types import Array
 
+NORMAL_MAD = 1.48  # standard deviations in a median absolute deviation
 Evaluate = Callable[[Array, Any], tuple[float, Array]]
 
 
@@ -23,6 +24,7 @@ class Survey(NamedTuple):
     rows: int
     spread: float  # the standard deviation of one row's loss
     median: float  # of the pieces' losses
+    typical_spread: float  # as `spread`, from their median absolute deviation
     moments: Moments
 
 
@@ -45,7 +47,7 @@ def survey(
     for count, (batch, rows) in enumerate(pieces, 1):
         f, gradient = evaluate(x, batch)
         if not math.isfinite(f):
-            return Survey(f, np.full_like(x, np.nan), count, total, math.nan, f, moments)
+            return Survey(f, np.full_like(x, np.nan), count, total, math.nan, f, math.nan, moments)
         losses.append(f)
         sizes.append(rows)
         total += rows
@@ -65,10 +67,14 @@ def survey(
     if random and pool_rows:
         moments.add(pool / pool_rows, pool_rows)
     if not losses:
-        return Survey(math.nan, np.full_like(x, np.nan), 0, 0, math.nan, math.nan, moments)
+        return Survey(
+            math.nan, np.full_like(x, np.nan), 0, 0, math.nan, math.nan, math.nan, moments
+        )
     values, weights = np.asarray(losses), np.asarray(sizes)
     f = float(values[0] + np.average(values - values[0], weights=weights))
     spread = math.sqrt(np.sum(weights * (values - f) ** 2) / max(len(losses) - 1, 1))
     g /= total
     median = float(np.median(values))
-    return Survey(f, g.astype(x.dtype, copy=False), len(losses), total, spread, median, moments)
+    typical = NORMAL_MAD * float(np.median(np.sqrt(weights) * abs(values - median)))
+    g = g.astype(x.dtype, copy=False)
+    return Survey(f, g, len(losses), total, spread, median, typical, moments)

@@ -45,8 +45,8 @@ class Budget:
 
     descent: Descent
 
-    def __init__(self, problem: Problem, objective: Objective, given_up: int = 0) -> None:
-        """The default budget begins at the step where a finish was `given_up`."""
+    def __init__(self, problem: Problem, objective: Objective, began: int = 0) -> None:
+        """The default budget counts from the step at which the method last `began`."""
         options, feed = problem.options, objective.feed
         self.objective, self.ranks = objective, problem.ranks
         self.maxfev = options.get("maxfev", UNLIMITED)
@@ -63,7 +63,7 @@ class Budget:
             self.steps = DEFAULT_STEPS if feed.length is None else UNLIMITED
             if isinstance(feed, Minibatches):
                 self.steps, self.ending = default_steps(feed), Ending.EPOCHS
-            self.steps = min(self.steps + given_up, UNLIMITED)
+            self.steps = min(self.steps + began, UNLIMITED)
         affordable = int(self.maxfev * (1 - PROBING * problem.automatic)) // objective.cost
         self.planned = min(self.steps, affordable if "maxfev" in options else UNLIMITED)
         # An iterator may end at any step, and only a budget tells how long it is meant to last.

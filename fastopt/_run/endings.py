@@ -40,9 +40,9 @@ class Ending(Enum):
 
     COMPLETED = (
         "budget",
-        "The run completed its {budget}, and the loss {fell} from {start:.4g} to {end:.4g}. That "
-        "is the normal ending for a network. x was not shown to be a minimum; to go further, "
-        "continue with state=res.state and a larger budget.",
+        "The run completed its budget ({budget}), and the loss {fell} by {change:.3g}, to "
+        "{end:.4g}. x was not shown to be a minimum, which for a network is the normal ending. "
+        "To go further, continue with state=res.state and a larger budget.",
     )
     PASSES = (
         "budget",
@@ -118,7 +118,8 @@ class Ending(Enum):
     GROUPED = (
         "unverified",
         "fun is no mean over rows, and its minimum depends on how they are grouped, so x is not "
-        "verified. Return the mean of a loss for each row, or pass the whole of the data in args.",
+        "verified. Return the mean of a loss for each row, with any weights divided by their "
+        "overall mean; or pass the whole of the data in args.",
     )
     UNIMPROVED = (
         "unimproved",

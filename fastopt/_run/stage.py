@@ -10,26 +10,27 @@ FIRST_STEPS = 200  # of the method, before the finish
 
 
 class Stage(Saved):
-    """`given_up` is the step at which the finish was found not to pay, or 0 if it was not tried.
+    """The finish `is_over` once it has been given up, or ruled out.
 
-    It had reached the point `x`, with this penalised `loss`.
+    The method's budget then counts from step `began`. The finish may have left a point `x`, with
+    this penalised `loss`.
     """
 
     version = 1
-    saved = ("given_up", "x", "loss")
+    saved = ("is_over", "began", "x", "loss")
 
     def __init__(self) -> None:
-        self.given_up: int | None = None
+        self.is_over, self.began, self.loss = False, 0, math.inf
         self.x: Array | None = None
-        self.loss = math.inf
 
-    def give_up(self, step: int, x: Array, loss: float) -> None:
-        vars(self).update(given_up=step, x=x.copy(), loss=loss)
+    def give_up(self, step: int = 0, x: Array | None = None, loss: float = math.inf) -> None:
+        if not self.is_over:
+            vars(self).update(is_over=True, began=step, x=x if x is None else x.copy(), loss=loss)
 
     @property
     def due(self) -> int:
         """The step at which the method hands over."""
-        return FIRST_STEPS if self.given_up is None else UNLIMITED
+        return UNLIMITED if self.is_over else FIRST_STEPS
 
     def review(self) -> None:
         """The loop itself acts on it."""

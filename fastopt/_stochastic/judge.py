@@ -79,8 +79,12 @@ class StochasticJudge(Judge):
     def _meets_gtol(self, x: Array) -> bool:
         raise NotImplementedError
 
-    def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
-        """A better answer than x, if there is one. It is asked before the score, and after."""
+    def _tidy(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
+        """A better answer than the last step's, if there is one."""
+        return x, end
+
+    def _improve(self, x: Array, end: Estimate, score: Score) -> tuple[Array, Estimate]:
+        """The same, once the score is known."""
         return x, end
 
     # During the run.
@@ -137,7 +141,7 @@ class StochasticJudge(Judge):
             ending, x, judged = Ending.NOT_FINITE, self._last_finite(), False
             end = self._estimate(x, False)
         if ending.status != 3 and best is None:
-            x, end = self._refine(x, end, None)
+            x, end = self._tidy(x, end)
         outcome = Outcome(ending, x, end.f, end.g)
         if judged:
             self.budget.reserve(1, 0)
@@ -166,7 +170,7 @@ class StochasticJudge(Judge):
         if not (wrong or diverged):
             score = self._score(x, end, fallen)
             if may_move and not score.biased:
-                x, better = self._refine(x, end, score)
+                x, better = self._improve(x, end, score)
                 score, end = score if better is end else self._score(x, better, fallen), better
         if x.size <= DENSE and not score.passes:
             wrong = score.biased or self._finds_wrong_jac(x)
@@ -186,8 +190,8 @@ class StochasticJudge(Judge):
         budget = "batches" if outcome.ending is Ending.EXHAUSTED else outcome.ending.name.lower()
         details = {
             "budget": budget,
-            "fell": "fell" if end.f < start.f else "went",
-            "start": start.f,
+            "fell": "fell" if end.f < start.f else "rose",
+            "change": abs(start.f - end.f),
             "end": end.f,
         }
         return Outcome(ending, x, end.f, end.g, details, tuple(notes), distance=errors), end
@@ -217,7 +221,7 @@ class StochasticJudge(Judge):
                 yield piece
 
         rounding = rounding_of(self.problem.layout.precision, self.objective.differenced)
-        moments = Moments(x[sample_of(x)].size, rounding, dense=count > x.size)
+        moments = Moments(x[sample_of(x)].size, rounding, keep=x.size <= DENSE and count > x.size)
         return survey(self.budget.call, x, affordable(), moments, pooled, random, sample_of(x))
 
     def _probe(self, x: Array, pooled: int = 1) -> Probe:

@@ -24,14 +24,14 @@ from fastopt._vectors import peak
 
 SEARCH = 6  # calls that it usually takes to find the length of a way
 ROTATIONS = 3  # measurements of the Hessian, each along the principal axes of the one before
-DENSE = 30  # the most variables for whose Hessian calls are asked
+MOST_ROTATED = 30  # the most variables for whose Hessian calls are asked
 WIDER = 2  # the Hessian's steps, in ways: its small eigenvalues need the accuracy
 SIGMA_POINTS = math.sqrt(2) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])  # of two errors
 
 
 def calls_wanted(size: int) -> int:
     """The calls that the test can make use of."""
-    return ROTATIONS * _rotation_cost(min(size, DENSE)) + (SEARCH + 4 * REPEATS) * size
+    return ROTATIONS * _rotation_cost(min(size, MOST_ROTATED)) + (SEARCH + 4 * REPEATS) * size
 
 
 def is_within_noise(

@@ -20,7 +20,8 @@ from fastopt._stochastic.verdict import Score, ScoreTest
 from fastopt._types import Array
 from fastopt._vectors import distance, peak
 
-SAMPLES = 64  # of the covariance, and two more for each variable that it is dense in
+FEWEST_SAMPLES = 64  # of the covariance, and two more for each variable that it is dense in
+FARTHEST = 3  # standard errors that a success is within, however a list's batches were formed
 SMALL = 50  # variables, up to which a short pass is repeated in other orders, for more samples
 FINEST = 100  # pieces that maxfev must afford, where a compiled objective takes batches in bulk
 NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
@@ -43,7 +44,7 @@ class RowJudge(StochasticJudge):
         super().__init__(problem, descent, budget)
         self.pieces, self.opening, n, cost = pieces, opening, descent.x.size, self.objective.cost
         batches, self.stage = pieces.count(pieces.batch_size), stage
-        self.samples = SAMPLES + 2 * n * (n <= DENSE)
+        self.samples = FEWEST_SAMPLES + 2 * n * (n <= DENSE)
         most = min(self.objective.bulk, budget.maxfev // FINEST, batches // self.samples)
         self.bulk, self.pooled = max(most, 1), pooling(pieces)
         self.size = pieces.batch_size * self.bulk
@@ -63,7 +64,12 @@ class RowJudge(StochasticJudge):
 
     def confirm(self) -> bool:
         descent = self.descent
-        if not descent.nit or self.objective.noisy or self.objective.feed.is_list:
+        if (
+            not descent.nit
+            or descent.was_exact
+            or self.objective.noisy
+            or self.objective.feed.is_list
+        ):
             return True
         step, x, recorded = descent.nit - 1, descent.other, descent.f
         if descent.spoiled or np.array_equal(x, descent.x):  # the last step was taken back
@@ -90,7 +96,9 @@ class RowJudge(StochasticJudge):
         rows = min(end.survey.rows, self.pieces.total)
         test = ScoreTest(end.survey, rows, self._probe(x, self.pooled), fallen)
         if end.whole:
-            return test.run(1)
+            return test.run(
+                min(FARTHEST**2 * self.pieces.certainty, 1), end.survey.pieces // self.count
+            )
         excess = test.run(-1).statistic - x.size
         return Score(excess * self.pieces.total / rows if excess > x.size else math.nan)
 
@@ -113,8 +121,8 @@ class RowJudge(StochasticJudge):
             raise BudgetSpent
         return self.within_gtol(x, survey.g)
 
-    def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
-        if score or not end.whole:
+    def _tidy(self, x: Array, end: Estimate) -> tuple[Array, Estimate]:
+        if not end.whole:
             return x, end
         if self.stage.x is not None and self.stage.loss < end.f + self.regulariser.penalty(x):
             return self._better(self.stage.x, x, end) or (x, end)

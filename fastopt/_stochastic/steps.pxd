@@ -10,7 +10,7 @@ cdef class Stochastic(Descent):
     cdef readonly object x0
     cdef public Distance distance
     cdef public Whitening whitening
-    cdef public bint spoiled
+    cdef public bint spoiled, was_exact
     cdef public Sums sums
 
     cdef int move(self, double factor, bint ahead) except -1 nogil

@@ -11,6 +11,7 @@ class Stochastic(Descent):
     distance: Distance | None
     whitening: Whitening | None
     spoiled: bool
+    was_exact: bool
     sums: Sums | None
     def start_from(self, x0: Array) -> None: ...
     def retune(self, cap: float, x: Array | None) -> None: ...

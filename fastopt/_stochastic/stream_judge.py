@@ -85,10 +85,10 @@ class StreamJudge(StochasticJudge):
         allowed = max(x.size * (1 + end.survey.pieces / AS_GOOD_AS), chdtri(x.size, CHANCE))
         return ScoreTest(end.survey, end.survey.rows, self._probe(x), fallen).run(allowed)
 
-    def _refine(self, x: Array, end: Estimate, score: Score | None) -> tuple[Array, Estimate]:
+    def _improve(self, x: Array, end: Estimate, score: Score) -> tuple[Array, Estimate]:
         """The same fresh batches choose between the two points."""
         clear = max(2 * x.size, chdtri(x.size, CHANCE))
-        if not (self.finish and score and score.statistic > clear):
+        if not (self.finish and score.statistic > clear):
             return x, end
         self.latest, other, penalty = None, self.finish(x), self.regulariser.penalty
         if other is not None:

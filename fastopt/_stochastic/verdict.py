@@ -5,20 +5,22 @@ T². It needs no loss, so neither an offset nor the units change it.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastopt._input.tolerances import TOL
 from fastopt._objective.objective import BudgetSpent
-from fastopt._probes.covariance import Covariance, Root
+from fastopt._probes.covariance import Covariance, Root, redundant_way
 from fastopt._rows.probe import Calibration, Probe
 from fastopt._rows.survey import Survey
 from fastopt._types import Array
-from fastopt._vectors import dot, extent, peak, sample_of, scatter
+from fastopt._vectors import dot, extent, peak, sample_of
 
-SPARE = 4  # batches beyond the variables. With few, the test errs towards saying that x is far.
+DOMINANT = 4  # the factor by which one batch, or a few rows' losses, may sway an estimate
+FEWEST_SPARE = (
+    4  # batches beyond the variables. With few, the test errs towards saying that x is far.
+)
 FAINT = 10  # the factor over the diagonal's statistic that a penalty's curvature may explain
 
 
@@ -37,7 +39,7 @@ class ScoreTest:
 
     def __init__(self, survey: Survey, rows: int, probe: Probe, fallen: float) -> None:
         self.survey, self.rows, self.probe, self.fallen = survey, rows, probe, fallen
-        self.covariance = survey.moments.covariance(SPARE)
+        self.covariance = survey.moments.covariance(FEWEST_SPARE)
         x, regulariser, places = probe.x, probe.regulariser, sample_of(probe.x)
         self.x, self.slope = x[places], regulariser.residual(x, survey.g)[places].astype(float)
         self.room = self._room(places)
@@ -58,9 +60,12 @@ class ScoreTest:
             above = np.where(kinked & (x < 0), np.minimum(above, -x), above)
         return np.where(slope > 0, below, np.where(slope < 0, above, np.minimum(below, above)))
 
-    def run(self, allowed: float) -> Score:
-        """It passes with a statistic of up to `allowed`, or if the rows fit exactly."""
-        covariance, survey, probe = self.covariance, self.survey, self.probe
+    def run(self, allowed: float, repeats: int = 1) -> Score:
+        """It passes with a statistic of up to `allowed`, or if the rows fit exactly.
+
+        The survey has had each row so many times.
+        """
+        covariance, survey, probe, free = self.covariance, self.survey, self.probe, self.room > 0
         if allowed > 0 and self._fits_exactly():
             return Score(math.nan, True)
         if not math.isfinite(peak(covariance.variances) + peak(self.slope)):
@@ -74,23 +79,35 @@ class ScoreTest:
         penalised = statistic > allowed and (statistic > FAINT * diagonal or fixed.any())
         try:
             if (penalised or self.room[self._held(calibration)].any()) and probe.repeats():
-                calibration = probe.calibrate(covariance, survey.spread)
+                calibration = self._calibrate()
                 statistic = self._statistic(covariance, calibration)
-            if not statistic <= allowed or any(map(probe.is_affected_by, self._silent_ways())):
+            if statistic <= DOMINANT * allowed:
+                statistic = max(statistic, self._trimmed(calibration, repeats) / DOMINANT)
+            if not statistic <= allowed:
                 return Score(statistic)
+            if probe.ignores_wrongly(covariance, self.slope, free) or probe.is_affected_by(
+                redundant_way(covariance, free)
+            ):
+                return Score(math.nan)
             biased = probe.finds_bias(covariance, calibration, survey.g, self.rows)
         except BudgetSpent:
             return Score(statistic)
         return Score(statistic, not biased, biased)
 
-    def _silent_ways(self) -> Iterator[Array]:
-        """Directions in which no gradient varies: of single variables, and of redundant ones."""
-        covariance, way, free = self.covariance, scatter(self.x.size, 1), self.room > 0
-        yield way * (free & (covariance.variances == 0) & (self.slope == 0))
-        if (varying := free & (covariance.variances > 0)).any():
-            root = Root(covariance.only(varying), share=covariance.rounding)
-            way[varying] = root.colour(way[varying] * root.redundant)
-            yield way * varying
+    def _calibrate(self) -> Calibration:
+        """A few rows that fit badly inflate the scale, and too large a one would excuse slopes."""
+        scale, least = self.probe.calibrate(self.covariance, self.survey.spread)
+        return Calibration(min(scale, DOMINANT * self.survey.typical_spread or scale), least)
+
+    def _trimmed(self, calibration: Calibration, count: int) -> float:
+        """The statistic without the batches that weigh most in Σ.
+
+        One row that supplies both the gradient and its variance gives about 1, wherever x is.
+        """
+        root = Root(self.covariance, calibration.ridge)
+        rest = self.survey.moments.trimmed(root.colour(root.whiten(self.slope)), count)
+        covariance = rest.covariance(spare=2)
+        return self._statistic(covariance, calibration) if covariance.dense else 0.0
 
     def _held(self, calibration: Calibration) -> Array:
         """The variables that their own Newton's step would take to the end of their room."""
@@ -99,14 +116,14 @@ class ScoreTest:
         return np.asarray((self.room == 0) | (beyond & (self.room < math.inf)))
 
     def _statistic(self, covariance: Covariance, calibration: Calibration) -> float:
-        held, samples = self._held(calibration), len(covariance.samples)
+        held, freedom = self._held(calibration), len(covariance.samples) - 1
         total = 2 * dot(abs(self.slope[held]), self.room[held]) / (calibration.scale or math.inf)
         if not held.all():
             ridge = np.broadcast_to(calibration.ridge, held.shape)
             share = covariance.rounding if covariance.dense else 1
             white = Root(covariance.only(~held), ridge[~held], share).whiten(self.slope[~held])
             # The inverse of a sample's covariance is too large, by a known factor.
-            bias = samples / (samples - white.size - 1) if covariance.dense else 1
+            bias = freedom / max(freedom - white.size - 1, 1) if covariance.dense else 1
             total += dot(white, white) / bias
         return self.rows * total * self.probe.x.size / self.x.size
 
