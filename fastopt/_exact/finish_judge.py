@@ -103,7 +103,8 @@ class FinishJudge(ExactJudge):
             allowed = 2 * self.promised / MARGIN
             if gaps <= allowed:
                 return allowed
-        levelled = dense and course.has_levelled(looks, self.promised)
+        stuck = self.descent.driver.is_testing and not self.descent.driver.is_due
+        levelled = dense and (stuck or course.has_levelled(looks, self.promised))
         return 2 * self.promised * (levelled and gaps <= self.promised)
 
     def _confirm(self, allowed: float, new: dict[str, Any]) -> Ending | None:

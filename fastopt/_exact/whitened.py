@@ -23,6 +23,7 @@ PAIRS = 10  # of the latest steps, that a dense model learns again after a measu
 GROWTH = 4  # of the steps, at least, from one measurement to the next
 CHANGE = 0.3  # of the spread of one row's loss: a smaller fall leaves the covariance much as it was
 SLOW = 32  # steps, after which it is measured again all the same
+SOFTEST = 30  # the most that the scale is believed to exceed the spread of one row's loss by
 UNEVEN = 0.1  # the share by which the model's entries are scattered
 RESERVE = 4  # passes that the budget must still afford, for a measurement to be worth its cost
 
@@ -36,7 +37,7 @@ class Whitened(Saved):
     """
 
     version = 1
-    saved = ("noise", "is_dense", "unresolved", "silent", "pairs", "noted", "measured")
+    saved = ("noise", "is_dense", "unresolved", "silent", "pairs", "spread", "noted", "measured")
 
     def __init__(self, problem: Problem, descent: Polished, budget: Budget) -> None:
         assert isinstance(descent.objective, FullBatch)
@@ -45,7 +46,7 @@ class Whitened(Saved):
         self.samples = 2 * (FEWEST_SAMPLES + size) if size <= DENSE else DIAGONAL_SAMPLES
         self.noise, self.is_dense, self.pairs = np.empty((0, size)), False, np.empty((0, 2, size))
         self.unresolved, self.silent = np.empty((0, size)), np.empty(0)
-        self.noted, self.measured = 0, [-1, math.inf]
+        self.spread, self.noted, self.measured = 0.0, 0, [-1, math.inf]
 
     def follow(self) -> None:
         """Take note of the driver's latest step, and measure the covariance if that is due."""
@@ -82,7 +83,9 @@ class Whitened(Saved):
     def estimate(self, noise: Array, slope: Array | None = None) -> tuple[float, float]:
         """The noise gaps that are left, and the noise gap tr(HΣ)/2N, by the model's inverse H."""
         driver = self.descent.driver
-        noise_gap = driver.decrement(noise) / (2 * self.rows.pieces.total)
+        # One direction that the model has far too soft would otherwise hide all the others.
+        most = SOFTEST * self.spread * noise.shape[1]
+        noise_gap = min(driver.decrement(noise), most) / (2 * self.rows.pieces.total)
         fall = driver.decrement(slope) / 2
         return fall / noise_gap if noise_gap > 0 and fall >= 0 else math.inf, noise_gap
 
@@ -122,7 +125,7 @@ class Whitened(Saved):
             covariance.variances[frozen] = covariance.samples[:, frozen] = 0
             if math.isfinite(survey.f) and 0 < covariance.variances.max() < math.inf:
                 self._precondition(covariance, self.probe().calibrate(covariance, spread))
-        self.measured = [step, self.descent.f - CHANGE * spread]
+        self.spread, self.measured = spread, [step, self.descent.f - CHANGE * spread]
 
     def _precondition(self, covariance: Covariance, calibration: Calibration) -> None:
         """A step over all the rows says more than a batch, both of the scale and of the ridge."""
@@ -149,6 +152,6 @@ class Whitened(Saved):
 
 
 def noise_of(covariance: Covariance) -> Array:
-    """A few sums of the samples. Those are all but uncorrelated, so their Gram matrix is as before."""
+    """A few sums of the samples. Its Gram matrix is nearly theirs, as they are uncorrelated."""
     samples = covariance.samples
     return np.array([samples[k::KEPT].sum(axis=0) for k in range(min(KEPT, len(samples)))])

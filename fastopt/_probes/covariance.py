@@ -150,7 +150,7 @@ def redundant_way(covariance: Covariance, free: Array) -> Array:
 
 
 def near_twins(covariance: Covariance, most: int) -> Array:
-    """Up to so many variables whose gradients are nearly, but not quite, in proportion to another's.
+    """Up to so many variables whose gradient is nearly, but not quite, a multiple of another's.
 
     Sorted by one projection of their samples, such variables lie close together.
     """
@@ -174,18 +174,22 @@ def near_twins(covariance: Covariance, most: int) -> Array:
 Secant = Callable[[Array], tuple[Array, Array]]
 
 
+def faint_step(covariance: Covariance, kept: Array, x: Array) -> Array:
+    """A short step of the `kept` variables, the way that varies least, by inverse iteration."""
+    root, way = Root(covariance.only(kept), share=covariance.rounding), np.zeros(x.size)
+    way[kept] = root.colour(root.whiten(scatter(x.size, 0)[kept]))
+    return way * (FAINT_STEP * (peak(x) or 1.0) / peak(way))
+
+
 def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> Array:
     """The curvature that a penalty gives each variable: that of the direction that varies least.
 
     A penalty may act on only some variables. So that is measured without the redundant ones too,
     and no variable gets more than the size of its own row of the Hessian.
     """
-    length, signs = FAINT_STEP * (peak(x) or 1.0), np.sign(scatter(x.size, 0))
 
     def along_faintest(kept: Array) -> float:
-        root, way = Root(covariance.only(kept), share=covariance.rounding), np.zeros(x.size)
-        way[kept] = root.colour(root.whiten(scatter(x.size, 0)[kept]))  # inverse iteration
-        step, change = secant(way * (length / peak(way)))
+        step, change = secant(faint_step(covariance, kept, x))
         doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
         curvature = abs(dot(step, change))
         return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
@@ -195,7 +199,7 @@ def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> Array:
         least = min(least, along_faintest(~redundant))
     if not least:
         return np.zeros(x.size)
-    step, change = secant(length * signs)
+    step, change = secant(FAINT_STEP * (peak(x) or 1.0) * np.sign(scatter(x.size, 0)))
     return np.asarray(np.fmin(least, CANCELLING * abs(change / step)))
 
 

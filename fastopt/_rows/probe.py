@@ -9,7 +9,7 @@ import numpy as np
 
 from fastopt._input.box import inward, project, widths
 from fastopt._objective.rounding import rounding
-from fastopt._probes.covariance import Covariance, Root, least_curvature, measure_scale
+from fastopt._probes.covariance import Covariance, Root, faint_step, least_curvature, measure_scale
 from fastopt._probes.gradient_check import Changes, compare
 from fastopt._probes.protocol import answer
 from fastopt._rows.pieces import Piece, Pieces
@@ -76,6 +76,14 @@ class Probe:
         """Whether `fun` draws no noise of its own, which would swamp every difference here."""
         change = self._secant(0 * self.x)[1]
         return not peak(change) > math.sqrt(self.precision) * peak(self.here[1])
+
+    def has_penalty(self, covariance: Covariance) -> bool:
+        """Whether the curvature in the direction that varies least is the same on two batches."""
+        free = widths(self.box, self.x.size) > 0
+        step, change = self._secant(faint_step(covariance, free, self.x))
+        other = self.evaluate(self._moved(step), 1)[1] - self.evaluate(self.x, 1)[1]
+        other += self.regulariser.decay_weights() * step
+        return CLEAR * math.sqrt(self.rows) * peak((change - other)[free]) < peak(change[free])
 
     def calibrate(self, covariance: Covariance, guess: float) -> Calibration:
         """The spread of one row's loss is a fair `guess` of the scale."""

@@ -40,7 +40,7 @@ class Ending(Enum):
 
     COMPLETED = (
         "budget",
-        "The run completed its budget ({budget}), and the loss {fell} by {change:.3g}, to "
+        "The run completed its budget ({budget}), and the loss {fall} "
         "{end:.4g}. x was not shown to be a minimum, which for a network is the normal ending. "
         "To go further, continue with state=res.state and a larger budget.",
     )

@@ -188,12 +188,8 @@ class StochasticJudge(Judge):
         elif self.budget.completes(ending):
             ending = Ending.COMPLETED
         budget = "batches" if outcome.ending is Ending.EXHAUSTED else outcome.ending.name.lower()
-        details = {
-            "budget": budget,
-            "fell": "fell" if end.f < start.f else "rose",
-            "change": abs(start.f - end.f),
-            "end": end.f,
-        }
+        fall = f"fell by {start.f - end.f:.3g}, to" if end.f < start.f else "ended at"
+        details = {"budget": budget, "fall": fall, "end": end.f}
         return Outcome(ending, x, end.f, end.g, details, tuple(notes), distance=errors), end
 
     def _distance(self, score: Score) -> float:

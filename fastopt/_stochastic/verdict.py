@@ -76,11 +76,14 @@ class ScoreTest:
             return Score(statistic, diagonal=True)
         diagonal = self._statistic(covariance._replace(dense=False), calibration)
         fixed = (covariance.variances == 0) & (self.slope != 0)
-        penalised = statistic > allowed and (statistic > FAINT * diagonal or fixed.any())
+        suspect = statistic > allowed and (statistic > FAINT * diagonal or fixed.any())
         try:
-            if (penalised or self.room[self._held(calibration)].any()) and probe.repeats():
-                calibration = self._calibrate()
-                statistic = self._statistic(covariance, calibration)
+            near_limit = self.room[self._held(calibration)].any()
+            if (suspect or near_limit) and probe.repeats():
+                penalised = suspect and probe.has_penalty(covariance)
+                if penalised or near_limit:
+                    calibration = self._calibrate(penalised)
+                    statistic = self._statistic(covariance, calibration)
             if statistic <= DOMINANT * allowed:
                 statistic = max(statistic, self._trimmed(calibration, repeats) / DOMINANT)
             if not statistic <= allowed:
@@ -94,10 +97,11 @@ class ScoreTest:
             return Score(statistic)
         return Score(statistic, not biased, biased)
 
-    def _calibrate(self) -> Calibration:
+    def _calibrate(self, penalised: bool) -> Calibration:
         """A few rows that fit badly inflate the scale, and too large a one would excuse slopes."""
         scale, least = self.probe.calibrate(self.covariance, self.survey.spread)
-        return Calibration(min(scale, DOMINANT * self.survey.typical_spread or scale), least)
+        scale = min(scale, DOMINANT * self.survey.typical_spread or scale)
+        return Calibration(scale, least * penalised)
 
     def _trimmed(self, calibration: Calibration, count: int) -> float:
         """The statistic without the batches that weigh most in Σ.

@@ -92,7 +92,7 @@ def test_lbfgs_is_the_finish_alone_under_any_of_its_names(name):
         ({"method": "lbfgs", "lr": 0.1}, "lbfgs takes no lr"),
         ({"method": "lbfgs", "schedule": "linear"}, "lbfgs takes no schedule"),
         ({"method": "lbfgs", "polish": False}, "polish=False"),
-        ({"method": "lbfgs", "batches": [()]}, "not batches"),
+        ({"method": "lbfgs", "batches": iter([()])}, "not batches"),
         ({"method": "lbfgs", "memory": 0}, "memory"),
         ({"method": "lbfgs", "maxcor": 5}, "'memory'"),
         ({"polish": True, "lr": 0.1}, "cannot have an lr"),

@@ -134,3 +134,10 @@ def test_a_full_rank_variational_fit_is_finished_on_fixed_draws():
     assert (nats - np.linalg.slogdet(spread)[1]) / 2 < 0.1
     assert (res.reason, res.nit) == ("converged", 20_000)
     assert res.nfev <= 2.1 * res.nit
+
+
+@pytest.mark.parametrize("rows", [1, 6])
+def test_a_few_rows_that_fit_badly_do_not_pass_for_noise(rows):
+    A = np.c_[X, np.arange(4000) < rows]
+    y = Y + 100 * A[:, -1]
+    assert judged(np.r_[np.linalg.lstsq(X, Y)[0], 1], A, y).reason == "budget"

@@ -221,7 +221,7 @@ def test_a_stochastic_run_that_ends_within_its_noise_succeeds(lr):
 def test_any_other_has_a_calm_message_with_the_fall_of_its_loss():
     res = fit(data=regression(2000), method="sgd", batch_size=64, lr=0.003, epochs=8)
     assert res.reason == "budget"
-    assert res.message.startswith("The run completed its epochs, and the loss fell from ")
+    assert res.message.startswith("The run completed its budget (epochs), and the loss fell by ")
     assert f"to {res.fun:.4g}." in res.message
 
 
