@@ -24,7 +24,9 @@ PEER_EVALUATIONS = 3000
 PEER_MEMORIES = 10, 30
 FEW_VARIABLES = 50
 BUDGETS: dict[str, dict[str, Any]] = {
-    **{f"adam, epochs={epochs}": {"method": "adam", "epochs": epochs} for epochs in (1, 5, 20, 60)},
+    **{
+        f"adam, epochs={epochs}": {"method": "adam", "epochs": epochs} for epochs in (1, 5, 20, 100)
+    },
     **{f"{method}, epochs=20": {"method": method, "epochs": 20} for method in ("sgd", "rmsprop")},
     **{f"adam, lr={lr}": {"method": "adam", "lr": lr} for lr in (0.001, 0.03)},
     **{

@@ -11,7 +11,7 @@ STEADY = 5  # steps for which a diagonal's estimate must hold; a matrix's needs 
 SETTLING = 30  # the most that it may shrink by over those
 FAINTEST = 1e-6  # of the promise, at which it need not
 MOST_PASSES = 100
-TRIAL = 17  # passes, after which the finish must be on course; the method's count as two at most
+TRIAL = 19  # passes, after which the finish must be on course; the method's count as two at most
 FAST = 10  # the factor by which the falls shrink, from one third of the passes to the next
 
 
@@ -43,7 +43,7 @@ def has_levelled(looks: list[Look], promised: float) -> bool:
     """Whether the loss has stopped falling. Among kinks, the gradient never becomes so small."""
     latest = looks[-2 * STEADY :]
     fall = (latest[0].loss - latest[-1].loss) / (latest[-1].noise_gap or math.nan)
-    return len(looks) >= 2 * STEADY and fall <= promised / MARGIN
+    return len(looks) >= 2 * STEADY and fall <= promised / 3
 
 
 def is_on_course(looks: list[Look], passes: float, by_method: float) -> bool:

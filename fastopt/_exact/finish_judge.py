@@ -153,7 +153,7 @@ class FinishJudge(ExactJudge):
         if ending is Ending.PASSES or not ending.status:
             ending = self._survey_end(ending)
         outcome = super().conclude(ending, best, best_loss)
-        if ending.status < 3:
+        if ending.status < 3 and self.rows.passes + 1 / self.per_epoch <= self.rows.most_passes:
             with contextlib.suppress(BudgetSpent):  # fun may keep statistics of its last call
                 self.rows.on_batch(outcome.x, self.rows.pieces.some(1)[0][0])
         errors = math.sqrt(self.gaps * outcome.x.size)

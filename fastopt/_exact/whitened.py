@@ -24,6 +24,7 @@ GROWTH = 4  # of the steps, at least, from one measurement to the next
 CHANGE = 0.3  # of the spread of one row's loss: a smaller fall leaves the covariance much as it was
 SLOW = 32  # steps, after which it is measured again all the same
 SOFTEST = 30  # the most that the scale is believed to exceed the spread of one row's loss by
+KINKED = 4  # the most that a step may lower the scale by, from a batch's
 UNEVEN = 0.1  # the share by which the model's entries are scattered
 RESERVE = 4  # passes that the budget must still afford, for a measurement to be worth its cost
 
@@ -137,7 +138,8 @@ class Whitened(Saved):
         ridge = Calibration(scale, least).ridge * uneven
         root = Root(covariance, ridge)
         for step, change in self.pairs[-1:]:
-            scale = step @ change / np.sum(root.whiten(change) ** 2)
+            # A very short step across kinks would make it far too small.
+            scale = max(step @ change / np.sum(root.whiten(change) ** 2), scale / KINKED)
         inverse = scale * root.inverse() * (1 if covariance.dense else uneven)
         unresolved = self.unresolved[:0]
         if covariance.dense and root.redundant.any():

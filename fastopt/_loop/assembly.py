@@ -27,7 +27,7 @@ from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending
 from fastopt._run.judge import Judge
 from fastopt._run.problem import Problem
-from fastopt._run.stage import Stage
+from fastopt._run.stage import WHITENED_AT_FIRST, Stage
 from fastopt._state import reading
 from fastopt._state.parts import Attributes, Versioned
 from fastopt._step.direction import Direction
@@ -216,6 +216,10 @@ def _stochastic(
     if not problem.automatic:
         return Parts(descent, judge, [*first, *watchers], controllers, records)
     rate = AutomaticRate(problem, descent, budget, spacing)
+    if problem.to_noise and not (
+        kept.stage.is_over or problem.options.keys() & {"maxfev", "maxtime"}
+    ):
+        rate.preconditioner.possible &= x.size <= WHITENED_AT_FIRST
     controllers |= {"rate": rate, "distance": rate.distance, "window": descent.window}
     controllers |= {"preconditioner": rate.preconditioner}
     decay = schedules.inverse_time(0.01, power=0.5) if budget.open_ended else schedules.linear()

@@ -169,12 +169,14 @@ class Run:
         if first and math.isfinite(first[0] + peak(first[1])):
             state = replace(state, parts={**state.parts, "objective": rows.save()})
             self._assemble(Start(x, state, "state"), rows, first, own=True)
+        elif hopeless:
+            self._hand_back()
         else:
             self.budget.recount(self.descent.nit)
             self.kept.stage.give_up()
 
     def _hand_back(self) -> None:
-        """To the method's stochastic steps: `fun` has proved noisy, or the finish does not pay."""
+        """To new stochastic steps: `fun` has proved noisy, or the finish does not pay."""
         if self.problem.to_noise:
             self.kept.stage.give_up(self.descent.nit)
         start = Start(self.descent.x.copy(), self.snapshots.capture(), "state")

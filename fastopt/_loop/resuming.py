@@ -105,6 +105,8 @@ class Snapshots:
             restarts = old != problem.rates or (failed and problem.automatic)
             restarts |= problem.automatic and run.get("frozen", []) != problem.frozen
             restarts |= _current(self.parts.controllers, state) != self.parts.controllers
+            handed_back = not self.parts.exact and (own or state.parts["descent"]["exact"])
+            restarts |= handed_back
             parts = {**self.core, **_current(self.parts.records, state)}
             if not restarts:
                 parts |= self.parts.controllers
@@ -114,7 +116,7 @@ class Snapshots:
                 part.load(state.parts[name])
             if "opening" in self.parts.records and state.versions.get("opening") == 1:
                 self._discount_opening(state.parts["opening"])
-            if state.parts["descent"]["exact"] and not self.parts.exact:
+            if handed_back:
                 self.budget.recount(self.descent.nit)
                 if problem.to_noise:  # from the finish's point, the rate would come out too low
                     cast(Stochastic, self.descent).start_from(state.parts["descent"]["x0"])

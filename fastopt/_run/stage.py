@@ -7,6 +7,7 @@ from fastopt._state.parts import Saved
 from fastopt._types import Array
 
 FIRST_STEPS = 200  # of the method, before the finish
+WHITENED_AT_FIRST = 32  # variables, above which whitening would cost more calls than those steps
 
 
 class Stage(Saved):

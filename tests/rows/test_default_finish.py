@@ -229,7 +229,7 @@ def test_where_it_does_not_pay_the_method_takes_its_usual_budget():
 def test_with_dropout_it_is_never_tried():
     rng = np.random.default_rng(0)
     res = train(X, Y, lambda w, X, y: squares(w, X * (rng.random(X.shape) < 0.9), y))
-    assert (res.nit, res.npolish) == (2016, 0)
+    assert (res.nit, res.npolish) == (200 + 2016, 0)
 
 
 def test_a_network_on_raw_columns_is_told_of_their_scaling():

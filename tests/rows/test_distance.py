@@ -85,7 +85,7 @@ def test_a_saddle_of_units_that_stay_alike_is_no_success(start):
     y = np.tanh(2 * X[:, 0]) - np.tanh(2 * X[:, 1])
     x0 = {"in": np.full((5, 2), start), "out": np.full(2, start), "bias": 0.0}
     res = train(X, y, network, x0=x0, lr=0.01, schedule="linear", epochs=100)
-    assert (res.reason, res.distance < 1) == ("budget", True)
+    assert (res.reason, np.isnan(res.distance)) == ("budget", True)
 
 
 def test_a_sorted_list_does_not_pass_for_noisy():

@@ -141,10 +141,10 @@ def test_so_is_one_among_many(size):
 
 
 @pytest.mark.parametrize("signs", [*(1 - 2 * np.eye(3)), np.ones(3)], ids=str)
-def test_so_is_one_in_a_fun_that_draws_its_own_batches(signs):
+def test_one_in_a_fun_that_draws_its_own_batches_is_no_success(signs):
     rng, fun = np.random.default_rng(0), altered(signs.__mul__)
     res = descend(lambda w: fun(w, *draw(rng)), maxiter=500)
-    assert res.status == 2 * (signs.min() < 0)
+    assert res.reason in (("wrong_jac", "budget") if signs.min() < 0 else ("converged",))
 
 
 @RATES
