@@ -16,6 +16,7 @@ from fastopt._types import Array
 from fastopt._vectors import peak
 
 SINE = 1e-7  # the least that a cosine in double precision can show
+BLOCK = 32  # variables whose cosines are held at once
 
 
 class Basis(NamedTuple):
@@ -95,13 +96,15 @@ def spread(gradients: Array, rows: int, rounding: float) -> float:
         return 1.0
     moment = second_moment(gradients[:, kept], rows, rounding)
     sizes = np.sqrt(moment.variances)
-    cosines = (moment.samples / sizes).T @ (moment.samples / sizes)
-    if len(moment.samples) >= sizes.size + SPARE:
+    units = moment.samples / sizes
+    if len(units) >= sizes.size + SPARE:
         unexplained = Root(moment).inverse().diagonal() ** -0.5
-    else:
-        sines = np.sqrt(abs(1 - cosines**2))  # where one is only rounding, a column is repeated
-        unexplained = sizes * np.where(sines > max(rounding, SINE), sines, 1).min(axis=0)
-    return float(np.linalg.norm(cosines[sizes.argmax()] * sizes) / unexplained.min())
+    else:  # in blocks, to save memory. Where a sine is only rounding, a column is repeated.
+        blocks = np.array_split(units.T, 1 + sizes.size // BLOCK)
+        sines = (np.sqrt(abs(1 - (block @ units) ** 2)) for block in blocks)
+        least = [s.min(axis=1, where=s > max(rounding, SINE), initial=1) for s in sines]
+        unexplained = sizes * np.concatenate(least)
+    return float(np.linalg.norm(units[:, sizes.argmax()] @ units * sizes) / unexplained.min())
 
 
 def whiten(moment: Covariance, free: Array) -> Basis:
