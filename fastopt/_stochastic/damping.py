@@ -1,7 +1,6 @@
 """Shortens the whitened steps that meet more curvature than the gradients' covariance predicts.
 
 A ridge penalty adds curvature but no variance, and so do a nonlinear model's second derivatives.
-Steps that would saturate the model are shortened too.
 """
 
 import math
@@ -10,8 +9,7 @@ import numpy as np
 
 from fastopt._input.box import Box
 from fastopt._probes.covariance import search
-from fastopt._step.regulariser import Regulariser
-from fastopt._stochastic.probes import FARTHEST, Probes, vanished
+from fastopt._stochastic.probes import Probes
 from fastopt._stochastic.scaling import Basis, frequent
 from fastopt._types import Array
 from fastopt._vectors import peak, scatter
@@ -30,20 +28,13 @@ class Damping:
     """
 
     def __init__(
-        self,
-        probes: Probes,
-        regulariser: Regulariser,
-        box: Box | None,
-        x: Array,
-        gradients: Array,
-        basis: Basis,
+        self, probes: Probes, box: Box | None, x: Array, gradients: Array, basis: Basis
     ) -> None:
-        self.probes, self.regulariser, self.box, self.x = probes, regulariser, box, x
+        self.probes, self.box, self.x = probes, box, x
         self.gradients, self.frequent, self.basis = gradients, frequent(gradients), basis
-        self.decay = regulariser.decay_weights()
         self.signs = [side * np.sign(scatter(x.size, k)) for k in (0, 1) for side in (1, -1)]
         j = int(np.argmin(np.where(self.frequent, basis.scale, math.inf)))
-        slope, found = peak(self._slopes(j)), [math.nan]
+        slope, found = peak(self._slopes(j)) or 1.0, [math.nan]
 
         def relative_change(length: float) -> float:
             if 0 < (curvature := self._curvature(j, length)) < math.inf:
@@ -63,7 +54,7 @@ class Damping:
         return bool(np.sqrt(np.mean((error / self.allowed) ** 2)) <= QUADRATIC)
 
     def damped(self) -> Basis:
-        factors = self._unsaturated(self._equilibrated())
+        factors = self._equilibrated()
         # A rare feature's gradient shows its few rows' residuals, so only its curvature counts.
         seen = self.gradients.any(axis=0)
         rare = np.flatnonzero(seen & ~self.frequent)
@@ -91,18 +82,6 @@ class Damping:
                 break
         return factors
 
-    def _unsaturated(self, factors: Array) -> Array:
-        """Lower the factors of variables whose gradients vanish within the run's likely reach."""
-        for reach in 2, FARTHEST:  # the nearer first, since far out they underflow
-            for _ in range(ROUNDS):
-                step = reach * self.length * math.sqrt(self.x.size) * factors * self.signs[0]
-                ends = [self._probe(way, 0)[1] for way in (step, -step)]
-                gone = np.any([vanished(self.gradients[0], g) for g in ends], axis=0)
-                if not gone.any():
-                    break
-                factors[gone] /= 3
-        return factors
-
     def _slopes(self, j: int) -> Array:
         """Each probe's gradient for one z."""
         axis = self.basis.matrix[:, j] * self.basis.scale[j]
@@ -125,11 +104,5 @@ class Damping:
 
     def _change(self, step: Array, k: int) -> Array:
         """The change that a step in z makes in probe `k`'s gradient for z."""
-        move, g = self._probe(step, k)
-        return self.basis.pull(g - self.gradients[k] + self.decay * move)
-
-    def _probe(self, step: Array, k: int) -> tuple[Array, Array]:
-        """The move in x, and the gradient there."""
-        there = (self.x + self.basis.push(self._clipped(step))).astype(self.x.dtype)
-        f, g = self.probes(self.regulariser.project(there), k)
-        return there - self.x, g if math.isfinite(f) else g * math.nan
+        there = self.probes.after(self.x, self.basis.push(self._clipped(step)), k)
+        return self.basis.pull(there - self.gradients[k])

@@ -10,22 +10,24 @@ from fastopt._input.options import DEFAULT_BATCH_SIZE
 from fastopt._objective.sampler import Sampler
 from fastopt._probes.covariance import search
 from fastopt._run.budget import Budget
+from fastopt._step.regulariser import Regulariser
 from fastopt._types import Array
-from fastopt._vectors import peak, scatter, watched
+from fastopt._vectors import peak
 
 ROWS = 32  # the fewest in a probe, where the run is long enough to afford them
 VANISHED = 1e-2  # of an entry of the gradient
 FARTHEST = 16  # times the first length, which steps may well reach
+SHORTEST = 1e-12  # of the same
 
 
 class Probes:
     """Probe `k` is always the same rows: one batch, or the mean of a few small ones."""
 
-    def __init__(self, budget: Budget, sampler: Sampler | None) -> None:
+    def __init__(self, budget: Budget, sampler: Sampler | None, regulariser: Regulariser) -> None:
         self.spare: Callable[[int], Any] = budget.objective.feed.spare
         self.budget, batch_size = budget, sampler.batch_size if sampler else DEFAULT_BATCH_SIZE
         self.pooled = max(min(ROWS // batch_size, budget.length // 200), 1)
-        self.rows = self.pooled * batch_size
+        self.rows, self.regulariser = self.pooled * batch_size, regulariser
 
     def __call__(self, x: Array, k: int) -> tuple[float, Array]:
         """The loss and gradient, without the penalties."""
@@ -36,6 +38,15 @@ class Probes:
             g += gradient
         g /= self.pooled
         return f / self.pooled, g
+
+    def after(self, x: Array, step: Array, k: int, decay: bool = True) -> Array:
+        """The gradient after a `step`, which it overwrites, with the change in weight decay's."""
+        there = self.regulariser.project(np.add(x, step, out=step).astype(x.dtype, copy=False))
+        f, g = self(there, k)
+        if decay and self.regulariser.penalised and not self.regulariser.decoupled:
+            for leaf in self.regulariser.parameters.leaves:
+                g[leaf.place] += leaf.weight_decay * (there[leaf.place] - x[leaf.place])
+        return g if math.isfinite(f) else g * math.nan
 
     def affords(self, count: int) -> bool:
         """Whether `maxfev` and `maxtime` leave room for so many."""
@@ -54,11 +65,6 @@ class Probes:
         return [self.budget.probe_value(x, self.spare(j)) for j in range(count)]
 
 
-def total(values: Array) -> float:
-    """The 1-norm."""
-    return float(abs(values).sum(dtype=float))
-
-
 def first_length(gradient: Callable[[Array], Array], g: Array, size: float, loss: float) -> float:
     """A line search for the step, against the signs of `g`, that changes the gradient by half.
 
@@ -68,42 +74,40 @@ def first_length(gradient: Callable[[Array], Array], g: Array, size: float, loss
 
     def change(length: float) -> float:
         there = gradient(-length * np.sign(g))
-        return total(np.subtract(there, g, out=there))
+        return float(abs(np.subtract(there, g, out=there)).sum(dtype=float))
 
-    allowed = total(g) / 2 + 2 * change(0)  # fun may draw noise of its own
-    guess = (size or abs(loss) / total(g) or 1.0) / 16
+    total = float(abs(g).sum(dtype=float))
+    allowed = total / 2 + 2 * change(0)  # fun may draw noise of its own
+    guess = (size or abs(loss) / total or 1.0) / 16
     return search(lambda length: change(length) / allowed, guess)
 
 
-def vanished(before: Array, after: Array) -> Array:
-    """The entries of a gradient that fell far more than its largest did, if a third of them have.
+def saturating_steps(probes: Probes, x: Array, first: float, scale: Array | float) -> Array:
+    """Each variable's longest step after which its derivative has not vanished, or infinity.
 
-    One that is exactly 0 is past a kink, as in a ReLU, and does not count.
+    It is empty unless derivatives vanish uphill, as no convex loss's do, and again on a second
+    probe. The steps tried are many times the `first` length, in units of `scale`.
     """
-    shrinkage = min(peak(after) / (peak(before) or 1), 1)
-    gone = (after != 0) & (abs(after) < VANISHED * shrinkage * abs(before))
-    return np.asarray(gone & (3 * gone.sum() >= np.count_nonzero(before)))
 
+    def vanished(moved: Array, length: float) -> tuple[Array, Array]:
+        """The entries that fall far more than the largest does, and those that reach exactly 0."""
+        way = np.copysign(np.linspace(0.5, 1, x.size, dtype=x.dtype), g) * moved  # with no ties
+        there = abs(probes.after(x, np.multiply(way, length * scale, out=way), k, decay=False))
+        least = VANISHED * (min(peak(there) / (peak(g) or 1), 1) or 1)
+        return moved & (there < least * abs(g)), there == 0
 
-def saturating_length(
-    gradient: Callable[[Array], Array], sample: Array, like: Array, first: float
-) -> float:
-    """The longest step in every variable after which the gradient's entries have not `vanished`.
+    def either_way(moved: Array, length: float) -> Array:
+        return np.asarray(vanished(moved, length)[0] | vanished(moved, -length)[0])
 
-    Noise would carry a softmax's logits that far for good, since nothing then pulls them back.
-    It is infinite if they outlast many times the `first` length. `sample` is the `watched` part
-    of the gradient at x, and a step has the size and type of `like`.
-    """
-    signs = np.sign(scatter(sample.size, 0)).astype(like.dtype)
-
-    def saturates(length: float) -> bool:
-        return bool(vanished(sample, watched(gradient(np.resize(length * signs, like.size)))).any())
-
-    length = FARTHEST * first
-    while length > first / FARTHEST and (saturates(length) or saturates(-length)):
-        length /= 2
-    return length if length < FARTHEST * first else math.inf
-
-
-def is_finite(f: float, g: Array) -> bool:
-    return math.isfinite(f) and math.isfinite(peak(g))
+    found, length = np.ones(x.size, bool), FARTHEST * first
+    for k in 0, 1:
+        g, tried = probes(x, k)[1], found
+        found, zero = vanished(tried, length)
+        if (found & zero).any():  # on one side alone, that is past a kink, as in a ReLU
+            found &= ~zero | vanished(tried, -length)[0]
+        if not found.any() or (k and 3 * found.sum() < tried.sum()):
+            return np.empty(0)
+    found |= either_way(np.ones_like(found), FARTHEST * length)
+    while length > SHORTEST * first and 3 * either_way(found, length).sum() >= found.sum():
+        length /= 3
+    return np.where(found, length * scale, math.inf)

@@ -22,7 +22,7 @@ from fastopt._run.problem import Problem
 from fastopt._step.distance import Distance
 from fastopt._step.rate import RateControl, cosine, window_end
 from fastopt._stochastic.preconditioner import Preconditioner
-from fastopt._stochastic.probes import Probes, first_length, is_finite, saturating_length
+from fastopt._stochastic.probes import Probes, first_length
 from fastopt._stochastic.spacing import Spacing
 from fastopt._stochastic.steps import Stochastic
 from fastopt._types import Array
@@ -35,7 +35,7 @@ LARGE = 3.0  # in the same: a rise that may not last two windows
 BLOW_UP = 0.1  # the share of all the progress that a rise may not give back
 STRAIGHT = 0.9  # the cosine between two moves, above which the steps are too short
 FADED = 0.02  # of the probes' gradient
-SATURATING = 1 / 8  # of the step that saturates the model: the most that the distance may be
+ROOM = 4  # times the first length: the most that the distance may be, if variables saturate
 WARM_UP = 100  # steps, roughly, in which the distance estimate grows to its size
 CUT = 3.0  # the rate's divisor after a blow-up
 HOPELESS = 30  # windows taken back in a row, which cut the rate by 2e14
@@ -69,7 +69,7 @@ class AutomaticRate(RateControl):
     `raised` says whether the last window had a large rise.
     """
 
-    version = 4
+    version = 5
     saved = (*RateControl.saved, "kept", "start", "measured", "failures", "raised", "last", "safe")
     last: Array  # where the current window began
     safe: Array  # where the last window without a rise began
@@ -92,7 +92,7 @@ class AutomaticRate(RateControl):
         self.preconditioner = Preconditioner(problem, descent)
         self.kept: list[Any] | None = None
         self.start, self.failures, self.raised = math.nan, 0, False
-        self.measured = [0, math.nan, 0]  # the probes' step, losses' spread and first gradient
+        self.measured = [0, math.nan, 0, 0]  # the probes' step, spread, first gradient and length
         self.last = self.safe = descent.x[:0]
 
     def review(self) -> Ending | None:
@@ -112,11 +112,15 @@ class AutomaticRate(RateControl):
         self.descent.retune(cap, back_to)
 
     def _probes(self) -> Probes:
-        return Probes(self.budget, self.sampler)
+        return Probes(self.budget, self.sampler, self.descent.regulariser)
 
     def _position(self, x: Array) -> Array:
-        basis = self.preconditioner.basis
+        basis = self.preconditioner.shortened
         return basis.coordinates(x) if basis else watched(x)
+
+    def _new_window(self, x: Array) -> dict[str, Any]:
+        window = {"began": self.descent.nit, "position": self._position(x), "move": None}
+        return {**window, "last": x, "raised": False}
 
     def _summary(self, x: Array, losses: list[float]) -> Losses:
         mean = float(np.mean(losses)) + self.descent.regulariser.penalty(x)
@@ -131,13 +135,15 @@ class AutomaticRate(RateControl):
             losses, peaks = self._survey(probes, x)
         if not np.isfinite(losses).all():
             return Ending.BAD_START
-        self._start_rate(probes, x, int(np.argmax(peaks)))
-        window = {"began": self.descent.nit, "position": self._position(x), "move": None}
+        length = self._start_rate(probes, x, int(np.argmax(peaks)))
+        if peaks[0] and self.preconditioner.find_limits(probes, x, length):
+            return self._begin()
+        window = self._new_window(x)
         cap = self.distance.rate if self.blind else math.inf
         first = self._summary(x, losses)
         afresh = x if self.descent.whitening else None  # lazy steps must write x out
-        measures = {"start": first.mean, "measured": [self.descent.nit, first.spread, peaks[0]]}
-        self._commit(cap, afresh, first, last=x, safe=x, raised=False, **measures, **window)
+        window["measured"] = [self.descent.nit, first.spread, peaks[0], length]
+        self._commit(cap, afresh, first, safe=x, start=first.mean, **window)
         return None
 
     def _survey(self, probes: Probes, x: Array) -> tuple[list[float], list[float]]:
@@ -145,7 +151,7 @@ class AutomaticRate(RateControl):
         losses, gradients, peaks = [], [], []
         for k in range(PROBES if self.budget.length >= 20 * PROBES else PROBES // 2):
             f, g = probes(x, k)
-            if not is_finite(f, g):
+            if not (math.isfinite(f) and math.isfinite(peak(g))):
                 return [math.nan], []
             losses.append(f)
             peaks.append(peak(g))
@@ -154,45 +160,37 @@ class AutomaticRate(RateControl):
         self.preconditioner.measure(probes, x, gradients)
         return losses, peaks
 
-    def _start_rate(self, probes: Probes, x: Array, k: int) -> None:
-        """Search along probe `k`, and show the rule its gradient as 1."""
-        regulariser, basis = self.descent.regulariser, self.preconditioner.basis
+    def _start_rate(self, probes: Probes, x: Array, k: int) -> float:
+        """Search along probe `k` for the first length, and show the rule its gradient as 1."""
+        preconditioner = self.preconditioner
+        basis, limits = preconditioner.basis, preconditioner.limits
 
         def slope(g: Array) -> Array:
             """With what l1 and the bounds add at `x`, since that would jump."""
-            g = regulariser.residual(x, g, out=g)
+            g = self.descent.regulariser.residual(x, g, out=g)
             return basis.pull(g) if basis else g
 
-        def evaluate(step: Array) -> tuple[Array, Array]:
-            """The point after a step in the method's variables, and the gradient there."""
-            step = basis.push(step) if basis else step
-            there = regulariser.project(np.add(x, step, out=step).astype(x.dtype, copy=False))
-            f, g = probes(there, k)
-            return there, g if math.isfinite(f) else g * math.nan
-
         def gradient(step: Array) -> Array:
-            there, g = evaluate(step)
-            if regulariser.penalised and not regulariser.decoupled:
-                there -= x
-                for leaf in self.problem.leaves:
-                    there[leaf.place] *= leaf.weight_decay
-                g += there
-            return slope(g)
+            return slope(probes.after(x, basis.push(step) if basis else step, k))
 
         f, g = probes(x, k)
-        sample, most = watched(g), math.inf
-        g, size = slope(g), peak(basis.coordinates(x) if basis else x)
-        self.descent.direction.normalise(peak(g) if math.isfinite(peak(g)) else 1.0)
-        self.descent.direction.reset()
+        g, size, most = slope(g), peak(basis.coordinates(x) if basis else x), math.inf
         if self.spacing and self.spacing.guides:
             length = self.spacing.first_length(x)
-        elif peak(g):
-            length = first_length(gradient, g, size, f)
-            most = SATURATING * saturating_length(lambda s: evaluate(s)[1], sample, g, length)
-        else:
+        elif not peak(g):
             length = 1e-3 * (size or 1.0)
+        elif limits.size and g[rest := np.isinf(limits)].any():  # those without limits set it
+            length = first_length(lambda step: gradient(step) * rest, g * rest, size, f)
+        else:
+            length = first_length(gradient, g, size, f)
+        if limits.size:
+            most = preconditioner.shorten(ROOM * length)
+            g *= preconditioner.factors
+        self.descent.direction.normalise(peak(g) if math.isfinite(peak(g)) else 1.0)
+        self.descent.direction.reset()
         left = max(self.budget.length - self.descent.nit, WARM_UP / 4)
         self.distance.start(length * (1 + WARM_UP / left), 1, most)  # a short run must be bolder
+        return length
 
     def _window(self, x: Array) -> tuple[Losses, float]:
         """The window's losses, and the latest of them."""
@@ -211,10 +209,8 @@ class AutomaticRate(RateControl):
         descent, x = self.descent, self.descent.x
         losses, latest = self._window(x)
         rise = rise_in_errors(kept, losses, latest, self.problem.layout.precision)
-        excess, rows = (
-            losses.mean - kept.mean,
-            self.sampler.batch_size if self.sampler else math.inf,
-        )
+        excess = losses.mean - kept.mean
+        rows = self.sampler.batch_size if self.sampler else math.inf
         spread = kept.spread * math.sqrt(min(rows / DEFAULT_BATCH_SIZE, 1))
         risen = not (rise <= RISE or excess < SLIGHT * spread)  # NaN has
         raised = risen and excess > LARGE * spread > 0
@@ -228,7 +224,11 @@ class AutomaticRate(RateControl):
                 self._go_back(self.distance.highest / CUT, lenient, self.failures + 1)
             return
         cap, window = self.plan(self._position(x), descent.nit, self.budget.length)
-        if not risen and self._should_measure_again(losses, window["move"]):
+        (*measured, probed), length = self.measured, self.distance.estimate
+        if grown := length > 2 * probed and measured[2] and x.size <= DENSE:
+            window["measured"] = [*measured, length]
+        saturates = grown and self.preconditioner.find_limits(self._probes(), x.copy(), length)
+        if saturates or (not risen and self._should_measure_again(losses, window["move"])):
             self.kept = None
             return
         low, safe = (kept, self.safe) if risen else (losses, self.last)
@@ -236,15 +236,15 @@ class AutomaticRate(RateControl):
 
     def _should_measure_again(self, losses: Losses, move: Array) -> bool:
         """In the first half of the run, at steps that lie ever further apart."""
-        (step, spread, _), nit, length = self.measured, self.descent.nit, self.budget.length
+        (step, spread, *_), nit, length = self.measured, self.descent.nit, self.budget.length
         preconditioner, x = self.preconditioner, self.descent.x
         if nit > length / 2:
             return False
         # With raw features x0 may be so far off that the cap could not come down in time.
-        outgrown = bool(preconditioner.basis) and losses.spread < spread / 10
+        outgrown = bool(preconditioner.shortened) and losses.spread < spread / 10
         if nit >= max(2 * step, length / LOOK) and (outgrown or self._is_creeping(move)):
             return True
-        if preconditioner.basis:
+        if preconditioner.shortened:
             doubled = self.began.bit_length() < nit.bit_length()
             return doubled and preconditioner.is_stale(self._probes(), x.copy())
         due = self.began < length / LOOK <= nit and not (self.spacing and self.spacing.guides)
@@ -264,7 +264,4 @@ class AutomaticRate(RateControl):
 
     def _go_back(self, cap: float, kept: Losses, failures: int) -> None:
         self.descent.direction.reset()
-        window = {"began": self.descent.nit, "position": self._position(self.safe), "move": None}
-        self._commit(
-            cap, self.safe, kept, last=self.safe, raised=False, failures=failures, **window
-        )
+        self._commit(cap, self.safe, kept, failures=failures, **self._new_window(self.safe))

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import expit, softmax
 
-from tests.problems import descend
+from tests.problems import Spy, assert_same_run, descend
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -41,13 +41,39 @@ def conditional_value_at_risk(x, returns):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("unit", [0.01, 10])
-def test_a_softmax_that_starts_right_is_not_driven_to_a_corner(unit, seed):
+@pytest.mark.parametrize("unit", [0.01, 100, 1e4])
+@pytest.mark.parametrize("common", [1, 3])
+def test_a_softmax_that_starts_right_is_not_driven_to_a_corner(common, unit, seed):
     def draw(rng):
-        return unit * (0.05 + rng.normal(size=(128, 20)) + rng.normal(size=(128, 1)))
+        return unit * (0.05 + rng.normal(size=(128, 20)) + common * rng.normal(size=(128, 1)))
 
     res = descend(conditional_value_at_risk, np.zeros(21), batches=draw, maxiter=2000, rng=seed)
-    assert_allclose(softmax(res.x[:-1]), 0.05, atol=0.04)
+    assert_allclose(softmax(res.x[:-1]), 0.05, atol=0.05)
+    assert res.x[-1] / unit == pytest.approx(1.645 * common, abs=0.1)
+
+
+def gates_and_a_far_mean(x, X, y, t):
+    gates, miss = expit(x[:-1]), (x[-1] - t) / 100
+    r = X @ gates - y
+    return np.mean(r**2 + miss**2) / 2, np.r_[gates * (1 - gates) * (r @ X), sum(miss) / 100] / len(
+        r
+    )
+
+
+@pytest.mark.parametrize("start", [0, 1.5])
+def test_gates_keep_short_steps_as_those_of_a_far_variable_grow(start):
+    rng = np.random.default_rng(0)
+    X, (noise, t) = rng.normal(size=(4000, 8)), rng.normal(size=(2, 4000))
+    options = {"data": (X, X.sum(axis=1) / 2 + noise, 1000 + 100 * t), "maxiter": 400, "rng": 0}
+    options["x0"] = np.full(9, float(start))
+    whole = descend(gates_and_a_far_mean, **options)
+    assert_allclose(expit(whole.x[:-1]), 0.5, atol=0.1)
+    assert whole.x[-1] == pytest.approx(1000, abs=10)
+    for call in range(10, 300, 13):
+        with pytest.raises(KeyboardInterrupt) as caught:
+            descend(Spy(gates_and_a_far_mean, call), **options)
+        res = descend(gates_and_a_far_mean, state=caught.value.result.state, **options)
+        assert_same_run(res, whole, counts=False)
 
 
 def poisson_equation(p, x):
