@@ -61,7 +61,7 @@ class FullBatch(Wrapper):
             return self._call(self.inner, x, piece[0])
 
         try:
-            self.kind = kind_of(evaluate, pieces, self.accuracy, may_grow)
+            self.kind = kind_of(evaluate, pieces, self.accuracy, may_grow, self.local.compiled)
         except Exception as error:
             self._forgive(error)
         self.noisy = self.kind == Kind.NOISY

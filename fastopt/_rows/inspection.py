@@ -23,16 +23,21 @@ class Kind(StrEnum):
     NOISY = "noisy"
 
 
-def kind_of(evaluate: _Evaluate, pieces: Pieces, precision: float, may_grow: bool) -> Kind:
+def kind_of(
+    evaluate: _Evaluate, pieces: Pieces, precision: float, may_grow: bool, is_mean: bool
+) -> Kind:
     """A mean over two pieces lies between theirs, in proportion to their rows.
 
-    The first batch is joined to the next if calls `may_grow`, and is otherwise cut in two.
+    The first batch is joined to the next if calls `may_grow`, and is otherwise cut in two. A
+    compiled `fun` `is_mean` by its construction.
     """
     batch = next(pieces.sampled(pieces.batch_size, 1))
     (f, g), (again, slope) = evaluate(batch), evaluate(batch)
     rounding = reordering(precision_of(f, precision))
     if abs(f - again) > rounding * abs(f) or peak(g - slope) > rounding**0.5 * peak(g):
         return Kind.NOISY
+    if is_mean:
+        return Kind.MEAN
     if not isinstance(pieces, Rows) or pieces.batch_size == 1:
         return Kind.RIGID
     size = pieces.batch_size * (2 if may_grow else 1)

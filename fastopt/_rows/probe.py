@@ -154,7 +154,7 @@ class Probe:
         own, penalised = dot(g, step), dot(self.regulariser.residual(x, g), step)
         bias = unit * line[1] + penalised - own - line[0] * penalised
         allowed = np.std(measured) * math.sqrt(share / x.size)
-        return not abs(bias) <= allowed + (CLEAR + 1) * unit * math.sqrt(errors[1, 1]) + noise
+        return not abs(bias) <= allowed + 2 * CLEAR * unit * math.sqrt(errors[1, 1]) + noise
 
     def _stride(
         self, covariance: Covariance, calibration: Calibration, total: float

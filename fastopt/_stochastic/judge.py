@@ -27,6 +27,7 @@ from fastopt._types import Array
 from fastopt._vectors import distance, dot, peak, sample_of
 
 CLOSING = 0.1  # the share of maxfev or maxtime that the closing estimate may take
+SMALL = 50  # variables, with which a run is likely to be a fit that can reach its minimum
 CHECKING = 0.04  # the share of maxfev in the batches that check jac
 CHECKS = 5  # evaluations to keep for each of them
 
@@ -130,8 +131,8 @@ class StochasticJudge(Judge):
         x = x if best is None else best
         judged = descent.nit > 0 and ending.status not in (3, 99) and ending is not Ending.GTOL
         self.budget.reserve(self.closing, CLOSING / 2)
-        # A large x has no test that would make this check needless, and no memory to spare.
-        wrong = judged and x.size > DENSE and self._finds_wrong_jac(x)
+        # A success makes this check needless, but a network's last calls should be at x.
+        wrong = judged and x.size > SMALL and self._finds_wrong_jac(x)
         self.budget.reserve(self.checking * (judged and x.size <= DENSE), 0)
         end = self._estimate(x, judged)
         if end.survey and not end.survey.pieces and best is not None:
@@ -172,8 +173,8 @@ class StochasticJudge(Judge):
             if may_move and not score.biased:
                 x, better = self._improve(x, end, score)
                 score, end = score if better is end else self._score(x, better, fallen), better
-        if x.size <= DENSE and not score.passes:
-            wrong = score.biased or self._finds_wrong_jac(x)
+        if not (wrong or score.passes):
+            wrong = score.biased or (x.size <= SMALL and self._finds_wrong_jac(x))
         errors = self._distance(score)
         about = "at least about" if score.diagonal else "about"
         notes = [DISTANCE.format(about, errors)] if math.isfinite(errors) else []

@@ -14,7 +14,7 @@ from fastopt._run.endings import Ending
 from fastopt._run.problem import Problem
 from fastopt._run.stage import Stage
 from fastopt._stochastic.estimates import UNPAIRED, Estimate, Opening
-from fastopt._stochastic.judge import CLOSING, Start, StochasticJudge
+from fastopt._stochastic.judge import CLOSING, SMALL, Start, StochasticJudge
 from fastopt._stochastic.steps import Stochastic
 from fastopt._stochastic.verdict import Score, ScoreTest
 from fastopt._types import Array
@@ -22,7 +22,6 @@ from fastopt._vectors import distance, peak
 
 FEWEST_SAMPLES = 64  # of the covariance, and two more for each variable that it is dense in
 FARTHEST = 3  # standard errors that a success is within, however a list's batches were formed
-SMALL = 50  # variables, up to which a short pass is repeated in other orders, for more samples
 FINEST = 100  # pieces that maxfev must afford, where a compiled objective takes batches in bulk
 NEAR_ZERO = (1e-2, 1e-3, 1e-4)  # shares of the largest parameter, below which l1 may mean 0
 
@@ -49,6 +48,7 @@ class RowJudge(StochasticJudge):
         self.bulk, self.pooled = max(most, 1), pooling(pieces)
         self.size = pieces.batch_size * self.bulk
         self.count = pieces.count(self.size)
+        # A short pass is repeated in other orders, for more samples.
         self.rounds = -(-(n + SPARE) // self.count) if n <= SMALL and pieces.random else 1
         whole = self.count * self.bulk * (1 + self.regulariser.has_l1)
         affordable = int(CLOSING * (budget.maxfev // cost))
@@ -126,7 +126,8 @@ class RowJudge(StochasticJudge):
             return x, end
         if self.stage.x is not None and self.stage.loss < end.f + self.regulariser.penalty(x):
             return self._better(self.stage.x, x, end) or (x, end)
-        return self._sparsify(x, end) if self.regulariser.has_l1 else (x, end)
+        sparse = self.regulariser.has_l1 and not self.objective.feed.is_list
+        return self._sparsify(x, end) if sparse else (x, end)
 
     def _better(self, other: Array, x: Array, end: Estimate) -> tuple[Array, Estimate] | None:
         """The other point and its estimate, if all the rows prefer it to x."""
