@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize
+from threadpoolctl import threadpool_limits
 
 import fastopt
 
@@ -132,7 +133,8 @@ def _race(fit: Fit, seeds: range) -> dict[str, Any]:
         fastopt.minimize(fit.fun, fit.x0, jac=True, data=fit.data, rng=next(turns))
 
     calls: dict[str, Callable[[], object]] = {"fastopt": ours, **peers}
-    times = interleave(calls, len(seeds), warm=False)
+    with threadpool_limits(1):  # on more, the BLAS of SciPy and that of NumPy slow each other down
+        times = interleave(calls, len(seeds), warm=False)
     best = min(peers, key=times.__getitem__)
     return {
         "time": times["fastopt"],

@@ -9,9 +9,10 @@ PROMISED = 1e-2  # noise gaps, that a success is within
 MARGIN = 10  # on that, for the error of the model's estimate
 STEADY = 5  # steps for which a diagonal's estimate must hold; a matrix's needs two fewer
 SETTLING = 30  # the most that it may shrink by over those
-FAINTEST = 1e-6  # of the promise, at which it need not
+FAINTEST = 1e-4  # of the promise, at which it need not
 MOST_PASSES = 100
 TRIAL = 19  # passes, after which the finish must be on course; the method's count as two at most
+LENIENT = 5  # noise gaps at most, and the rows for each variable that earn one
 FAST = 10  # the factor by which the falls shrink, from one third of the passes to the next
 
 
@@ -46,10 +47,11 @@ def has_levelled(looks: list[Look], promised: float) -> bool:
     return len(looks) >= 2 * STEADY and fall <= promised / 3
 
 
-def is_on_course(looks: list[Look], passes: float, by_method: float) -> bool:
+def is_on_course(looks: list[Look], passes: float, by_method: float, rows_each: float) -> bool:
     """Whether it has come far enough for its `passes`, or is converging fast.
 
-    Far enough is one noise gap after the trial, and less by a constant factor at each pass.
+    Far enough is one noise gap after the trial, and less by a constant factor at each pass. With
+    many rows for each variable, a noise gap is a small part of the loss, and a few will do.
     """
     late = passes - max(by_method - 2, 0) - TRIAL
     if late < 0 or not looks:
@@ -58,4 +60,5 @@ def is_on_course(looks: list[Look], passes: float, by_method: float) -> bool:
     before, last = -np.diff(np.interp(np.linspace(times[0], passes, 4)[1:], times, losses))
     # The estimate rises again if the model finds a direction that it had missed.
     reached = min(np.median(gaps[-STEADY:]), gaps.min() / PROMISED)
-    return bool(reached <= PROMISED ** min(late / (MOST_PASSES - TRIAL), 1) or FAST * last < before)
+    enough = min(max(rows_each / LENIENT, 1), LENIENT) * PROMISED ** (late / (MOST_PASSES - TRIAL))
+    return bool(reached <= max(enough, PROMISED) or FAST * last < before)

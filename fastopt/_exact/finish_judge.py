@@ -71,8 +71,9 @@ class FinishJudge(ExactJudge):
                 return ending
             vars(self).update(new)  # all at once, for Ctrl-C's sake
         if to_noise and descent.x.size > FEW and self.whitened.noise.size:
+            rows_each = self.rows.pieces.total / descent.x.size
             by_method = FIRST_STEPS / self.per_epoch
-            if not course.is_on_course(self.looks, self.rows.passes, by_method):
+            if not course.is_on_course(self.looks, self.rows.passes, by_method, rows_each):
                 self._gives_up()
         return None
 

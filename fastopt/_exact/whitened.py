@@ -102,8 +102,8 @@ class Whitened(Saved):
             twins = np.flatnonzero(free)[near_twins(covariance.only(free), FEWEST_SAMPLES)]
             if twins.size:
                 white = Root(covariance.only(twins)._replace(dense=True)).whiten(slope[twins])
-        probe = self.probe()
-        if not total * np.sum(white**2) <= 1 or probe.ignores_wrongly(covariance, slope, free):
+        probe, x0 = self.probe(), descent.x if descent.x0 is None else descent.x0
+        if not total * np.sum(white**2) <= 1 or probe.ignores_wrongly(covariance, free, x0):
             return True
         if not self.silent.any():
             return False
@@ -156,4 +156,6 @@ class Whitened(Saved):
 def noise_of(covariance: Covariance) -> Array:
     """A few sums of the samples. Its Gram matrix is nearly theirs, as they are uncorrelated."""
     samples = covariance.samples
+    if samples.shape[1] > DENSE:  # so many variables average the chance out by themselves
+        return np.asarray(samples[:2] * math.sqrt(len(samples) / 2))
     return np.array([samples[k::KEPT].sum(axis=0) for k in range(min(KEPT, len(samples)))])

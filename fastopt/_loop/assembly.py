@@ -219,6 +219,7 @@ def _stochastic(
     if problem.to_noise and not (
         kept.stage.is_over or problem.options.keys() & {"maxfev", "maxtime"}
     ):
+        rate.is_brief = True
         rate.preconditioner.possible &= x.size <= WHITENED_AT_FIRST
     controllers |= {"rate": rate, "distance": rate.distance, "window": descent.window}
     controllers |= {"preconditioner": rate.preconditioner}

@@ -5,7 +5,7 @@ cdef class Sampler:
     cdef const Py_ssize_t[::1] shards
     cdef Py_ssize_t drawn
     cdef long long began
-    cdef object order
+    cdef object order, spares
     cdef const Py_ssize_t* indices
 
     cdef Py_ssize_t edge(self, Py_ssize_t position) noexcept nogil

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+cdef Py_ssize_t SPARE_ROWS = 1 << 12  # that are drawn at once
+
 
 cdef class Sampler:
     """A batch depends only on the seed and the step, so a run can resume at any step.
@@ -39,9 +41,14 @@ cdef class Sampler:
 
     def spare(self, int k):
         """This rank's rows of a fixed random batch that is no part of the run's sequence."""
-        rng = np.random.default_rng([self.seed, self.rank, 1, k])
+        together = max(SPARE_ROWS // self.batch_size, 1)  # a generator is slow to make
+        block, place = divmod(k, together)
+        if self.spares is None or self.spares[0] != block:
+            rng = np.random.default_rng([self.seed, self.rank, 1, block])
+            shape = together, self.batch_size
+            self.spares = block, rng.integers(max(self.rows, 1), size=shape, dtype=np.intp)
         count = self.edge((k + 1) * self.batch_size) - self.edge(k * self.batch_size)
-        return rng.integers(max(self.rows, 1), size=count, dtype=np.intp)
+        return self.spares[1][place, :count]
 
     cdef Py_ssize_t edge(self, Py_ssize_t position) noexcept nogil:
         """How many of the first `position` rows of an epoch are this rank's."""

@@ -87,10 +87,7 @@ class Rows:
 
     def some(self, count: int) -> list[Piece]:
         """A few random batches."""
-        sampler, size = self.sampler, self.batch_size
-        shape = count, len(sampler.between(0, size))
-        rng = np.random.default_rng([sampler.seed, sampler.rank, 3])
-        return [(rows, size) for rows in rng.integers(sampler.rows or 1, size=shape)]
+        return [(self.sampler.spare(k), self.batch_size) for k in range(count)]
 
     def between(self, start: int, stop: int, draw: int = 0) -> Piece:
         """A stretch of that order."""

@@ -109,19 +109,23 @@ class Probe:
         """A point far enough from x for second derivatives to show."""
         return self._moved(way * (max(peak(self.x), 1) / 4 / peak(way)))
 
-    def ignores_wrongly(self, covariance: Covariance, slope: Array, free: Array) -> bool:
-        """Whether the rows bear on a `free` variable whose gradient is 0 in all of them."""
-        idle = free & (covariance.variances == 0) & (slope == 0)
+    def ignores_wrongly(self, covariance: Covariance, free: Array, x0: Array) -> bool:
+        """Whether the rows bear on a `free` variable whose gradient is the same in all of them.
+
+        They are tried where the run began, since it may have left for a plateau, and at random.
+        """
+        idle = free & (covariance.variances == 0)
+        if (x0 != self.x)[idle].any() and self._differs_by_batch(np.where(idle, x0, self.x)):
+            return True
         return self.is_affected_by(idle * scatter(self.x.size, 1))
 
     def is_affected_by(self, way: Array) -> bool:
-        """Whether the rows' losses change in a direction in which their gradients are all alike.
+        """Whether the rows' losses change in a direction in which their gradients are all alike."""
+        return bool(way.any()) and self._differs_by_batch(self.stride_along(way))
 
-        Then x is on a saddle or a plateau. A penalty alone changes two batches' losses equally.
-        """
-        if not way.any():
-            return False
-        points = self.x, self.stride_along(way)
+    def _differs_by_batch(self, point: Array) -> bool:
+        """Whether a move changes two batches' losses unequally, as a penalty alone would not."""
+        points = self.x, point
         losses = np.array([[self.evaluate(x, k)[0] for x in points] for k in range(2)])
         noise = rounding(float(losses.flat[abs(losses).argmax()]), self.precision)
         first, second = np.diff(losses).ravel()

@@ -61,7 +61,8 @@ def survey(
             if pool_rows and count % pooled == 0:
                 moments.add(gradient[watched] - pool, rows * pool_rows / (rows + pool_rows))
             pool[:], pool_rows = gradient[watched], rows
-        gradient *= rows
+        gradient -= g
+        gradient *= rows / total
         g += gradient
         del gradient
     if random and pool_rows:
@@ -73,7 +74,6 @@ def survey(
     values, weights = np.asarray(losses), np.asarray(sizes)
     f = float(values[0] + np.average(values - values[0], weights=weights))
     spread = math.sqrt(np.sum(weights * (values - f) ** 2) / max(len(losses) - 1, 1))
-    g /= total
     median = float(np.median(values))
     typical = NORMAL_MAD * float(np.median(np.sqrt(weights) * abs(values - median)))
     g = g.astype(x.dtype, copy=False)

@@ -90,6 +90,9 @@ class AutomaticRate(RateControl):
         descent.distance = Distance(() if self.blind else problem.leaves, problem.method.decoupled)
         super().__init__(descent.distance, descent.direction.memory)
         self.preconditioner = Preconditioner(problem, descent)
+        self.is_brief = (
+            False  # whether a finish takes over too soon for a second measurement to pay
+        )
         self.kept: list[Any] | None = None
         self.start, self.failures, self.raised = math.nan, 0, False
         self.measured = [0, math.nan, 0, 0]  # the probes' step, spread, first gradient and length
@@ -238,7 +241,7 @@ class AutomaticRate(RateControl):
         """In the first half of the run, at steps that lie ever further apart."""
         (step, spread, *_), nit, length = self.measured, self.descent.nit, self.budget.length
         preconditioner, x = self.preconditioner, self.descent.x
-        if nit > length / 2:
+        if nit > length / 2 or self.is_brief:
             return False
         # With raw features x0 may be so far off that the cap could not come down in time.
         outgrown = bool(preconditioner.shortened) and losses.spread < spread / 10

@@ -94,7 +94,7 @@ class RowJudge(StochasticJudge):
         if end.survey.pieces < 2:
             return Score(math.nan)
         rows = min(end.survey.rows, self.pieces.total)
-        test = ScoreTest(end.survey, rows, self._probe(x, self.pooled), fallen)
+        test = ScoreTest(end.survey, rows, self._probe(x, self.pooled), self.x0, fallen)
         if end.whole:
             return test.run(
                 min(FARTHEST**2 * self.pieces.certainty, 1), end.survey.pieces // self.count

@@ -83,7 +83,7 @@ class StreamJudge(StochasticJudge):
         if not (end.survey and self.wanted and end.survey.pieces >= self._fewest):
             return Score(math.nan)
         allowed = max(x.size * (1 + end.survey.pieces / AS_GOOD_AS), chdtri(x.size, CHANCE))
-        return ScoreTest(end.survey, end.survey.rows, self._probe(x), fallen).run(allowed)
+        return ScoreTest(end.survey, end.survey.rows, self._probe(x), self.x0, fallen).run(allowed)
 
     def _improve(self, x: Array, end: Estimate, score: Score) -> tuple[Array, Estimate]:
         """The same fresh batches choose between the two points."""

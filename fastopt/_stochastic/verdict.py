@@ -32,13 +32,14 @@ class Score(NamedTuple):
 
 
 class ScoreTest:
-    """At the `probe`'s point, whose loss over so many `rows` has come down by `fallen`.
+    """At the `probe`'s point, whose loss over so many `rows` has `fallen` since `x0`.
 
     Only the whole matrix Σ shows a minimum: a diagonal gives an estimate, and no more.
     """
 
-    def __init__(self, survey: Survey, rows: int, probe: Probe, fallen: float) -> None:
+    def __init__(self, survey: Survey, rows: int, probe: Probe, x0: Array, fallen: float) -> None:
         self.survey, self.rows, self.probe, self.fallen = survey, rows, probe, fallen
+        self.x0 = x0
         self.covariance = survey.moments.covariance(FEWEST_SPARE)
         x, regulariser, places = probe.x, probe.regulariser, sample_of(probe.x)
         self.x, self.slope = x[places], regulariser.residual(x, survey.g)[places].astype(float)
@@ -88,11 +89,13 @@ class ScoreTest:
                 statistic = max(statistic, self._trimmed(calibration, repeats) / DOMINANT)
             if not statistic <= allowed:
                 return Score(statistic)
-            if probe.ignores_wrongly(covariance, self.slope, free) or probe.is_affected_by(
+            if probe.ignores_wrongly(covariance, free, self.x0) or probe.is_affected_by(
                 redundant_way(covariance, free)
             ):
                 return Score(math.nan)
             biased = probe.finds_bias(covariance, calibration, survey.g, self.rows)
+            if biased and not probe.repeats():  # noise in `jac` has only hidden a slope
+                return Score(math.nan)
         except BudgetSpent:
             return Score(statistic)
         return Score(statistic, not biased, biased)
