@@ -52,7 +52,7 @@ cdef class Driver(Stored):
     gradient is itself from differences. `precision` is the relative rounding of x, and with
     `narrow` every point is a float32. A `gtol` of 0 or more is the test, until the run is stuck.
     An answer from the caller counts as so many `calls`. With `krylov`, even a small problem's
-    curvature is measured by conjugate gradients, which is cheaper once it has a good preconditioner.
+    curvature is measured by conjugate gradients, which is cheaper with a good preconditioner.
     """
 
     def __init__(

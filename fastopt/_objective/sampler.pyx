@@ -2,7 +2,7 @@
 
 import numpy as np
 
-cdef Py_ssize_t SPARE_ROWS = 1 << 12  # that are drawn at once
+cdef Py_ssize_t SPARE_ROWS = 1 << 10  # that are drawn at once
 
 
 cdef class Sampler:

@@ -2,7 +2,7 @@
 
 Probes find the preconditioner, and the first step's length. After that, each window's mean loss is
 compared with that of the last one without a rise. A rise that gives back a real part of the
-progress, or that is large and lasts, is a blow-up: it is taken back, and the rate is cut. Lesser
+progress, or that is large and stays, is a blow-up: it is taken back, and the rate is cut. Lesser
 spikes pass by themselves.
 
 All the tests are ratios, so the units of x and f, and an offset in f, cancel.
@@ -31,7 +31,7 @@ from fastopt._vectors import peak, watched
 PROBES = 8  # at the start; a short run gets half as many
 RISE = 2.0  # in standard errors of the difference between two windows' means
 SLIGHT = 0.5  # in spreads of a batch's loss: a rise that is only the noise of the steps
-LARGE = 3.0  # in the same: a rise that may not last two windows
+LARGE = 10.0  # in the same: a rise that may not stay level for two windows
 BLOW_UP = 0.1  # the share of all the progress that a rise may not give back
 STRAIGHT = 0.9  # the cosine between two moves, above which the steps are too short
 FADED = 0.02  # of the probes' gradient
@@ -66,7 +66,7 @@ class AutomaticRate(RateControl):
     """`kept` has the `Losses` of the last window that was kept, or None before the probes.
 
     `start` is the probes' mean loss, and `failures` counts the windows taken back in a row.
-    `raised` says whether the last window had a large rise.
+    `raised` is the last window's rise if it was large, and otherwise 0.
     """
 
     version = 5
@@ -90,11 +90,9 @@ class AutomaticRate(RateControl):
         descent.distance = Distance(() if self.blind else problem.leaves, problem.method.decoupled)
         super().__init__(descent.distance, descent.direction.memory)
         self.preconditioner = Preconditioner(problem, descent)
-        self.is_brief = (
-            False  # whether a finish takes over too soon for a second measurement to pay
-        )
+        self.is_brief = False  # whether a finish takes over before a second measurement could pay
         self.kept: list[Any] | None = None
-        self.start, self.failures, self.raised = math.nan, 0, False
+        self.start, self.failures, self.raised = math.nan, 0, 0.0
         self.measured = [0, math.nan, 0, 0]  # the probes' step, spread, first gradient and length
         self.last = self.safe = descent.x[:0]
 
@@ -123,7 +121,7 @@ class AutomaticRate(RateControl):
 
     def _new_window(self, x: Array) -> dict[str, Any]:
         window = {"began": self.descent.nit, "position": self._position(x), "move": None}
-        return {**window, "last": x, "raised": False}
+        return {**window, "last": x, "raised": 0.0}
 
     def _summary(self, x: Array, losses: list[float]) -> Losses:
         mean = float(np.mean(losses)) + self.descent.regulariser.penalty(x)
@@ -216,8 +214,9 @@ class AutomaticRate(RateControl):
         rows = self.sampler.batch_size if self.sampler else math.inf
         spread = kept.spread * math.sqrt(min(rows / DEFAULT_BATCH_SIZE, 1))
         risen = not (rise <= RISE or excess < SLIGHT * spread)  # NaN has
-        raised = risen and excess > LARGE * spread > 0
-        if (raised and self.raised) or (risen and not excess < BLOW_UP * (self.start - kept.mean)):
+        raised = excess if risen and excess > LARGE * spread > 0 else 0.0
+        stays = self.raised / 2 < raised < 2 * self.raised
+        if stays or (risen and not excess < BLOW_UP * (self.start - kept.mean)):
             # A second try begins where the loss was low. If it is high there now, the data changed.
             there = descent.window.first + descent.regulariser.penalty(self.safe) - kept.mean
             if self.failures and there > excess / 2 > RISE * kept.spread:

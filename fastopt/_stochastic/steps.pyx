@@ -13,7 +13,7 @@ cdef class Stochastic(Descent):
 
     Under an automatic rate, `distance` gives each step's, and `whitening` may change its variables.
     A step that meets a non-finite value is then spent and marked `spoiled`, to be taken back.
-    `sums`, if set, takes in each evaluation. `was_exact` says so of the run that it was loaded from.
+    `sums`, if set, takes in each evaluation. `was_exact` is of the run that it was loaded from.
     """
 
     def __init__(self, Objective objective, Direction direction, x, long long per_epoch):

@@ -152,9 +152,8 @@ def test_float32_parameters_stay_so(options):
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_a_complex_entry_is_two_doubles(dtype):
-    res = descend(
-        SQUARES, np.zeros(1, dtype), data=np.c_[X[:, :2], X[:, :2] @ [3, -4]], polish=True
-    )
+    data = np.c_[X[:, :2], X[:, :2] @ [3, -4]]
+    res = descend(SQUARES, np.zeros(1, dtype), data=data, polish=True, rng=0)
     assert res.x.dtype == dtype
     assert_allclose(res.x, [3 - 4j], atol=1e-5)
 

@@ -320,4 +320,6 @@ def test_few_rows_do_not_use_up_the_trial():
 
 @pytest.mark.parametrize("more", [{"epochs": 30}, {"polish": True}, {"lr": 1e-4}], ids=str)
 def test_a_finished_run_goes_on_under_other_options(more):
-    assert_converged(train(X, Y, state=train(X, Y).state, **more))
+    res = train(X, Y, state=train(X, Y).state, **more)
+    assert res.success
+    assert standard_errors(res.x, X, Y) < 1

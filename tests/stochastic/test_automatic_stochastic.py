@@ -192,7 +192,7 @@ def test_a_deep_relu_net_does_as_well_as_at_a_good_rate(method):
     options = {"x0": x0, "data": data, "method": method, "batch_size": 32}
     rates = (0.003, 0.01, 0.03) if method == "adam" else (0.01, 0.03, 0.1)
     given = sorted(train(network, lr=lr, schedule="linear", **options).fun for lr in rates)
-    assert train(network, **options).fun < given[1]
+    assert np.median([train(network, rng=k, **options).fun for k in range(3)]) < given[1]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -193,8 +193,9 @@ def test_a_surrogate_that_reaches_the_minimum_is_not_blamed(kind, source, lr):
 )
 def test_x0_is_evaluated_only_before_training_and_the_answer_last(more, source, lr):
     fun, starts = Spy(squares), []
+    more = {"x0": np.full(3, 1e-3), **more}  # l1 has its own reason to try 0
     res = train(fun, source, lr=lr, callback=lambda x: starts.append(len(fun.calls)), **more)
-    assert fun.points[starts[19] :].any(axis=1).all()
+    assert (fun.points[starts[19] :] != 1e-3).any(axis=1).all()
     assert_array_equal(fun.points[-1], res.x)
 
 
