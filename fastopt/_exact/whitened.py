@@ -34,11 +34,22 @@ class Whitened(Saved):
 
     `measured` has the step of the latest measurement, and the loss below which it is outdated.
     Along the rows of `unresolved`, only rounding varies, which is their unit. Along `silent`, no
-    gradient varies either, though a penalty may hold it.
+    gradient varies either, though a penalty may hold it. If `is_lossy`, the matrix that the model
+    was given is too ill-conditioned for its estimate to be believed.
     """
 
     version = 1
-    saved = ("noise", "is_dense", "unresolved", "silent", "pairs", "spread", "noted", "measured")
+    saved = (
+        "noise",
+        "is_dense",
+        "is_lossy",
+        "unresolved",
+        "silent",
+        "pairs",
+        "spread",
+        "noted",
+        "measured",
+    )
 
     def __init__(self, problem: Problem, descent: Polished, budget: Budget) -> None:
         assert isinstance(descent.objective, FullBatch)
@@ -47,7 +58,7 @@ class Whitened(Saved):
         self.samples = 2 * (FEWEST_SAMPLES + size) if size <= DENSE else DIAGONAL_SAMPLES
         self.noise, self.is_dense, self.pairs = np.empty((0, size)), False, np.empty((0, 2, size))
         self.unresolved, self.silent = np.empty((0, size)), np.empty(0)
-        self.spread, self.noted, self.measured = 0.0, 0, [-1, math.inf]
+        self.spread, self.noted, self.measured, self.is_lossy = 0.0, 0, [-1, math.inf], False
 
     def follow(self) -> None:
         """Take note of the driver's latest step, and measure the covariance if that is due."""
@@ -95,6 +106,8 @@ class Whitened(Saved):
 
         That is one which it took to be redundant, or in which two variables nearly agree.
         """
+        if self.is_lossy:
+            return True
         descent, total = self.descent, self.rows.pieces.total
         slope, free = descent.regulariser.residual(descent.x, descent.g), descent.driver.free
         white = self.unresolved @ slope
@@ -149,7 +162,7 @@ class Whitened(Saved):
             noise = noise_of(covariance)
             silent = redundant_way(covariance, driver.free) if covariance.dense else self.silent[:0]
             new = {"unresolved": unresolved, "silent": silent, "is_dense": covariance.dense}
-            vars(self).update(new, noise=noise)
+            vars(self).update(new, noise=noise, is_lossy=root.nearly_singular)
             driver.precondition(inverse, self.pairs)
 
 

@@ -23,6 +23,7 @@ CANCELLING = 10  # the factor by which the terms of a row of the Hessian may, by
 TWINS = 1e-2  # the angle between two variables' samples, below which they nearly agree
 NEIGHBOURS = 8  # that each is compared with
 TRIALS = 12
+LEAST_PIVOT = 1e-7  # of a variable's deviation, below which its square is mostly rounding
 
 
 class Covariance(NamedTuple):
@@ -99,7 +100,8 @@ class Root:
     """R, with RᵀR = Σ + ridge: an upper triangle, or a vector for a diagonal.
 
     A variable that does not vary, or only as those before it do, would leave it singular. It is
-    `redundant`, and gets a ridge of a `share` of its own deviation, or of the largest.
+    `redundant`, and gets a ridge of a `share` of its own deviation, or of the largest. If one
+    that is not comes near to it, R is `nearly_singular`, and `inverse` loses that direction.
     """
 
     def __init__(self, covariance: Covariance, ridge: float | Array = 0, share: float = 1) -> None:
@@ -109,6 +111,7 @@ class Root:
         self.factor = self._factorise(covariance, extra)
         left = abs(self.factor.diagonal() if covariance.dense else self.factor)
         self.redundant = left <= covariance.rounding * deviations
+        self.nearly_singular = bool((left < LEAST_PIVOT * deviations)[~self.redundant].any())
         if self.redundant.any():
             self.factor = self._factorise(covariance, np.where(self.redundant, share * own, extra))
 

@@ -18,9 +18,7 @@ from fastopt._types import Array
 from fastopt._vectors import dot, extent, peak, sample_of
 
 DOMINANT = 4  # the factor by which one batch, or a few rows' losses, may sway an estimate
-FEWEST_SPARE = (
-    4  # batches beyond the variables. With few, the test errs towards saying that x is far.
-)
+FEWEST_SPARE = 4  # batches beyond the variables. With few, the test errs towards far.
 FAINT = 10  # the factor over the diagonal's statistic that a penalty's curvature may explain
 
 
@@ -66,7 +64,7 @@ class ScoreTest:
 
         The survey has had each row so many times.
         """
-        covariance, survey, probe, free = self.covariance, self.survey, self.probe, self.room > 0
+        covariance, survey, probe = self.covariance, self.survey, self.probe
         if allowed > 0 and self._fits_exactly():
             return Score(math.nan, True)
         if not math.isfinite(peak(covariance.variances) + peak(self.slope)):
@@ -89,9 +87,7 @@ class ScoreTest:
                 statistic = max(statistic, self._trimmed(calibration, repeats) / DOMINANT)
             if not statistic <= allowed:
                 return Score(statistic)
-            if probe.ignores_wrongly(covariance, free, self.x0) or probe.is_affected_by(
-                redundant_way(covariance, free)
-            ):
+            if self._has_blind_spot():
                 return Score(math.nan)
             biased = probe.finds_bias(covariance, calibration, survey.g, self.rows)
             if biased and not probe.repeats():  # noise in `jac` has only hidden a slope
@@ -99,6 +95,17 @@ class ScoreTest:
         except BudgetSpent:
             return Score(statistic)
         return Score(statistic, not biased, biased)
+
+    def _has_blind_spot(self) -> bool:
+        """Whether the loss may fall in a direction in which the gradients do not vary.
+
+        Where they nearly do not in others, as in raw powers, that may be only by rounding.
+        """
+        covariance, probe, free = self.covariance, self.probe, self.room > 0
+        way = redundant_way(covariance, free)
+        if way.any() and Root(covariance.only(free)).nearly_singular:
+            return True
+        return probe.ignores_wrongly(covariance, free, self.x0) or probe.is_affected_by(way)
 
     def _calibrate(self, penalised: bool) -> Calibration:
         """A few rows that fit badly inflate the scale, and too large a one would excuse slopes."""

@@ -281,6 +281,18 @@ def test_a_wide_fit_to_raw_years_is_no_false_success():
     assert res.reason == ("converged" if res.fun < 0.5 else "budget")
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("degree", [3, 4, 6])
+def test_raw_powers_of_years_are_fitted_or_not_verified(degree, seed):
+    rng = np.random.default_rng(seed)
+    year = rng.integers(1990, 2021, 4000).astype(float)
+    centred = np.vander((year - 2005) / 9, degree + 1)
+    y = centred[:, 0] + rng.normal(size=4000)
+    least = squares(np.linalg.lstsq(centred, y)[0], centred, y)[0]
+    res = train(np.vander(year, degree + 1), y, rng=seed)
+    assert res.fun < least * (1 + 0.25 / 4000) or not (res.success or degree == 3)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_mixture_leaves_the_saddle_of_equal_means(seed):
     def mixture(means, y):
