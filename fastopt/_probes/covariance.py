@@ -177,11 +177,11 @@ def near_twins(covariance: Covariance, most: int) -> Array:
 Secant = Callable[[Array], tuple[Array, Array]]
 
 
-def faint_step(covariance: Covariance, kept: Array, x: Array) -> Array:
-    """A short step of the `kept` variables, the way that varies least, by inverse iteration."""
+def faint_step(covariance: Covariance, kept: Array, x: Array) -> tuple[Array, Array]:
+    """A short step of the `kept` variables, the way that varies least; and the redundant ones."""
     root, way = Root(covariance.only(kept), share=covariance.rounding), np.zeros(x.size)
-    way[kept] = root.colour(root.whiten(scatter(x.size, 0)[kept]))
-    return way * (FAINT_STEP * (peak(x) or 1.0) / peak(way))
+    way[kept] = root.colour(root.whiten(scatter(x.size, 0)[kept]))  # inverse iteration
+    return way * (FAINT_STEP * (peak(x) or 1.0) / peak(way)), root.redundant
 
 
 def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> Array:
@@ -191,15 +191,16 @@ def least_curvature(covariance: Covariance, secant: Secant, x: Array) -> Array:
     and no variable gets more than the size of its own row of the Hessian.
     """
 
-    def along_faintest(kept: Array) -> float:
-        step, change = secant(faint_step(covariance, kept, x))
+    def along(faintest: Array) -> float:
+        step, change = secant(faintest)
         doubt = covariance.rounding * dot(abs(step), np.sqrt(covariance.variances) + abs(change))
         curvature = abs(dot(step, change))
         return curvature / dot(step, step) if doubt < curvature < math.inf else 0.0
 
-    least, redundant = along_faintest(np.ones(x.size, bool)), Root(covariance).redundant
+    faintest, redundant = faint_step(covariance, np.ones(x.size, bool), x)
+    least = along(faintest)
     if least and redundant.any() and not redundant.all():
-        least = min(least, along_faintest(~redundant))
+        least = min(least, along(faint_step(covariance, ~redundant, x)[0]))
     if not least:
         return np.zeros(x.size)
     step, change = secant(FAINT_STEP * (peak(x) or 1.0) * np.sign(scatter(x.size, 0)))

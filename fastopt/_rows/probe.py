@@ -80,7 +80,7 @@ class Probe:
     def has_penalty(self, covariance: Covariance) -> bool:
         """Whether the curvature in the direction that varies least is the same on two batches."""
         free = widths(self.box, self.x.size) > 0
-        step, change = self._secant(faint_step(covariance, free, self.x))
+        step, change = self._secant(faint_step(covariance, free, self.x)[0])
         other = self.evaluate(self._moved(step), 1)[1] - self.evaluate(self.x, 1)[1]
         other += self.regulariser.decay_weights() * step
         return CLEAR * math.sqrt(self.rows) * peak((change - other)[free]) < peak(change[free])
