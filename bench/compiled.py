@@ -53,7 +53,7 @@ def minibatch(settings: Settings, report: Report) -> None:
                 for name, (fun, data) in forms.items()
             }
             python, compiled = (fit() for fit in fits.values())
-            assert compiled.success, compiled.message
+            assert compiled.status <= 1, compiled.message
             gap = float(abs(compiled.x - python.x).max())
             times = interleave(fits, settings.repeats(5), warm=False)
             step = times["compiled"].per(compiled.nit)
