@@ -12,15 +12,22 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
 from fastopt._input.options import CHECKS, Options
-from fastopt._linear import inputs, online
+from fastopt._input.precision import survives_float32
+from fastopt._input.table import as_column
+from fastopt._linear import inputs
+from fastopt._linear.blas import serial_blas
 from fastopt._methods import Method, configure
 from fastopt._minimize import minimize
+from fastopt._stream import saved
+from fastopt._stream.batch import Batch
+from fastopt._stream.start import Opening, after_fit
+from fastopt._stream.stream import Model, Stream
 from fastopt._types import Array
 from fastopt.objectives import Linear
 
@@ -28,7 +35,6 @@ __all__ = ["LinearClassifier", "LinearRegressor"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_Task = tuple[str, Array, tuple[int, ...]]  # a loss, its labels, and any classes of its weights
 
 
 def _whole_or_not(fit: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -46,8 +52,19 @@ def _whole_or_not(fit: Callable[_P, _T]) -> Callable[_P, _T]:
     return guarded
 
 
+def _iterations(res: Any) -> int:
+    """Steps on all the rows, or epochs."""
+    return int(-(-res.nit // res.state.parts["run"]["per_epoch"]))
+
+
+def _precision(X: Any, y: Array) -> str:
+    """That of the fitted weights, and so of the predictions."""
+    return "float32" if X.dtype == np.float32 and survives_float32(y) else "float64"
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     _losses: ClassVar[tuple[str, ...]]
+    _stream: Opening | Stream
 
     def __init__(
         self,
@@ -70,7 +87,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return "_stream" in vars(self) or "coef_" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        """A stream's weights are worked out when asked for, so that a call costs only its rows."""
+        if name not in ("coef_", "intercept_") or "_stream" not in vars(self):
+            return object.__getattribute__(self, name)
+        with serial_blas(), np.errstate(all="ignore"):
+            self._publish(*self._stream.estimate())
+        return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_stream": saved.save(self._stream)} if "_stream" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_stream" in state:
+            self._stream = saved.load(state["_stream"])
+        elif memories := self.__dict__.pop("_memories", None):
+            intercept = len(memories[0].x) > self.n_features_in_
+            model = self._model(len(getattr(self, "classes_", "")))._replace(intercept=intercept)
+            with serial_blas(), np.errstate(all="ignore"):
+                self._stream, self._dtype = saved.converted(model, memories), "float64"
 
     def _read(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
         checks.one_of(*self._losses)("loss", self.loss)
@@ -82,59 +121,92 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             check_consistent_length(y, weights)
         return X, y, weights
 
-    def _pose(self, task: _Task, X: Any, weights: Array | None) -> tuple[Linear, Any, Array]:
-        """The objective, its data and a start."""
-        loss, y, classes = task
-        model = Linear(loss, self.l2, self.fit_intercept)
-        data = (X, y) if weights is None else (X, y, weights)
-        return model, data, np.zeros((X.shape[1] + model.intercept, *classes))
+    def _model(self, classes: int) -> Model:
+        """A regressor has no classes, and two need only one column of weights."""
+        loss = "softmax" if classes > 2 and self.loss == "logistic" else self.loss
+        shape = self.n_features_in_, classes if classes > 2 else 1
+        intercept = checks.flag("fit_intercept", self.fit_intercept)
+        penalties = checks.nonnegative("l2", self.l2), checks.nonnegative("l1", self.l1)
+        return Model(loss, *shape, intercept, *penalties)
 
-    def _fit(self, tasks: list[_Task], X: Any, weights: Array | None) -> Self:
-        converges = configure(self.method, {}, Options)[0].quasi_newton
+    def _fitted_loss(self) -> str:
+        """`set_params` changes no prediction."""
+        return self._stream.model.loss if "_stream" in vars(self) else self.loss
+
+    def _fit(self, X: Any, y: Array, weights: Array | None, classes: int = 0) -> Self:
+        model, converges = self._model(classes), configure(self.method, {}, Options)[0].quasi_newton
         if self.max_iter is not None:
             CHECKS["maxiter"]("max_iter", self.max_iter)
-        budget: Any = {"maxiter" if converges else "epochs": self.max_iter}
-        seed = 0 if converges else check_random_state(self.random_state).randint(2**31)
-        tol = self.tol and CHECKS["tol"]("tol", self.tol)
-        memories, iterations = [], 0
-        for task in tasks:
-            model, data, w = self._pose(task, X, weights)
-            options = {"l1": self.l1, "gtol": tol, "rng": seed, "hess_inv": False, **budget}
-            res = minimize(model, w, method=self.method, data=data, **options)
-            if not res.success:
-                cause = "It reached max_iter." if res.status < 2 else res.message
-                warnings.warn(
-                    f"The fit did not converge. {cause}", ConvergenceWarning, stacklevel=3
-                )
-            iterations = max(iterations, -(-res.nit // res.state.parts["run"]["per_epoch"]))
-            memories.append(online.remember(model, data, res.x))
-        return self._keep(memories, iterations)
+        options: dict[str, Any] = {
+            "maxiter" if converges else "epochs": self.max_iter,
+            "rng": 0 if converges else check_random_state(self.random_state).randint(2**31),
+            "gtol": self.tol and CHECKS["tol"]("tol", self.tol),
+        }
+        options |= {"method": self.method, "l1": model.l1, "hess_inv": False}
+        objective, is_joint = Linear(model.loss, model.l2, model.intercept), model.loss == "softmax"
+        start = np.zeros((model.width + model.intercept, *[classes] * is_joint))
+        results = []
+        with serial_blas():
+            for labels in [y] if is_joint or classes <= 2 else (y == k for k in range(classes)):
+                data = (X, labels) if weights is None else (X, labels, weights)
+                results.append(res := minimize(objective, start, data=data, **options))
+                if not res.success:
+                    message = f"The fit did not converge. {self._cause(res, converges)}"
+                    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            x, jac = (np.column_stack([res[name] for res in results]) for name in ("x", "jac"))
+            with np.errstate(all="ignore"):
+                stream = after_fit(model, Batch.of(X, y, weights), x, jac)
+        self._keep(stream, _precision(X, y))
+        self._publish(x[: model.width], x[model.width :].sum(axis=0))
+        self.n_iter_ = max(map(_iterations, results))
+        return self
 
-    def _update(self, tasks: list[_Task], X: Any, weights: Array | None) -> Self:
-        olds = getattr(self, "_memories", [None] * len(tasks))
-        if weights is not None and not weights.any() and olds[0]:
+    def _cause(self, res: Any, converges: bool) -> str:
+        if res.reason != "budget":
+            return str(res.message)
+        if self.max_iter is not None:
+            return "It reached max_iter."
+        unit = "steps" if converges else "epochs"
+        return f"The method's default budget ran out, after {_iterations(res)} {unit}."
+
+    def _update(self, X: Any, y: Array, weights: Array | None, classes: int = 0) -> Self:
+        model, is_new = self._model(classes), "_stream" not in vars(self)
+        stream = Opening(model) if is_new else self._stream
+        if (model.loss, model.intercept) != (stream.model.loss, stream.model.intercept):
+            raise ValueError("loss or fit_intercept has changed since the last call; use fit")
+        batch = Batch.of(as_column(X, "X"), inputs.vector(y, "y"), weights)
+        batch.check_range()
+        inputs.check_labels(batch.y, model.loss, classes)
+        if not len(batch.y):
+            if is_new:
+                raise ValueError("sample_weight must not all be zero")
             return self
-        l1, memories = checks.nonnegative("l1", self.l1), []
-        for task, old in zip(tasks, olds, strict=True):
-            model, data, w = self._pose(task, X, weights)
-            if old and old.x.size != w.size:
-                raise ValueError("loss or fit_intercept has changed since the last call; use fit")
-            memories.append(online.update(model, l1, data, w, old))
-        return self._keep(memories, 1)
+        with serial_blas(), np.errstate(all="ignore"):
+            stream = stream.updated(model, batch)
+        is_single = is_new or self._dtype == "float32"
+        self._keep(stream, _precision(X, y) if is_single else "float64")
+        self.n_iter_ = 1
+        return self
 
-    def _keep(self, memories: list[online.Memory], iterations: int) -> Self:
-        w, width = np.hstack([memory.x for memory in memories]), self.n_features_in_
-        coef, intercept = w[:width].T.copy(), w[width:].sum(axis=0)
+    def _keep(self, stream: Opening | Stream, dtype: str) -> None:
+        self._stream, self._dtype = stream, dtype
+        for name in "coef_", "intercept_":
+            self.__dict__.pop(name, None)
+
+    def _publish(self, w: Array, intercept: Array) -> None:
+        coef, intercept = w.T.astype(self._dtype, order="C"), intercept.astype(self._dtype)
         if isinstance(self, RegressorMixin):
             coef, intercept = coef[0], intercept[0]
-        self.coef_, self.intercept_ = coef, intercept
-        self.n_iter_, self._memories = iterations, memories
-        return self
+        self.__dict__.update({"coef_": coef, "intercept_": intercept} | vars(self))
 
     def _margins(self, X: Any) -> Array:
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse=("csr", "csc"), reset=False)
         return np.asarray(X @ self.coef_.T + self.intercept_)
+
+
+def _has_probabilities(self: _Estimator) -> bool:
+    return self._fitted_loss() in ("logistic", "softmax")
 
 
 class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -145,7 +217,8 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     loss : {"logistic", "squared_hinge"}
         With more than two classes, the first is softmax, and the second one class against the rest.
     l2, l1 : float
-        Neither penalises the intercept. `LogisticRegression`'s C is ``1 / (l2·rows)``.
+        Neither penalises the intercept. `LogisticRegression`'s C is ``1 / (l2·W)``, where W is
+        the sum of the rows' weights.
     fit_intercept : bool
     method : str or fastopt.Method
         The default converges to the optimum. Any other runs on minibatches.
@@ -196,8 +269,7 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         X, y, weights = self._read(X, y, sample_weight, reset=True)
         check_classification_targets(y)
         classes = np.unique(y)
-        tasks, weights = self._encode(classes, y, weights)
-        self._fit(tasks, X, weights).classes_ = classes
+        self._fit(X, *self._encode(classes, y, weights), len(classes)).classes_ = classes
         return self
 
     @_whole_or_not
@@ -209,20 +281,22 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Take in more rows. The first call needs all the `classes`."""
-        known = getattr(self, "classes_", None)
+        known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        labels = np.unique(np.asarray(known if classes is None else classes))
+        labels = known if classes is None else np.unique(np.asarray(classes))
+        if known is None:
+            unique_labels(labels)  # refuses continuous ones
         if known is not None and not np.array_equal(labels, known):
             raise ValueError(f"classes={labels} is not the same as on the last call: {known}")
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot know the balance; give class_weight as a dict")
         X, y, weights = self._read(X, y, sample_weight, reset=known is None)
-        tasks, weights = self._encode(labels, y, weights)
-        self._update(tasks, X, weights).classes_ = labels
+        self._update(X, *self._encode(labels, y, weights), len(labels)).classes_ = labels
         return self
 
-    def _encode(self, classes: Array, y: Array, weights: Any) -> tuple[list[_Task], Array | None]:
+    def _encode(self, classes: Array, y: Array, weights: Any) -> tuple[Array, Array | None]:
+        """Each row's class as a number, and its weight."""
         count = len(classes)
         if count < 2:
             raise ValueError(f"at least two classes are needed, but there is only {count} class")
@@ -236,9 +310,7 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             else:
                 by_class = compute_class_weight(self.class_weight, classes=classes, y=classes)
             weights = by_class[codes] * (1 if weights is None else weights)
-        if count > 2 and self.loss == "logistic":
-            return [("softmax", codes, (count,))], weights
-        return [(self.loss, codes == k, ()) for k in range(count == 2, count)], weights
+        return codes, weights
 
     def decision_function(self, X: Any) -> Array:
         """The margins: one for each class, or with two classes that of the second."""
@@ -253,11 +325,11 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         best = self._scores(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         return np.asarray(special.softmax(self._scores(X), axis=1))
 
-    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
         return np.asarray(special.log_softmax(self._scores(X), axis=1))
 
@@ -304,13 +376,14 @@ class LinearRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from the start. It warns with `ConvergenceWarning` if it does not converge."""
         X, y, weights = self._read(X, y, sample_weight, reset=True)
-        return self._fit([(self.loss, y, ())], X, weights)
+        return self._fit(X, y, weights)
 
     @_whole_or_not
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Take in more rows."""
-        X, y, weights = self._read(X, y, sample_weight, reset=not hasattr(self, "coef_"))
-        return self._update([(self.loss, y, ())], X, weights)
+        X, y, weights = self._read(X, y, sample_weight, reset="_stream" not in vars(self))
+        return self._update(X, y, weights)
 
     def predict(self, X: Any) -> Array:
-        return np.exp(self._margins(X)) if self.loss == "poisson" else self._margins(X)
+        margins = self._margins(X)
+        return np.exp(margins) if self._fitted_loss() == "poisson" else margins

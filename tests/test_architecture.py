@@ -65,7 +65,7 @@ def test_the_manual_names_every_file_of_the_exact_solver():
 
 def test_only_the_linear_code_knows_of_linear_models():
     knowing = {unit(path) for path in SOURCES if imported(path) & {"_linear", "objectives"}}
-    assert knowing == {"_linear", "objectives", "sklearn"}
+    assert knowing == {"_linear", "_stream", "objectives", "sklearn"}
 
 
 def inside(**options):

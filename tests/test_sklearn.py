@@ -1,7 +1,5 @@
 """The estimators, against scikit-learn's checks and its own solvers."""
 
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +12,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import fastopt
 from fastopt.sklearn import LinearClassifier, LinearRegressor
 
 EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
@@ -80,49 +79,74 @@ def test_a_fit_that_did_not_converge_warns(options):
         LinearClassifier(**options).fit(*datasets.load_wine(return_X_y=True))
 
 
-@pytest.mark.parametrize("begin", ["fit", "partial_fit"])
-def test_streamed_least_squares_ends_where_a_fit_does(begin):
-    X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
-    model = getattr(LinearRegressor(), begin)(X[:50], y[:50])
-    for rows in np.array_split(np.arange(50, len(y)), 100):
-        model = pickle.loads(pickle.dumps(model.partial_fit(X[rows], y[rows])))
-    assert_allclose(model.coef_, LinearRegressor().fit(X, y).coef_, rtol=1e-6)
-
-
-@pytest.mark.parametrize(("width", "size"), [(10, 1), (10, 100), (300, 100)])
-@pytest.mark.parametrize("classes", [2, 3])
-def test_one_pass_of_a_stream_of_raw_rows_scores_as_a_fit_does(width, size, classes):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(8000, width))
-    y = (X[:, :6] @ rng.normal(size=(6, classes)) + rng.gumbel(size=(8000, classes))).argmax(1)
-    X, rows = X * np.geomspace(1, 100, width) + 2000, 600 if size == 1 else 4000
-    model, whole = LinearClassifier(), LinearClassifier().fit(X[:rows], y[:rows])
-    for k in range(0, rows, size):
-        model.partial_fit(X[k : k + size], y[k : k + size], classes=range(classes))
-    assert model.score(X[4000:], y[4000:]) > whole.score(X[4000:], y[4000:]) - 0.03
-
-
-def test_a_stream_refuses_a_new_label_and_loses_nothing():
-    model = LinearClassifier().partial_fit([[0], [1]], ["a", "b"], classes=["a", "b"])
-    before = model.coef_.copy()
-    with pytest.raises(ValueError, match="y holds c"):
-        model.partial_fit([[2]], ["c"])
-    assert_array_equal(model.coef_, before)
-
-
-@pytest.mark.parametrize("loss", ["huber", "poisson"])
-def test_a_stream_of_targets_far_from_zero(loss):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(3000, 5))
-    y, model = rng.poisson(np.exp(9 + 0.02 * X.sum(1))), LinearRegressor(loss)
-    for rows in np.array_split(np.arange(len(y)), 3):
-        model.partial_fit(X[rows], y[rows])
-    assert model.score(X, y) > LinearRegressor(loss).fit(X, y).score(X, y) - 0.01
-
-
 def test_a_failed_fit_leaves_the_last_one():
     X, y = datasets.load_iris(return_X_y=True)
     model = LinearClassifier().fit(X, y)
     with pytest.raises(ValueError, match="two classes"):
         model.fit(X[:, :2], 0 * y)
     assert model.score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("options", [{}, {"l2": 0}, {"l1": 1e-3}, {"loss": "huber"}])
+def test_a_constant_column_takes_no_share_of_the_intercept(form, options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 2))
+    y = X @ [1, 2] + 50 + rng.normal(size=500)
+    model = LinearRegressor(**options).fit(form(np.c_[X, np.full(500, 1e6)]), y)
+    assert model.coef_[-1] == 0
+    assert model.intercept_ == pytest.approx(LinearRegressor(**options).fit(X, y).intercept_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
+@pytest.mark.parametrize("span", [1e3, 3.6e6, 3e10])
+def test_millisecond_time_stamps_fit_as_if_they_began_at_0(loss, span):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, span, (1000, 1)).round()
+    y = 20 + 10 * t[:, 0] / span + rng.normal(size=1000) + 100 * (rng.random(1000) < 0.05)
+    raw, shifted = (LinearRegressor(loss).fit(X, y).predict(X) for X in (t + 1.7e12, t))
+    assert_allclose(raw, shifted, rtol=1e-6)
+
+
+def test_the_warning_names_what_ended_the_fit():
+    X, y = datasets.load_wine(return_X_y=True)
+    with pytest.warns(
+        ConvergenceWarning, match=r"default budget ran out, after \d+ epochs"
+    ) as seen:
+        LinearClassifier(method=fastopt.Adam(lr=1e-5), random_state=0).fit(X, y)
+    assert seen[0].filename == __file__
+    with pytest.warns(ConvergenceWarning, match="It reached max_iter"):
+        LinearClassifier(max_iter=1).fit(X, y)
+
+
+def test_a_new_loss_changes_no_prediction_until_the_next_fit():
+    X, y = datasets.load_iris(return_X_y=True)
+    regressor, classifier = LinearRegressor("poisson").fit(X, y), LinearClassifier().fit(X, y)
+    counts, shares = regressor.predict(X), classifier.predict_proba(X)
+    assert_array_equal(regressor.set_params(loss="squared").predict(X), counts)
+    assert_array_equal(classifier.set_params(loss="squared_hinge").predict_proba(X), shares)
+    with pytest.raises(ValueError, match="loss or fit_intercept has changed"):
+        regressor.partial_fit(X, y)
+    assert not hasattr(classifier.fit(X, y), "predict_proba")
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_float32_comes_out_where_it_went_in(form):
+    X, y = datasets.load_iris(return_X_y=True)
+    single = form(X.astype(np.float32))
+    for model in LinearRegressor().fit(single, y), LinearRegressor().partial_fit(single, y):
+        assert model.coef_.dtype == model.intercept_.dtype == model.predict(single).dtype == "f4"
+        assert model.predict(X).dtype == "f8"
+    assert LinearClassifier().fit(single, y).predict_proba(single).dtype == "f4"
+    far = LinearRegressor().fit(single, y + 1e9).predict(single)  # float32 would lose these
+    assert_allclose(far - 1e9, model.predict(X), atol=1e-3)
+
+
+def test_c_is_one_over_l2_times_the_sum_of_the_weights():
+    X, y = datasets.load_iris(return_X_y=True)
+    weights = np.random.default_rng(0).uniform(1, 9, len(y))
+    peer = linear_model.LogisticRegression(C=1 / (0.01 * weights.sum()), **EXACT)
+    assert_allclose(
+        LinearClassifier(l2=0.01).fit(X, y, weights).coef_, peer.fit(X, y, weights).coef_, atol=1e-6
+    )

@@ -12,6 +12,7 @@ from fastopt._exact.steps import Exact
 from fastopt._input.box import Box
 from fastopt._input.checks import UNLIMITED
 from fastopt._linear.blas import serial_blas
+from fastopt._linear.columns import origin
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.model import Model
 from fastopt._linear.newton import Control, Newton
@@ -37,14 +38,16 @@ def all_rows(model: Model, problem: Problem) -> Objective | None:
 class AllRows(Wrapper):
     """Any pass over the rows counts as a call for each of their batches.
 
-    `latest` is the last point that was evaluated through a call.
+    `latest` is the last point that was evaluated through a call. Points are over X less its
+    `shift`, so their intercepts are not the user's.
     """
 
     def __init__(self, model: Model, problem: Problem) -> None:
         super().__init__(model, Feed())
         self.cost = model.feed.per_epoch
         self.joined = model.feed.varies
-        self.loss = MeanLoss(model, problem.ranks, problem.options.get("threads"), self._charge)
+        threads, self.shift = problem.options.get("threads"), origin(model, problem)
+        self.loss = MeanLoss(model, problem.ranks, threads, self._charge, shift=self.shift)
         self.l2, self.latest = by_feature(model, model.spec.l2), list[Point]()
 
     def _price(self) -> None:
@@ -63,15 +66,23 @@ class AllRows(Wrapper):
 
     def at(self, x: Array) -> Point:
         """`x` is flat. It is evaluated unless it is the latest point."""
-        rows = x.reshape(self.loss.shape)
+        rows = self.moved(x.reshape(self.loss.shape), 1)
         if not (self.latest and np.array_equal(self.latest[0].x, rows)):
             self.latest = [self.loss.evaluate(rows.astype(float))]
         return self.latest[0]
+
+    def moved(self, x: Array, sign: int) -> Array:
+        """The same model over the shifted X, or with -1 over the user's."""
+        if self.shift is None:
+            return x
+        return np.vstack([x[:-1], x[-1] + sign * self.shift @ x[:-1]])
 
     def report(self, point: Point) -> tuple[float, Array]:
         """What `Linear` itself would return there."""
         pull = self.l2 * point.x
         f, g = point.f + float(np.vdot(pull, point.x)) / 2, np.add(pull, point.g, out=pull)
+        if self.shift is not None:
+            g[:-1] += np.outer(self.shift, g[-1])
         return f, g.ravel().astype(self.layout.dtype, copy=False)
 
     def compute(self, x: Array, batch: Any) -> tuple[float, Array]:
@@ -116,7 +127,8 @@ class NewtonSteps(Exact):
                 step = self.newton.step(here, self.first_loss, Control(*self.control))
             if step.point:
                 self.rows.latest = [step.point]
-                self.finish_to(step.point.x.ravel(), *self.rows.report(step.point), step.length)
+                x = self.rows.moved(step.point.x, -1).ravel()
+                self.finish_to(x, *self.rows.report(step.point), step.length)
             self.control, self.verdict = [*step.control], step.verdict and step.verdict.name
 
     def inverse_hessian(self) -> Array | None:
@@ -134,6 +146,9 @@ class NewtonSteps(Exact):
             if failed or not dpocon(factor, np.linalg.norm(unit, 1))[0] > SINGULAR:
                 return None
             inverse[block] = dpotrs(factor, np.eye(places.size))[0] * scales
+        if self.rows.shift is not None:
+            back = np.kron(self.rows.moved(np.eye(len(here.x)), -1), np.eye(here.x.shape[1]))
+            inverse = back @ inverse @ back.T
         return inverse
 
 

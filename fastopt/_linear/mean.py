@@ -31,7 +31,10 @@ def _others(shares: Array) -> Array:
 
 
 class MeanLoss:
-    """Over every row, or one in about `thinning`. `charge(share)` is told of each pass."""
+    """Over every row, or one in about `thinning`. `charge(share)` is told of each pass.
+
+    With a `shift`, it is the loss of X less that row.
+    """
 
     def __init__(
         self,
@@ -40,14 +43,15 @@ class MeanLoss:
         threads: int | None,
         charge: Callable[[float], None] = lambda share: None,
         thinning: int = 1,
+        shift: Array | None = None,
     ) -> None:
         self.model, self.ranks, self.threads, self.charge = model, ranks, threads, charge
         self.thinning, self.has_tail, rows = thinning, model.spec.loss in TAILED, None
-        self.is_damped = self.has_tail or model.spec.loss == "huber"
+        self.is_damped, self.shift = self.has_tail or model.spec.loss == "huber", shift
         if thinning > 1:  # one from each stretch of rows, so that no period in them matters
             rows = np.arange(0, model.X.shape[0] - thinning + 1, thinning)
             rows += np.random.default_rng(0).integers(thinning, size=len(rows))
-        self.passes = passes = Passes(model, threads, rows)
+        self.passes = passes = Passes(model, threads, rows, shift)
         self.shape = passes.shape
         counts = np.array([passes.count, passes.entries, passes.pairs])
         self.rows, self.entries, self.pairs = ranks.add_up(counts).tolist()
@@ -64,7 +68,8 @@ class MeanLoss:
         return float((grams * (self.entries + pairs + 1e4) + size**3 / 150 + 5 * size**2) / product)
 
     def thinned(self, thinning: int) -> "MeanLoss":
-        return MeanLoss(self.model, self.ranks, self.threads, self.charge, self.thinning * thinning)
+        thinning *= self.thinning
+        return MeanLoss(self.model, self.ranks, self.threads, self.charge, thinning, self.shift)
 
     def evaluate(self, x: Array) -> Point:
         self.charge(1 / self.thinning)

@@ -51,7 +51,7 @@ cdef class Passes:
     """Over `count` rows of a model: those in `rows`, or all. Weights have the given `shape`.
 
     The rows hold `entries` numbers, and `pairs` pairs of them within a row. A long pass calls
-    `between` now and then.
+    `between` now and then. With a `shift`, the passes are over X less that row.
     """
 
     cdef readonly Py_ssize_t count
@@ -60,6 +60,8 @@ cdef class Passes:
     cdef public object between
     cdef Model model
     cdef object held
+    cdef const double* shift    # of dense rows
+    cdef const double* shifted  # a sparse matrix's entries
     cdef const Py_ssize_t* rows
     cdef Py_ssize_t longest, block
     cdef Team team
@@ -77,8 +79,12 @@ cdef class Passes:
     cdef Py_ssize_t pieces, length, done, stride
     cdef bint starved
 
-    def __init__(self, Model model, threads, rows=None):
-        self.model, self.held, self.rows = model, rows, <Py_ssize_t*>address(rows)
+    def __init__(self, Model model, threads, rows=None, shift=None):
+        shifted = None
+        if shift is not None and not model.p.dense.data:
+            shift, shifted = None, model.X.data - shift[model.X.indices[:model.X.data.size]]
+        self.model, self.held, self.rows = model, (rows, shift, shifted), <Py_ssize_t*>address(rows)
+        self.shift, self.shifted = <double*>address(shift), <double*>address(shifted)
         self.count, self.team = model.total if rows is None else len(rows), Team(threads)
         self.shape = model.p.features + model.p.intercept, model.p.classes
         cdef Py_ssize_t i, row, length = self.shape[0], entries = 0
@@ -201,6 +207,8 @@ cdef void run_piece(Passes self, Py_ssize_t k) noexcept nogil:
     cdef double* room = <double*>malloc((gathered + block * p.classes + 1) * sizeof(double))
     cdef double* sums = self.others + (k - 1) * self.length if k else self.total
     cdef Block b
+    if self.shifted:
+        p.sparse.values, p.sparse.wide_values = self.shifted, True
     if not self.done:
         memset(sums, 0, self.length * sizeof(double))
     if room == NULL:
@@ -208,13 +216,13 @@ cdef void run_piece(Passes self, Py_ssize_t k) noexcept nogil:
     while room and first < stop:
         b = Block(self.rows, first, min(block, stop - first), self.count)
         if self.mode == EVALUATE:
-            evaluate(self, &p, b, gather(&p, b, room), room + gathered, sums)
+            evaluate(self, &p, b, centred(&p, b, self.shift, room), room + gathered, sums)
         elif self.mode == PRODUCT:
-            product(self, &p, b, gather(&p, b, room), room + gathered, sums)
+            product(self, &p, b, centred(&p, b, self.shift, room), room + gathered, sums)
         elif self.mode == MOMENTS:
-            moments(&p, b, gather(&p, b, room), self.by_row + first, sums)
+            moments(&p, b, centred(&p, b, self.shift, room), self.by_row + first, sums)
         elif p.dense.data:
-            dense_gram(&p, b, self.chosen, room, self.by_row + first, sums)
+            dense_gram(&p, b, self.chosen, self.shift, room, self.by_row + first, sums)
         else:
             sparse_gram(
                 &p, b, self.chosen, room, <Py_ssize_t*>room + self.longest, self.by_row + first,
@@ -222,6 +230,15 @@ cdef void run_piece(Passes self, Py_ssize_t k) noexcept nogil:
             )
         first += block
     free(room)
+
+
+cdef double* centred(const Task* p, Block b, const double* shift, double* room) noexcept nogil:
+    cdef double* X = gather(p, b, room)
+    cdef Py_ssize_t i, j
+    for i in range(b.count if shift else 0):
+        for j in range(p.features):
+            room[i * p.features + j] = X[i * p.features + j] - shift[j]
+    return room if shift else X
 
 
 cdef void evaluate(
@@ -297,7 +314,8 @@ cdef void moments(const Task* p, Block b, double* X, double* weights, double* su
 
 
 cdef void dense_gram(
-    const Task* p, Block b, Chosen chosen, double* X, double* weights, double* G
+    const Task* p, Block b, Chosen chosen, const double* shift, double* X, double* weights,
+    double* G,
 ) noexcept nogil:
     cdef int width = chosen.width, rows = b.count
     cdef double one = 1, root
@@ -311,6 +329,8 @@ cdef void dense_gram(
                 X[i * width + j] = read(row + chosen.places[j] * p.dense.column_step, p.dense.kind)
         else:
             copy_row(&p.dense, row_at(b, i), X + i * width, p.features)
+        for j in range(width - p.intercept if shift else 0):
+            X[i * width + j] -= shift[chosen.places[j] if chosen.places else j]
         for j in range(i * width, (i + 1) * width):
             X[j] *= root
     dsyrk(b"U", b"N", &width, &rows, &one, X, &width, &one, G, &width)

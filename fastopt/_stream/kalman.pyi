@@ -1,0 +1,11 @@
+from fastopt._stream.rows import Rows
+from fastopt._stream.stream import Stream
+from fastopt._types import Array
+
+RESIDUALS: int
+
+def huber_factor(residuals: Array) -> float: ...
+
+class Filter:
+    def __init__(self, stream: Stream, coordinates: Array) -> None: ...
+    def run(self, rows: Rows, Z: Array, rest: Array, y: Array, weights: Array) -> None: ...

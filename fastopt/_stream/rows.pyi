@@ -1,0 +1,9 @@
+from typing import Any
+
+from fastopt._types import Array
+
+class Rows:
+    count: int
+    def __init__(self, X: Any) -> None: ...
+    def tally(self, weights: Array, moments: Array) -> None: ...
+    def standardised(self, places: Array, shift: Array, scale: Array) -> Array: ...

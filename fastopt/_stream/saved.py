@@ -1,0 +1,83 @@
+"""A stream as plain arrays, for an estimator's pickle; and the conversion of 0.2.0's."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastopt._linear.online import Memory
+from fastopt._linear.system import summarise
+from fastopt._stream.basis import FEWEST, Basis
+from fastopt._stream.batch import Batch
+from fastopt._stream.rows import Rows
+from fastopt._stream.start import Opening
+from fastopt._stream.stream import Model, Stream
+
+VERSION = 1
+WHOLE = 256  # up to so many variables, 0.2.0 kept the Hessian
+
+
+def save(stream: Opening | Stream) -> dict[str, Any]:
+    saved = {"version": VERSION, "model": stream.model._asdict()}
+    if isinstance(stream, Opening):
+        assert stream.held
+        X = sparse.csr_array(stream.held.X)
+        return saved | {"held": ((X.data, X.indices, X.indptr), *stream.held[1:])}
+    triangles = stream.curvature[:, np.tri(stream.curvature.shape[1], dtype=bool)]
+    return vars(stream) | saved | {"basis": stream.basis._asdict(), "curvature": triangles}
+
+
+def load(saved: dict[str, Any]) -> Opening | Stream:
+    saved = dict(saved)
+    if saved.pop("version") > VERSION:
+        raise ValueError("a later version of fastopt pickled this estimator")
+    model = Model(**saved["model"])
+    if "held" in saved:
+        entries, y, weights = saved["held"]
+        return Opening(model, Batch(sparse.csr_array(entries, (len(y), model.width)), y, weights))
+    basis = Basis(**saved["basis"])
+    size = basis.rank + basis.intercept
+    curvature = np.zeros((model.classes, size, size))
+    curvature[:, np.tri(size, dtype=bool)] = saved["curvature"]
+    saved.update(model=model, basis=basis, curvature=curvature)
+    return Stream(**saved)
+
+
+def converted(model: Model, memories: list[Memory]) -> Stream:
+    """0.2.0 kept one memory, or one for each class against the rest."""
+    first, width = memories[0], model.width
+    x, g = (np.hstack([getattr(memory, name) for memory in memories]) for name in "xg")
+    nothing = Batch(np.zeros((1, width)), np.zeros(1), np.zeros(1))
+    stream = Stream.empty(model, nothing)
+    stream.count, stream.weight, stream.unit = first.rows, first.weight, first.weight / first.rows
+    weights, sums, squares = first.columns[:, :width]
+    means = sums / np.where(weights, weights, 1)
+    stream.moments = np.column_stack([weights, means, (squares - sums * means).clip(0)])
+    is_whole = first.x.size <= WHOLE
+    stream.renew_basis(width if is_whole else min(width, FEWEST), Rows(nothing.X), nothing.weights)
+    basis, rows = stream.basis, first.rows
+    stream.information[:] = rows
+    if model.loss == "huber":
+        diagonal = first.curvature.diagonal() if is_whole else first.curvature[2]
+        factor = max(first.columns[2].sum() / first.weight / diagonal.sum(), 1)
+        stream.residuals[:], rows = factor / 1.5, rows * factor
+    for c in range(model.classes):
+        memory, step = memories[c % len(memories)], first.x.shape[1]
+        if is_whole:
+            moves = np.diag(np.append(1 / basis.scale, 1))
+            moves[:-1, -1] = -basis.shift / basis.scale
+            moves, block = moves[: len(x), : len(x)], slice(c % step, None, step)
+            stream.curvature[c] += rows * moves @ memory.curvature[block, block] @ moves.T
+            continue
+        total, centre, variances = summarise(rows * memory.curvature)
+        stream.diagonal[:, c] = variances[:width, 0]
+        z = np.append(
+            basis.project((centre[basis.head] - basis.shift) / basis.scale), centre[width:]
+        )
+        stream.curvature[c] += total * np.outer(z, z)
+        stream.curvature[c, : basis.rank, : basis.rank] += basis.restricted(
+            variances[basis.head, 0]
+        )
+    stream.place(x)
+    stream.balance(g + model.l2 * x)
+    return stream
