@@ -1,5 +1,6 @@
 """Keeps a checkpoint's path to one live run."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,29 +8,37 @@ from pathlib import Path
 class Lock:
     """The system's lock on a file beside the checkpoint. It dies with its process.
 
-    SQLite takes it, as the standard library's one portable lock. It holds between threads too,
-    and a forked worker that outlives a killed run does not inherit it.
+    It holds between threads too, and a forked worker does not inherit it. A run goes on without it
+    where no file can be made, or the file system has no locks.
     """
 
     def __init__(self, checkpoint: Path) -> None:
-        import sqlite3
+        import filelock
 
         self.path = checkpoint.with_name(checkpoint.name + ".in-use")
-        self.holder: sqlite3.Connection | None = None
+        self.lock = filelock.FileLock(self.path, timeout=0, mode=0o666, thread_local=False)
         try:
-            self.holder = sqlite3.connect(self.path, timeout=0)
-            self.holder.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:  # on a file system without locks, the run goes on
-            if self.holder and error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                self.holder.close()
-                raise FileExistsError(
-                    f"the checkpoint {checkpoint} is in use by another run; "
-                    "let that one end, or give this one a path of its own"
-                ) from None
+            self._acquire()
+        except filelock.Timeout:
+            raise FileExistsError(
+                f"the checkpoint {checkpoint} is in use by another run; "
+                "let that one end, or give this one a path of its own"
+            ) from None
+        except OSError as error:
+            if isinstance(error, PermissionError) and os.access(self.path.parent, os.W_OK):
+                error.add_note(f"The lock of the checkpoint cannot be taken; remove {self.path}")
+                raise
+
+    def _acquire(self) -> None:
+        """Any account can open a live run's file, so one that cannot be opened is stale."""
+        try:
+            self.lock.acquire()
+        except PermissionError:
+            self.path.unlink()
+            self.lock.acquire()
 
     def release(self) -> None:
-        if self.holder:
-            self.holder.close()
-            self.holder = None
+        if self.lock.is_locked:
             with suppress(OSError):
                 self.path.unlink()
+            self.lock.release()

@@ -6,22 +6,37 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+
+from fastopt._checkpoint.action import Action
 
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+
+
+class Disposition:
+    """How a signal is handled now: by Python, and below it, where C code may have a handler."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.python, self.action = number, signal.getsignal(number), Action(number)
+
+    def restore(self) -> None:
+        signal.signal(self.number, self.python)
+        self.action.restore()
 
 
 class Termination:
     """On a signal it saves, and then does what would have happened without it.
 
     A run can be saved wherever Python notices a signal, even in the middle of `fun`, so nothing
-    is unwound: if the user's own handler returns, the run goes on.
+    is unwound: if the user's own handler returns, the run goes on. A handler that was set during
+    the run may still call this one afterwards, which then only passes the signal on.
     """
 
     def __init__(self) -> None:
-        self.previous: dict[int, Any] = {}
+        self.previous: dict[int, Disposition] = {}
+        self.pythons = 0  # the address of the C function behind Python's handlers
         self.pending: list[tuple[int, FrameType | None]] = []
         self.holding = 0
+        self.process: int | None = None  # the run's, while it lasts
         self.save: Callable[[], object] | None = None
         self.leave: Callable[[], object] | None = None
 
@@ -33,17 +48,21 @@ class Termination:
         self.save, self.leave, self.process = save, leave, os.getpid()
         try:
             if threading.current_thread() is threading.main_thread():  # no other may
-                for number in SIGNALS:
-                    if (handler := signal.getsignal(number)) not in (signal.SIG_IGN, None):
-                        self.previous[number] = handler
-                        signal.signal(number, self._handle)
+                for before in map(Disposition, SIGNALS):
+                    if before.python not in (signal.SIG_IGN, None):
+                        self.previous[before.number] = before
+                        signal.signal(before.number, self._handle)
+                        self.pythons = Action(before.number).handler
             yield
         finally:
-            for number in SIGNALS:
-                if signal.getsignal(number) == self._handle:  # else the user has set a new one
-                    signal.signal(number, self.previous[number])
+            for now in map(Disposition, self.previous):
+                if now.python == self._handle and now.action.handler == self.pythons:
+                    self.previous[now.number].restore()  # else the user has set a new one
             self.save = None
-            self.deliver()
+            try:
+                self.deliver()
+            finally:
+                self.process = self.leave = None
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -59,19 +78,23 @@ class Termination:
         """Give the pending signals their own effect."""
         while self.pending:
             number, frame = self.pending.pop(0)
-            if callable(self.previous[number]):
-                self.previous[number](number, frame)
+            before, now = self.previous[number], Disposition(number)
+            if callable(before.python) and before.action.handler == self.pythons:
+                before.python(number, frame)
                 continue
-            if self.leave and os.getpid() == self.process:
+            if self.leave and not before.action.handler:
                 self.leave()
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+            before.restore()
+            try:
+                signal.raise_signal(number)
+            finally:
+                now.restore()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.pending.append((number, frame))
         if os.getpid() == self.process:
             self._serve()
-        else:  # a worker that `fun` forked has no run to save
+        else:  # the run is over, or this is a worker that `fun` forked
             self.deliver()
 
     def _serve(self) -> None:

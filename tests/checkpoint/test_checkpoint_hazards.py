@@ -1,10 +1,15 @@
 """A checkpoint among signals, rival runs, busy files and a lack of memory."""
 
+import faulthandler
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -231,3 +236,114 @@ def test_running_out_of_memory_in_the_convergence_test_loses_nothing(path, fresh
             print(fastopt.minimize(fun, saved.x, resume=True, **options).success)
     """
     assert fresh_python(code).split() == ["True"] * 3
+
+
+def refuses_a_rival(path):
+    """Whether a run in another process finds the path taken."""
+
+    def rival():
+        with pytest.raises(FileExistsError, match="another run"):
+            descend(checkpoint=path, resume=True)
+
+    return exit_code(started(rival)) == 0
+
+
+@posix
+@pytest.mark.parametrize("hazard", ["copied", "child exits", "junk"])
+def test_the_lock_outlasts(hazard, path, tmp_path_factory):
+    def act():
+        before = path.read_bytes()
+        if hazard == "copied":
+            shutil.copytree(path.parent, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+        elif hazard == "child exits":
+            if not (child := os.fork()):
+                sys.exit()
+            os.waitpid(child, 0)
+        seen.extend([path.read_bytes() == before, refuses_a_rival(path)])
+
+    seen, process = [], os.getpid()
+    if hazard == "junk":
+        path.with_name("run.npz.in-use").write_text("junk" * 100)
+    try:
+        descend(acting(bowl, 20, act), lr=0.05, maxiter=30, checkpoint=path)
+    finally:
+        if os.getpid() != process:
+            os._exit(0)
+    assert seen == [True, True]
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.fixture
+def as_a_user():
+    """Gives a folder, and a function that runs work in a process that permissions bind."""
+
+    def run(work):
+        return exit_code(started(lambda: (os.geteuid() or os.setuid(65534), work())))
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        descend(checkpoint=Path(folder, "run.npz"), callback=stop_at(3))  # this imports all
+        yield Path(folder, "run.npz"), run
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o444, 0])
+def test_another_accounts_stale_lock_is_replaced(mode, as_a_user):
+    def work():
+        seen = []
+        fun = acting(bowl, 5, lambda: seen.append(refuses_a_rival(path)))
+        assert descend(fun, checkpoint=path, resume=True).success and seen == [True]
+
+    path, run = as_a_user
+    path.with_name("run.npz.in-use").touch(mode)
+    assert run(work) == 0
+
+
+@posix
+@KINDS
+def test_a_read_only_folder_gives_a_finished_run_and_refuses_more(run, fun, as_a_user):
+    def work():
+        assert_same_run(run(checkpoint=done, resume=True), whole, counts=False)
+        with pytest.raises(PermissionError, match="could not write the checkpoint"):
+            descend(checkpoint=path, resume=True)
+
+    path, as_user = as_a_user
+    whole = run(checkpoint=(done := path.with_name("done.npz")))
+    path.parent.chmod(0o555)
+    assert as_user(work) == 0
+
+
+@posix
+@pytest.mark.parametrize("first", ["default", "the user's"])
+def test_a_handler_that_was_set_during_the_run_still_reaches_the_one_before(first, path):
+    def chain():
+        before = signal.signal(signal.SIGTERM, lambda *args: before(*args))
+
+    def work():
+        signal.signal(
+            signal.SIGTERM, signal.SIG_DFL if first == "default" else lambda *_: os._exit(7)
+        )
+        descend(acting(bowl, 5, chain), checkpoint=path)
+        terminate()
+
+    assert exit_code(started(work)) == (-signal.SIGTERM if first == "default" else 7)
+
+
+@posix
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_handler_in_c_survives(when, path):
+    def work():
+        with path.with_name("log").open("w") as log:
+            register = partial(faulthandler.register, signal.SIGHUP, log)
+            hang_up = partial(signal.raise_signal, signal.SIGHUP)
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)
+            fun = acting(bowl, 9, hang_up)
+            descend(
+                acting(fun, 3, register) if when == "during" else register() or fun, checkpoint=path
+            )
+            hang_up()
+            faulthandler.unregister(signal.SIGHUP)
+            hang_up()
+
+    assert exit_code(started(work)) == -signal.SIGHUP
+    assert path.with_name("log").read_text().count("most recent call first") == 2
