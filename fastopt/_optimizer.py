@@ -1,7 +1,7 @@
 """`Optimizer`: a method's step, in place, for the user's own loop."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from copy import deepcopy
 from functools import lru_cache
 from types import MappingProxyType
@@ -31,15 +31,30 @@ from fastopt._step.regulariser import Regulariser
 from fastopt._types import Array, Tree
 
 AUTO: Final = "auto"
+PLAIN = np.ndarray, dict, list, tuple
 
 
 def _is_auto(lr: Any) -> bool:
     return isinstance(lr, str) and lr == AUTO
 
 
+def _collected(arrays: Tree) -> Tree:
+    """An iterator, as from a PyTorch module, as a list; or as a dict if its items have names."""
+    if not isinstance(arrays, Iterator | ValuesView):
+        return arrays
+    items = list(arrays)
+    is_named = all(isinstance(item, tuple) and isinstance(item[0], str) for item in items)
+    return dict(items) if is_named else items
+
+
 def _writable(value: Any, name: str) -> Array:
+    if hasattr(value, "requires_grad"):  # PyTorch
+        try:
+            value = value.detach().numpy()
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be updated in place: {error}") from None
     if not isinstance(value, np.ndarray):
-        raise TypeError(f"{name} must be a NumPy array, to be updated in place, not {type(value)}")
+        raise TypeError(f"{name} must be a NumPy array or a tensor, not {type(value)}")
     if value.dtype.char not in "fdFD":
         raise TypeError(f"{name} is {value.dtype}; it must be float32, float64 or complex")
     if not value.flags.writeable:
@@ -92,7 +107,8 @@ class Optimizer:
     Parameters
     ----------
     params : array, or dict, list or tuple of arrays
-        Writable float32, float64 or complex arrays, in any memory layout.
+        Writable float32, float64 or complex arrays, in any memory layout; or PyTorch's tensors on
+        the CPU, such as ``model.parameters()``.
     method : str or Method, default "adam"
         As in `minimize`. Its options (`lr`, `betas`, ...) may be keywords here. An `lr` left
         out is the method's published default. With ``lr="auto"`` the rate is found from the
@@ -132,6 +148,7 @@ class Optimizer:
         self._options = {
             name: value for name, value in clean.items() if name not in ("state", "bounds")
         }
+        params = _collected(params)
         self._form = form = Form(params, in_place=True)
         values = zip(form.leaves(params, "params"), form.paths(), strict=True)
         arrays = [_writable(value, f"params{path}") for value, path in values]
@@ -172,14 +189,14 @@ class Optimizer:
         if "state" in clean:
             self._load(clean["state"], automatic or self._method.lr is not None)
 
-    def step(self, grads: Tree) -> None:
+    def step(self, grads: Tree = ...) -> None:
         """Take one step.
 
         Parameters
         ----------
-        grads : same form as `params`
+        grads : same form as `params`, optional
             The gradients, which are never written to. Any of them may be `Rows`, or None to leave
-            that array and its state as they are.
+            that array and its state as they are. For tensors, the default is each one's ``grad``.
 
         Raises
         ------
@@ -187,7 +204,19 @@ class Optimizer:
             With `check_finite`, for a gradient that would spoil the state. Nothing is changed.
         """
         factor = self._factor(self._direction.t) if self._factor else 1.0
-        self._step(self._form.leaves(grads, "the gradient"), factor)
+        self._step(
+            self._form.leaves(grads, "the gradient")
+            if type(grads) in PLAIN
+            else self._gradients(grads),
+            factor,
+        )
+
+    def _gradients(self, grads: Tree) -> Sequence[Any]:
+        if grads is not ...:
+            return self._form.leaves(_collected(grads), "the gradient")
+        if not all(hasattr(array, "grad") for array in self._params):
+            raise TypeError("step needs grads, unless the parameters are PyTorch's tensors")
+        return [tensor.grad for tensor in self._params]
 
     @property
     def params(self) -> Tree:

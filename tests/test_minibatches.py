@@ -157,7 +157,7 @@ def test_unsorted_and_repeated_sparse_indices_are_summed():
         ({"data": X[:0]}, "no rows"),
         ({"data": ()}, "data"),
         ({"data": 5}, "data"),
-        ({"data": {"X": X}}, "dict"),
+        ({"data": {}}, "data"),
         ({"data": iter(y)}, "data"),
         ({"data": [X, y]}, "tuple"),
         ({"data": csr([0, 1, 3, 0])}, "indices"),

@@ -3,6 +3,7 @@
 from .gaps import curves
 from .logistic import epoch, scaling
 from .multiclass import softmax
+from .streams import streams
 from .text import text
 
-PARTS = {part.__name__: part for part in (curves, text, epoch, softmax, scaling)}
+PARTS = {part.__name__: part for part in (curves, text, epoch, softmax, scaling, streams)}

@@ -166,11 +166,12 @@ cdef class Polished(Backtracking):
             raise BudgetSpent
         point = self.other
         objective.room()
+        objective.begin()
         while not complete:
             self.store(evaluation.point, self.trial())
             f = objective.value(point)
             complete = self.driver.answer(f, NULL)
-        objective.f = evaluation.own_f
+        objective.under_way, objective.f = False, evaluation.own_f
         if evaluation.own_g:
             objective.njev += 1
             self.store(evaluation.own_g, objective.g)

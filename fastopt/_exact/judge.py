@@ -148,6 +148,7 @@ class ExactJudge(Judge):
             if math.isfinite(peak(g)):
                 self.descent.take(f, g)
                 self.objective.sharpen()
+                self.budget.begin()  # a resumed run keeps this much
 
     def _test(self, stuck: bool) -> Ending:
         """A run that is `stuck` gets the criterion whatever its tolerances."""

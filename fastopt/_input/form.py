@@ -1,4 +1,4 @@
-"""The nesting of dicts, lists and tuples in which the user keeps the parameters."""
+"""The nesting of dicts, lists, tuples and records in which the user keeps the parameters."""
 
 import ast
 from collections import namedtuple
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._input.records import as_record
 from fastopt._types import Tree
 
 DEEPEST = 100
@@ -23,20 +24,23 @@ def _holds_arrays(tree: Tree, depth: int) -> bool:
     if isinstance(tree, list | tuple):
         others = (item for item in tree if not isinstance(item, float | int))
         return any(_holds_arrays(item, _deeper(depth)) for item in others)
-    return isinstance(tree, Mapping) or getattr(tree, "ndim", 0) > 0
+    return isinstance(tree, Mapping) or getattr(tree, "ndim", 0) > 0 or bool(as_record(tree))
 
 
 class Form:
     """One node of the nesting. A leaf has no `kind`, and stands for an array.
 
     Nested lists of numbers are one leaf, unless the leaves are `in_place` arrays. A None inside
-    the nesting holds no leaf.
+    the nesting holds no leaf. A record counts as a dict, which `make` turns back into its class.
     """
 
     def __init__(self, tree: Tree, in_place: bool = False, path: str = "", depth: int = 0) -> None:
         self.path = path
         self.kind: Any = None
         self.keys: list[Any] = []
+        self.make: Callable[[list[Any]], Any] | None = None
+        if not isinstance(tree, Mapping) and (record := as_record(tree)):
+            tree, self.make = record
         if isinstance(tree, Mapping):
             self.kind, self.keys = dict, list(tree)
         elif isinstance(tree, list | tuple) and (in_place or _holds_arrays(tree, depth)):
@@ -77,7 +81,7 @@ class Form:
             return None
         items = [child.build(leaves) if child.kind else next(leaves) for child in self.children]
         if self.kind is dict:
-            return dict(zip(self.keys, items, strict=True))
+            return self.make(items) if self.make else dict(zip(self.keys, items, strict=True))
         return getattr(self.kind, "_make", self.kind)(items)
 
     def spread(
@@ -127,6 +131,8 @@ class Form:
         return {**node, "kind": "list" if issubclass(self.kind, list) else "tuple"}
 
     def _values(self, tree: Tree, name: str) -> list[Any]:
+        if self.make and (record := as_record(tree)):
+            tree = record.fields
         if type(tree) is not dict and not isinstance(tree, Mapping):
             raise TypeError(
                 f"{name}{self.path} must be a dict with the keys {self.keys}, "

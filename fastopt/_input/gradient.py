@@ -18,21 +18,17 @@ class Gradient(NamedTuple):
 
     @classmethod
     def read(cls, jac: Any, scheme: Any, schemes: tuple[str, ...] = SCHEMES) -> "Gradient":
-        """A `scheme` is for a `fun` that has no gradient, and comes before one that `jac` names."""
+        """A `scheme` is another way to give `jac` a name, since SciPy passes none on."""
         scheme = scheme and checks.one_of(*schemes)("diff_scheme", scheme)
         if callable(jac):
             given = cls(function=checks.function("jac", jac))
         elif isinstance(jac, bool | np.bool_) and jac:
             given = cls(paired=True)
         else:
-            return cls(scheme=scheme or (checks.one_of(*schemes)("jac", jac) if jac else None))
-        return given.without_scheme(scheme)
-
-    def without_scheme(self, scheme: str | None) -> "Gradient":
-        """For a `fun` that has its own. SPSA would be another method, so it is not just ignored."""
-        if scheme == "spsa":
-            raise ValueError("'spsa' is for a fun with no gradient, but this one has its own")
-        return self._replace(scheme=None)
+            given = cls(scheme=checks.one_of(*schemes)("jac", jac) if jac else scheme)
+        if scheme and scheme != given.scheme:
+            raise ValueError(f"jac and diff_scheme={scheme!r} each give the gradient; drop one")
+        return given
 
     @property
     def is_given(self) -> bool:

@@ -14,7 +14,7 @@ def survives_float32(array: Any) -> bool:
     """For a dense or sparse array of numbers. A constant column need only not overflow."""
     if array.dtype.kind == "c":
         return survives_float32(array.real) and survives_float32(array.imag)
-    if not array.size or np.can_cast(array.dtype, np.float32):
+    if not array.size or array.dtype.kind not in "iuf" or np.can_cast(array.dtype, np.float32):
         return True
     if sparse.issparse(array):
         array = sparse.csc_array(array.reshape(-1, 1) if array.ndim == 1 else array)

@@ -1,6 +1,8 @@
 """The user's `data`: arrays with equally many rows."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,7 +51,7 @@ def as_column(value: Any, name: str) -> Any:
     if isinstance(value, list) and len({np.shape(item) for item in value[:8]}) > 1:
         raise ValueError(f"{name} is a ragged list; several arrays go in a tuple, as in (X, y)")
     array = as_array(value, name)
-    if isinstance(value, Mapping) or array.ndim == 0:
+    if array.ndim == 0:
         raise TypeError(
             f"{name} must be an array with rows, not {type(value).__name__}; "
             "pass other values in args, and a stream of batches as batches"
@@ -77,23 +79,51 @@ def _take(column: Any, rows: Array | range) -> Any:
     return np.ascontiguousarray(column[rows])
 
 
+def _is_typed_key(value: Any) -> bool:
+    """Whether it is an array of JAX's random keys, which NumPy cannot hold."""
+    return type(getattr(value, "dtype", None)).__name__ == "KeyTy"
+
+
 class Table:
-    """Checked `data`."""
+    """Checked `data`. A dict holds several `columns`, and is one argument of `fun`."""
 
     def __init__(self, data: Any) -> None:
-        if isinstance(data, tuple):
-            self.columns = tuple(as_column(item, f"data[{k}]") for k, item in enumerate(data))
-        else:
-            self.columns = (as_column(data, "data"),)
+        self.paths: list[str] = []
+        self.columns: tuple[Any, ...] = ()
+        self.is_plain = True  # whether the columns are the arguments
+        items = enumerate(data) if isinstance(data, tuple) else [(None, data)]
+        self.builders = [
+            self._add(item, "data" if k is None else f"data[{k}]") for k, item in items
+        ]
         first = data[0] if isinstance(data, tuple) and data else data
         self.names = getattr(first, "columns", None)  # of the first array's, if it was a frame
-        lengths = [column.shape[0] for column in self.columns]
+        lengths = [column.shape[0] for _, column in self.named()]
         if len(set(lengths)) != 1:
             raise ValueError(f"the arrays of data must have equally many rows, not {lengths}")
         self.rows: int = lengths[0]
 
+    def _add(self, value: Any, path: str) -> Callable[[Iterator[Any]], Any]:
+        """Take in an argument's columns. What it returns makes one from the next columns."""
+        if isinstance(value, Mapping) and not sparse.issparse(value):
+            parts = {key: self._add(item, f"{path}[{key!r}]") for key, item in value.items()}
+            self.is_plain = False
+            return lambda columns: {key: build(columns) for key, build in parts.items()}
+        if _is_typed_key(value):
+            random, self.is_plain = sys.modules["jax"].random, False
+            wrap = partial(random.wrap_key_data, impl=random.key_impl(value))
+            self._add(random.key_data(value), path)
+            return lambda columns: wrap(next(columns))
+        self.paths.append(path)
+        self.columns += (as_column(value, path),)
+        return next
+
+    def named(self) -> Iterator[tuple[str, Any]]:
+        return zip(self.paths, self.columns, strict=True)
+
     def take(self, rows: Array | range | None) -> tuple[Any, ...]:
-        """Copies of some rows of each array; with None, the arrays themselves."""
-        if rows is None:
-            return self.columns
-        return tuple([_take(column, rows) for column in self.columns])
+        """The arguments for copies of some rows; with None, for the arrays themselves."""
+        taken = self.columns if rows is None else [_take(column, rows) for column in self.columns]
+        if self.is_plain:
+            return tuple(taken)
+        columns = iter(taken)
+        return tuple([build(columns) for build in self.builders])

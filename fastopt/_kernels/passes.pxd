@@ -243,7 +243,8 @@ cdef inline void squares(
 ) noexcept nogil:
     """Add the squared norm of the gradient, as clipped."""
     cdef real* g = <real*>span.g + start
-    sums[0] += dot(g, g, stop - start, step.clip)
+    if span.lr or not step.spares:
+        sums[0] += dot(g, g, stop - start, step.clip)
 
 
 cdef inline void residual(

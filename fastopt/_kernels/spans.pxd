@@ -57,6 +57,7 @@ cdef struct Step:
     double limit[2]  # for the passes that compare with one; indexed by `wide`
     bint decoupled
     bint flush      # whether this step also clears values that are about to go subnormal
+    bint spares     # whether the norm leaves out a span whose lr is 0
     bint project    # whether the rule sees a gradient of 0 where a bound blocks it
 
 

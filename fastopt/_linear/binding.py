@@ -56,7 +56,7 @@ def evaluate(spec: Any, mean: float | None, w: Any, *data: Any) -> tuple[float, 
 def compile_model(
     spec: Any, layout: Layout, feed: Feed, args: tuple[Any, ...], ranks: Solo
 ) -> Objective:
-    if not (args or feed.table or feed.varies):
+    if not (args or feed.table or feed.varies) or (feed.table and not feed.table.is_plain):
         raise ValueError("a Linear objective needs data=(X, y) or data=(X, y, weights)")
     if feed.table and not args and (inputs.is_readable(feed.table) or not feed.varies):
         return bind(spec, feed.table, layout, feed, ranks)

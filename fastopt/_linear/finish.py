@@ -119,6 +119,7 @@ class NewtonSteps(Exact):
 
     def advance(self, until: int, factors: Any) -> None:
         """One try at a step."""
+        self.rows.begin_anew()
         with serial_blas():
             here = self.rows.at(self.x)
             if self.control is None:
@@ -130,6 +131,7 @@ class NewtonSteps(Exact):
                 x = self.rows.moved(step.point.x, -1).ravel()
                 self.finish_to(x, *self.rows.report(step.point), step.length)
             self.control, self.verdict = [*step.control], step.verdict and step.verdict.name
+        self.rows.under_way = False
 
     def inverse_hessian(self) -> Array | None:
         """Over the variables that are not held, or None if it is singular."""

@@ -89,6 +89,7 @@ class Run:
     def go(self) -> OptimizeResult:
         try:
             ending = self._loop()
+            self.budget.end()
             self.epochs.finish(ending)
             self.last = state = self.snapshots.capture(ending)
             self._save()
@@ -96,6 +97,8 @@ class Run:
             outcome = outcome._replace(ending=self.epochs.objection(outcome.ending))
             outcome = conjugate.explain(self.problem, self.descent, self.budget, outcome)
             outcome = raw_columns.explain(self.given.feed, self.snapshots.verify(outcome))
+            if outcome.ending.status < 3 and self.problem.ranks.average(self.given.is_stale())[0]:
+                outcome = outcome._replace(ending=Ending.STALE, notes=())
             self.last = self.snapshots.close(state, outcome)
             if self.last is not state:
                 self._save()
@@ -142,7 +145,10 @@ class Run:
         """The watchers look, and the run may change its kind."""
         for watcher in self.watchers:
             counts = self.objective.nfev, self.objective.njev, self.objective.passes
-            if ending := watcher.review():
+            self.budget.begin()
+            ending = watcher.review()
+            self.budget.end()
+            if ending:
                 break
         stage, to_noise = self.kept.stage, self.problem.to_noise
         if self.parts.exact and (self.objective.noisy or (to_noise and stage.is_over)):

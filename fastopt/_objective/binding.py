@@ -15,6 +15,7 @@ from fastopt._objective import libraries
 from fastopt._objective.differences import from_values
 from fastopt._objective.errstate import honouring
 from fastopt._objective.feeds import Feed
+from fastopt._objective.libraries.bridge import Bridged
 from fastopt._objective.lowlevel import LowLevel, refuse_bare
 from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
@@ -50,9 +51,10 @@ def read_gradient(
     checks.function("fun", fun)
     if not isinstance(fun, Compiled):
         return gradient
-    if gradient.function:
-        raise TypeError(f"a {type(fun).__name__} objective gives its own gradient; leave jac out")
-    return Gradient(paired=True).without_scheme(gradient.scheme)
+    if gradient.function or gradient.scheme:
+        name = "diff_scheme" if scheme else "jac"
+        raise TypeError(f"a {type(fun).__name__} objective has its own gradient; leave {name} out")
+    return Gradient(paired=True)
 
 
 def running(objective: Objective) -> AbstractContextManager[None]:
@@ -85,7 +87,7 @@ def bind(
     x0: Array,
     forgiving: bool,
 ) -> Objective:
-    """This rank's objective. Only a gradient from values uses `seed` and the last three."""
+    """This rank's objective. Only a gradient from values uses `seed` and the last two."""
     if isinstance(fun, LowLevelCallable):
         return Native(LowLevel(fun), layout, feed)
     if isinstance(fun, Compiled):
@@ -94,7 +96,8 @@ def bind(
     if gradient.is_given:
         return Function(layout, feed, fun, honouring(gradient.function) or True, args)
     if gradient.library:
-        bridge = libraries.bridge_to(gradient.library)(fun, layout, feed, args)
-        return Function(layout, feed, bridge, True, ())
+        return Bridged(
+            layout, feed, libraries.bridge_to(gradient.library)(fun, layout, feed, args, box)
+        )
     function = Function(layout, feed, fun, None, args)
     return from_values(function, gradient.scheme, options, seed, box, x0, forgiving)

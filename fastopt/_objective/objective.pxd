@@ -6,7 +6,8 @@ from fastopt._step.parameters cimport Parameters
 cdef class Objective:
     cdef public long long nfev, njev, limit, cost, bulk, errors
     cdef public double passes, most_passes
-    cdef public bint joined
+    cdef public bint joined, under_way
+    cdef double before[3]
     cdef public object refuge, tick
     cdef readonly object layout, feed
     cdef readonly bint compiled
@@ -18,6 +19,7 @@ cdef class Objective:
     cdef object loan
     cdef Parameters borrower
 
+    cdef bint begin(self) noexcept nogil
     cdef int draw(self, long long step) except -1 nogil
     cdef int select(self, batch) except -1
     cdef int evaluate(self, const char* x) except -1 nogil

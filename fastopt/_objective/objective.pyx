@@ -37,6 +37,8 @@ cdef class Objective:
     Given a `refuge`, a point where `fun` works, a failure of its arithmetic elsewhere counts in
     `errors` and gives NaN, unless it `delegates` that to another objective.
     An evaluation of many calls minds the clock by calling `tick`, if there is one.
+    While an evaluation or a measurement is `under_way`, a resumed run would begin it again, and so
+    goes back to the counts from before it.
     A subclass in Python, such as finite differences, defines `compute(x, batch)`.
     """
 
@@ -67,18 +69,39 @@ cdef class Objective:
             raise PassesSpent
         self.passes += share
 
+    cdef bint begin(self) noexcept nogil:
+        """Note the counts, unless this is part of something that is under way already."""
+        if self.under_way:
+            return False
+        self.before[0], self.before[1], self.before[2] = self.nfev, self.njev, self.passes
+        self.under_way = True
+        return True
+
+    def begin_anew(self):
+        """`begin`, whatever was under way."""
+        self.under_way = False
+        self.begin()
+
     def close(self):
         """Free the working arrays."""
         self.gradient = None
 
     def save(self):
         counts = {"nfev": self.nfev, "njev": self.njev, "errors": self.errors}
+        before = [int(self.before[0]), int(self.before[1]), self.before[2]]
+        counts["before"] = before if self.under_way else None
         return {**counts, "passes": self.passes, "noisy": self.noisy}
 
     def load(self, saved):
         self.nfev, self.njev, self.errors = saved["nfev"], saved["njev"], saved["errors"]
-        self.passes = saved.get("passes", 0.0)
+        self.passes, self.under_way = saved.get("passes", 0.0), False
+        if saved.get("before"):
+            self.nfev, self.njev, self.passes = saved["before"]
         self.noisy, self.refuge = saved["noisy"], None if saved["noisy"] else self.refuge
+
+    def is_stale(self):
+        """Whether the latest evaluations were of a compiled copy that `fun` no longer matches."""
+        return False
 
     def own_steps(self, direction):
         """A `Descent` class that takes this direction's stochastic steps faster, if it has one."""
@@ -132,13 +155,16 @@ cdef class Objective:
 
     cdef int evaluate(self, const char* x) except -1 nogil:
         self.afford()
+        cdef bint is_outermost = self.begin()
         with gil:
             try:
-                return self.call_python(x)
+                self.call_python(x)
             except (ValueError, ArithmeticError):
                 if self.refuge is None or self.delegates:
                     raise
-                return self.retreat()
+                self.retreat()
+        self.under_way = not is_outermost
+        return 0
 
     cdef char* copy_ahead(self, const char* x) noexcept nogil:
         """Where the step that is about to write `x` must copy it for its evaluation, or NULL.

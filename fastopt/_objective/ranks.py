@@ -69,6 +69,8 @@ class Ranks(Solo):
 
         if not hasattr(comm, "Allreduce"):
             raise TypeError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
+        if comm == MPI.COMM_NULL:
+            raise ValueError("comm is COMM_NULL: this rank is in no group, or comm has been freed")
         self.comm, self.in_place = comm, MPI.IN_PLACE
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self.buffer: Array | None = None

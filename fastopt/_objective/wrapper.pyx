@@ -18,6 +18,9 @@ cdef class Wrapper(Objective):
         self.inner.close()
         super().close()
 
+    def is_stale(self):
+        return self.inner.is_stale()
+
     def save(self):
         return {**self.inner.save(), **super().save()}
 

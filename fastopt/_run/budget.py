@@ -77,15 +77,25 @@ class Budget:
         objective.limit = max(self.maxfev - reserve, objective.cost)
         self.reserved: tuple[int, float] | None = None  # see `reserve`
         self.aside = 0  # calls that were no steps
+        self.aside_before: int | None = None  # a measurement that is under way
         self.elapsed = 0.0
         self.stretch = 1
         self.clock = time.monotonic()
 
     def save(self) -> dict[str, Any]:
-        return {"elapsed": self.elapsed, "aside": self.aside}
+        aside = self.aside if self.aside_before is None else self.aside_before
+        return {"elapsed": self.elapsed, "aside": aside}
 
     def load(self, saved: dict[str, Any]) -> None:
         self.elapsed, self.aside = saved["elapsed"], saved["aside"]
+
+    def begin(self) -> None:
+        """Until `end`, a resumed run would make the calls again, so a state does not count them."""
+        self.objective.begin_anew()
+        self.aside_before = self.aside
+
+    def end(self) -> None:
+        self.objective.under_way, self.aside_before = False, None
 
     def start(self, descent: Descent) -> None:
         self.descent = descent

@@ -134,6 +134,12 @@ class Ending(Enum):
         "budget, or start a new run.",
     )
 
+    STALE = (
+        "unverified",
+        "fun reads Python state that changed late in the run, and its jitted copy did not follow. "
+        "Pass that state in batches, or call minimize under `with jax.disable_jit()`.",
+    )
+
     BAD_START = (
         "not_finite",
         "The value or gradient is not finite at x0. Check fun, the data and x0.",

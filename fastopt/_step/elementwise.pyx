@@ -118,7 +118,7 @@ cdef class Elementwise(Direction):
         """Set the clipping factor, and say whether the rule can take the spans' gradient."""
         cdef double norm
         if isfinite(self.clip_norm):
-            self.step.clip = 1
+            self.step.clip, self.step.spares = 1, self.parameters.is_partly_frozen()
             norm = sqrt(self.parameters.run(self.parameters.passes.squares, &self.step))
             if not isfinite(norm):
                 self.step.clip = SHRINK
@@ -126,7 +126,7 @@ cdef class Elementwise(Direction):
             if not isfinite(norm):
                 return False
             self.step.clip = min(1.0, self.clip_norm / norm * self.step.clip)
-            if self.clip_norm * self.step.unit <= self.ceiling[0]:
+            if self.clip_norm * self.step.unit <= self.ceiling[0] and not self.step.spares:
                 return True
         cdef double gain = self.step.clip * self.step.unit
         self.step.limit[0] = min(<double>FLT_MAX, self.ceiling[0] / gain)

@@ -210,7 +210,7 @@ cdef class Orthogonalised(Elementwise):
     cdef double norm(self, Span span) noexcept:
         """The Frobenius norm of the raw direction."""
         cdef Step step
-        span.g, step.clip = span.slots[1], 1
+        span.g, step.clip, step.spares = span.slots[1], 1, False
         cdef double squares = self.run(self.parameters.passes.squares, &step, &span)
         if not isfinite(squares):
             step.clip = SHRINK

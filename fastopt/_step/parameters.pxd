@@ -18,6 +18,7 @@ cdef class Parameters:
     cdef void ask_copies(self, char* out_copy, char* g_copy) noexcept nogil
     cdef void copy(self, const char* x, char* out) noexcept nogil
     cdef double run(self, Pass work, const Step* step) noexcept nogil
+    cdef bint is_partly_frozen(self) noexcept nogil
     cdef bint finite(self) noexcept nogil
     cdef bint is_finite(self, char* g) noexcept nogil
     cdef bint is_near(self, char* x, char* out, double share) noexcept nogil

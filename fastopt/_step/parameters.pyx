@@ -89,6 +89,12 @@ cdef class Parameters:
         self.team.run(work, work != self.passes.update, step, self.spans, self.count, self.sums)
         return self.sums[0]
 
+    cdef bint is_partly_frozen(self) noexcept nogil:
+        cdef Py_ssize_t k, frozen = 0
+        for k in range(self.own_count):
+            frozen += self.own[k].lr == 0
+        return 0 < frozen < self.own_count
+
     cdef bint finite(self) noexcept nogil:
         """Whether the gradient that the spans point at is finite."""
         cdef Step step

@@ -19,6 +19,7 @@ from fastopt._vectors import peak
 ROUNDINGS = 100  # of a value, that count as its noise
 FARTHEST = 1e7  # the longest step, in units of the largest variable or 1
 SPACINGS = (1e-3, 1e-2, 1e-1, 1.0)  # of a table of values, to try in turn, as shares of a step
+HELD = Step(0.0, math.inf)  # of a variable that its bounds hold
 
 
 def are_tied(values: Array) -> bool:
@@ -71,10 +72,14 @@ class Gauge:
 
     def each(self, guesses: Array, tries: int) -> Array:
         """The fields of each variable's `Step`, as three rows."""
-        size = self.x.size
-        return np.array(
-            [self.along([np.eye(1, size, i)[0]], guesses[i], tries) for i in range(size)]
-        ).T
+        steps = np.tile(HELD, (self.x.size, 1))
+        for i in np.flatnonzero(self.most).tolist():
+            respond = partial(self._respond, partial(self._axis, i))
+            steps[i] = search(respond, guesses[i], self.least[i], self.most[i], tries)
+        return steps.T
+
+    def _axis(self, i: int) -> list[Array]:
+        return [np.eye(1, self.x.size, i)[0]]
 
     def along(self, ways: list[Array], guess: float, tries: int) -> Step:
         """The multiple of these directions, which differ only in their signs."""
@@ -82,14 +87,13 @@ class Gauge:
         least, most = (
             peak(limit[moved] / abs(ways[0][moved])) for limit in (self.least, self.most)
         )
-        if not most:  # the bounds hold it
-            return Step(0.0, math.inf)
-        return search(partial(self._respond, ways), guess, least, most, tries)
+        respond = partial(self._respond, lambda: ways)
+        return search(respond, guess, least, most, tries) if most else HELD
 
-    def _respond(self, ways: list[Array], length: float) -> Response | None:
+    def _respond(self, ways: Callable[[], list[Array]], length: float) -> Response | None:
         if not self.fits(False):
             return None
-        shifts = ((length * way).clip(-self.most, self.most) for way in ways)
+        shifts = ((length * way).clip(-self.most, self.most) for way in ways())
         lines = (straddle(self.box, self.x, shift) for shift in shifts)
         values = np.array([[self._value(point) for point in line] for line in lines])
         behind, middle, ahead = values.T

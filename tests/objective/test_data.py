@@ -169,7 +169,7 @@ def test_fun_may_overwrite_its_minibatch(sampling):
         ({"data": (X[:0], Y[:0])}, "no rows"),
         ({"data": ()}, "data"),
         ({"data": [X, Y]}, "tuple"),
-        ({"data": {"X": X, "y": Y}}, "data.*dict"),
+        ({"data": {"X": X, "y": Y[:49]}}, "50.*49"),
         ({"data": (X, Y, 0.1)}, r"data\[2\].*args"),
         ({"data": iter(PIECES)}, "batches"),
         ({"data": (X, Y), "batch_size": 0}, "batch_size"),

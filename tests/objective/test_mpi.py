@@ -61,3 +61,8 @@ def test_example():
     assert done.returncode == 0, done.stdout
     (accuracy,) = re.findall(r"test accuracy: ([\d.]+)", done.stdout)
     assert float(accuracy) > 0.95
+
+
+def test_a_null_communicator_is_named():
+    code = "import fastopt; from mpi4py import MPI; fastopt.minimize(abs, 1, comm=MPI.COMM_NULL)"
+    assert "ValueError: comm is COMM_NULL" in launch(1, "-c", code).stdout

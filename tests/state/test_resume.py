@@ -395,3 +395,24 @@ def test_a_run_set_up_differently_continues_rightly_or_is_refused(pair, order):
         assert "another problem" in str(error)
     else:
         assert_allclose(res.x, descend(**second).x, rtol=1e-5)
+
+
+@RATES
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fun": bowl, "polish": False, "maxfev": 40},
+        {"fun": value_of(bowl), "jac": None, "maxfev": 60},
+        {"fun": value_of(bowl), "jac": "spsa", "maxfev": 120},
+        {**ROWS, "maxfev": 70},
+        {**ROWS, "fun": value_of(squares), "jac": None, "maxfev": 120},
+        {"fun": squares, "batches": draw, "maxfev": 70},
+    ],
+    ids=["exact", "differences", "spsa", "rows", "rows, differences", "function"],
+)
+def test_calls_that_are_made_again_after_ctrl_c_do_not_count_against_maxfev(options, lr):
+    whole = descend(**options, lr=lr, rng=0)
+    for call in range(1, whole.nfev + 1, 3):
+        with pytest.raises(KeyboardInterrupt) as caught:
+            descend(**{**options, "fun": Spy(options["fun"], call)}, lr=lr, rng=0)
+        assert_same_run(descend(**options, lr=lr, rng=0, state=caught.value.result.state), whole)

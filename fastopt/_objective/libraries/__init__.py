@@ -4,7 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from fastopt._objective.libraries.bridge import Bridge, mapped
+from fastopt._input.form import Form
+from fastopt._objective.libraries.bridge import Bridge
 from fastopt._types import Tree
 
 
@@ -23,4 +24,9 @@ def bridge_to(library: str) -> type[Bridge]:
 def in_arrays_of(library: str, function: Callable[[Tree], Any]) -> Callable[[Tree], Any]:
     """A function of the library's arrays, as one of NumPy's."""
     adopt = bridge_to(library).adopt
-    return lambda x: function(mapped(adopt, x))
+
+    def adopting(x: Tree) -> Any:
+        form = Form(x, in_place=True)
+        return function(form.build(map(adopt, form.leaves(x, "x"))))
+
+    return adopting

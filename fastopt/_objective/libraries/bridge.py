@@ -10,8 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from fastopt._input.arrays import as_array
+from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
+from fastopt._objective.libraries.narrowing import Narrowing
+from fastopt._objective.objective import Function
 from fastopt._types import Array, Tree
 
 
@@ -39,19 +42,34 @@ def _is_numeric_table(item: Any) -> bool:
 class Bridge:
     """`fun` as `jac=True` would have it: from NumPy's arrays to the value and NumPy's gradient.
 
-    The `constants` are the arguments that every call ends with. They are converted once.
+    The `constants` are the arguments that every call ends with. They are converted once. A library
+    that works in float32 has a `remedy`, which says how to make it use float64.
     """
 
+    remedy = ""
+
     def __init__(
-        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+        self,
+        fun: Callable[..., Any],
+        layout: Layout,
+        feed: Feed,
+        args: tuple[Any, ...],
+        box: Box | None,
     ) -> None:
         self.fun, self.form, self.varies = fun, layout.form, feed.varies
+        self.narrowing = Narrowing(feed, args, self.remedy) if self.remedy else None
         self.constants = mapped(self.convert, args if feed.varies else feed.arguments(None) + args)
 
     def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
+        if self.narrowing and self.narrowing.calls_left:
+            self.narrowing.watch(batch)
         batch = tuple([mapped(self.convert, item) for item in batch]) if self.varies else ()
         value, gradients = self.differentiate(list(self.form.leaves(x, "x")), batch)
         return value, self.form.build(iter(gradients))
+
+    def is_stale(self) -> bool:
+        """Whether `fun` has changed, and the calls have not followed it."""
+        return False
 
     def loss(self, leaves: Sequence[Any], *arguments: Any) -> Any:
         """The one number that `fun` returns."""
@@ -84,3 +102,14 @@ class Bridge:
     def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
         """The value and each leaf's gradient, which for a complex one is ∂f/∂re + i·∂f/∂im."""
         raise NotImplementedError
+
+
+class Bridged(Function):
+    """The objective that calls a bridge."""
+
+    def __init__(self, layout: Layout, feed: Feed, bridge: Bridge) -> None:
+        super().__init__(layout, feed, bridge, True, ())
+        self.bridge = bridge
+
+    def is_stale(self) -> bool:
+        return self.bridge.is_stale()

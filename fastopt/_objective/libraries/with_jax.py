@@ -10,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 
+from fastopt._input.bounds import rounded
+from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
 from fastopt._objective.libraries.bridge import Bridge, mapped
-from fastopt._types import Array
+from fastopt._types import Array, Tree
 
 GROWTH = 4  # of the count of calls, from one comparison of traces to the next
 LONGEST_WAIT = 1024  # calls between two of them
+X64 = "call jax.config.update('jax_enable_x64', True)"
 
 
 class Jax(Bridge):
@@ -27,11 +30,18 @@ class Jax(Bridge):
     """
 
     def __init__(
-        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+        self,
+        fun: Callable[..., Any],
+        layout: Layout,
+        feed: Feed,
+        args: tuple[Any, ...],
+        box: Box | None,
     ) -> None:
-        super().__init__(fun, layout, feed, args)
-        # Unless it is told otherwise, JAX rounds a float64 x to float32.
-        layout.precision = max(layout.precision, float(jnp.finfo(jnp.result_type(float)).eps))
+        real = np.dtype(jnp.result_type(float))  # float32, unless JAX is told otherwise
+        self.remedy = X64 if real == np.float32 else ""
+        super().__init__(fun, layout, feed, args, box)
+        layout.precision = max(layout.precision, float(np.finfo(real).eps))
+        self.layout, self.box = layout, box and real < layout.dtype and rounded(box, real)
         self.arrays: list[Any] = []
         mapped(self._collect, self.constants)
         self.eager = jax.value_and_grad(self._parts, has_aux=True)
@@ -39,6 +49,14 @@ class Jax(Bridge):
         self.calls = self.due = 0
         self.specimen: Any = None  # the shapes and types of the first call
         self.fingerprint: list[Any] = []
+
+    def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
+        if self.box:  # or rounding could take x outside
+            x = self.layout.unflatten(self.layout.flatten(x, "x").clip(*self.box))
+        return super().__call__(x, *batch)
+
+    def is_stale(self) -> bool:
+        return bool(self.jitted and self.calls > 1 and self._trace() != self.fingerprint)
 
     @staticmethod
     def adopt(array: Array) -> Any:
@@ -53,7 +71,7 @@ class Jax(Bridge):
             if array.max() > fits.max or array.min() < fits.min:
                 raise ValueError(
                     f"an argument of fun has integers that JAX would wrap around in {fits.dtype}. "
-                    "Make them floats, or call jax.config.update('jax_enable_x64', True)"
+                    f"Shift them towards 0, or {X64}"
                 )
         return super().adopt_data(array)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
 from fastopt._objective.libraries.bridge import Bridge
@@ -17,12 +18,18 @@ class Torch(Bridge):
     """PyTorch's products refuse mixed precisions, so data takes that of the largest parameter."""
 
     def __init__(
-        self, fun: Callable[..., Any], layout: Layout, feed: Feed, args: tuple[Any, ...]
+        self,
+        fun: Callable[..., Any],
+        layout: Layout,
+        feed: Feed,
+        args: tuple[Any, ...],
+        box: Box | None,
     ) -> None:
         largest = max(layout.leaves, key=lambda leaf: math.prod(leaf.shape))
         self.real = getattr(torch, np.finfo(largest.dtype).dtype.name)
         self.first = True
-        super().__init__(fun, layout, feed, args)
+        self.remedy = "make x0 float64" if self.real is torch.float32 else ""
+        super().__init__(fun, layout, feed, args, box)
 
     @staticmethod
     def adopt(array: Array) -> Any:
