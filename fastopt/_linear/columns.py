@@ -32,13 +32,13 @@ def origin(model: Model, problem: Problem) -> Array | None:
     if not is_free or problem.layout.dtype != float:  # float32 must round the user's intercept
         return None
     X, ranks = model.X, problem.ranks
-    mine = _far_entries(X) if X.shape[0] else np.zeros(X.shape[1])
+    mine = far_entries(X) if X.shape[0] else np.zeros(X.shape[1])
     first, vetoes = ranks.add_up(np.array([mine * (ranks.rank == 0), (mine == 0) * X.shape[0]]))
     shift = np.where(vetoes, 0, first)
     return shift if shift.any() else None
 
 
-def _far_entries(X: Any) -> Array:
+def far_entries(X: Any) -> Array:
     """The first row, with 0 in each column that is not far from 0."""
     (count, width), shift = X.shape, np.zeros(X.shape[1])
     if isinstance(X, np.ndarray):

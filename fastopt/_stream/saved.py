@@ -64,10 +64,8 @@ def converted(model: Model, memories: list[Memory]) -> Stream:
     for c in range(model.classes):
         memory, step = memories[c % len(memories)], first.x.shape[1]
         if is_whole:
-            moves = np.diag(np.append(1 / basis.scale, 1))
-            moves[:-1, -1] = -basis.shift / basis.scale
-            moves, block = moves[: len(x), : len(x)], slice(c % step, None, step)
-            stream.curvature[c] += rows * moves @ memory.curvature[block, block] @ moves.T
+            block = slice(c % step, None, step)
+            stream.add_hessian(c, rows * memory.curvature[block, block])
             continue
         total, centre, variances = summarise(rows * memory.curvature)
         stream.diagonal[:, c] = variances[:width, 0]

@@ -5,16 +5,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastopt._input.layout import Layout
+from fastopt._input.table import Table
+from fastopt._linear.binding import bind
+from fastopt._linear.columns import far_entries
+from fastopt._linear.passes import Passes
+from fastopt._objective.feeds import Feed
+from fastopt._objective.ranks import Solo
 from fastopt._stream.basis import affordable_rank
 from fastopt._stream.batch import Batch
 from fastopt._stream.rows import Rows
 from fastopt._stream.stream import Model, Stream
 from fastopt._types import Array
+from fastopt.objectives import Linear
 
 FIRST_ROWS = 32  # fewer would misjudge the size of some column
-SAMPLE = 1 << 18  # a fit's curvature is measured on so many entries, or
-SAMPLE_ROWS = 512  # so many rows, or
-THINNING = 16  # one row in so many, whichever is the most
+SAMPLE = 1 << 16  # a fit's curvature is measured on so many entries, or
+ROWS_EACH = 8  # so many rows for each direction, or
+THINNING = 32  # one row in so many, whichever is the most
 FIT_RANK = 32  # its directions, unless it can afford them all
 # A fit is too sure of its own rows' classes, which then have no curvature to hold it in place.
 # So that is measured at this share of the margins.
@@ -48,20 +56,35 @@ def after_fit(model: Model, batch: Batch, x: Array, jac: Array) -> Opening | Str
     if count < FIRST_ROWS:
         return Opening(model).updated(model, batch)
     rank = affordable_rank(model.width, model.classes)
-    wanted = max(batch.rows_for(SAMPLE), SAMPLE_ROWS, count // THINNING)
-    if wanted < count and not model.is_exact:
-        batch = batch.rows(np.random.default_rng(0).choice(count, wanted, replace=False))
-        batch = batch._replace(weights=batch.weights * (weight / batch.weights.sum()))
-    stream, first = Stream.empty(model, batch), next(batch.blocks())
-    for block in batch.blocks():
+    rank = rank if rank == model.width else min(rank, FIT_RANK)
+    sample, wanted = batch, max(batch.rows_for(SAMPLE), ROWS_EACH * rank, count // THINNING)
+    if wanted < count:
+        sample = batch.rows(np.random.default_rng(0).choice(count, wanted, replace=False))
+        sample = sample._replace(weights=sample.weights * (weight / sample.weights.sum()))
+    stream, first = Stream.empty(model, sample), next(sample.blocks())
+    for block in sample.blocks():
         stream.tally(Rows(block.X), block.weights)
     stream.count, stream.unit = count, weight / count
-    for _ in range(1 if rank == model.width else 2):
-        kept = rank if rank == model.width else min(rank, FIT_RANK)
-        stream.renew_basis(kept, Rows(first.X), first.weights)
-    stream.place(x * TEMPER.get(model.loss, 1))
-    for X, y, weights in batch.blocks():
-        stream.filter(rows := Rows(X), stream.basis.standardised(rows), y, weights)
+    for _ in range(1 if rank == model.width else 2):  # steps of subspace iteration
+        stream.renew_basis(rank, Rows(first.X), first.weights)
+    if model.is_exact:
+        stream.add_hessian(0, *_gram(model, batch))
+    else:
+        stream.place(x * TEMPER.get(model.loss, 1))
+        for X, y, weights in sample.blocks():
+            stream.filter(rows := Rows(X), stream.basis.standardised(rows), y, weights)
     stream.place(x)
     stream.balance(jac)
     return stream
+
+
+def _gram(model: Model, batch: Batch) -> tuple[Array, Array]:
+    """That of all the rows less a shift, in rows of the mean weight; and the shift."""
+    spec, layout = (
+        Linear("squared", 0, model.intercept),
+        Layout(np.zeros(model.width + model.intercept)),
+    )
+    bound = bind(spec, Table(tuple(batch)), layout, Feed(), Solo())
+    shift = model.intercept * far_entries(bound.X)
+    passes = Passes(bound, None, None, shift if shift.any() else None)
+    return passes.gram(passes.weights(1), None), shift

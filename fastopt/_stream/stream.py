@@ -126,6 +126,13 @@ class Stream:
         self.w = x[: self.model.width].copy()
         self.bias = x[self.model.width :].sum(axis=0) + self.basis.shift @ self.w[self.basis.head]
 
+    def add_hessian(self, c: int, hessian: Array, shift: Array | float = 0.0) -> None:
+        """Class `c`'s, over X less a `shift` and any intercept. The basis must span the columns."""
+        basis, size = self.basis, len(hessian)
+        moves = np.diag(np.append(1 / basis.scale, 1))
+        moves[:-1, -1] = (shift - basis.shift) / basis.scale
+        self.curvature[c] += moves[:size, :size] @ hessian @ moves[:size, :size].T
+
     def balance(self, jac: Array) -> None:
         """Make the fit the penalised minimum, with the prior centred on it. `jac` lacks l1."""
         self.fitted = 0 if self.model.is_exact else self.count
