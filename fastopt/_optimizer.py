@@ -155,6 +155,7 @@ class Optimizer:
         if not arrays:
             raise ValueError("params holds no array")
         self._params = list(form.leaves(params, "params"))
+        self._tensors = [(a, a.data_ptr()) for a in self._params if hasattr(a, "data_ptr")]
         leaves = describe(form, arrays)
         extents = _extents(arrays, leaves)
 
@@ -203,6 +204,11 @@ class Optimizer:
         FloatingPointError
             With `check_finite`, for a gradient that would spoil the state. Nothing is changed.
         """
+        for tensor, address in self._tensors:
+            if tensor.data_ptr() != address:
+                raise RuntimeError(
+                    "a tensor in params has new memory; make the Optimizer after that"
+                )
         factor = self._factor(self._direction.t) if self._factor else 1.0
         self._step(
             self._form.leaves(grads, "the gradient")

@@ -26,8 +26,9 @@ from fastopt._methods import Method, configure
 from fastopt._minimize import minimize
 from fastopt._stream import saved
 from fastopt._stream.batch import Batch
+from fastopt._stream.prior import Regression
 from fastopt._stream.start import Opening, after_fit
-from fastopt._stream.stream import Model, Stream
+from fastopt._stream.stream import Stream
 from fastopt._types import Array
 from fastopt.objectives import Linear
 
@@ -97,6 +98,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self._publish(*self._stream.estimate())
         return vars(self)[name]
 
+    def __dir__(self) -> list[str]:
+        return [*{*super().__dir__(), *("coef_", "intercept_") * ("_stream" in vars(self))}]
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_stream": saved.save(self._stream)} if "_stream" in state else state
@@ -121,13 +125,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             check_consistent_length(y, weights)
         return X, y, weights
 
-    def _model(self, classes: int) -> Model:
+    def _model(self, classes: int) -> Regression:
         """A regressor has no classes, and two need only one column of weights."""
         loss = "softmax" if classes > 2 and self.loss == "logistic" else self.loss
         shape = self.n_features_in_, classes if classes > 2 else 1
         intercept = checks.flag("fit_intercept", self.fit_intercept)
         penalties = checks.nonnegative("l2", self.l2), checks.nonnegative("l1", self.l1)
-        return Model(loss, *shape, intercept, *penalties)
+        return Regression(loss, *shape, intercept, *penalties)
 
     def _fitted_loss(self) -> str:
         """`set_params` changes no prediction."""
@@ -177,9 +181,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         batch = Batch.of(as_column(X, "X"), inputs.vector(y, "y"), weights)
         batch.check_range()
         inputs.check_labels(batch.y, model.loss, classes)
-        if not len(batch.y):
-            if is_new:
-                raise ValueError("sample_weight must not all be zero")
+        if not (len(batch.y) or is_new):
             return self
         with serial_blas(), np.errstate(all="ignore"):
             stream = stream.updated(model, batch)
@@ -194,7 +196,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop(name, None)
 
     def _publish(self, w: Array, intercept: Array) -> None:
-        coef, intercept = w.T.astype(self._dtype, order="C"), intercept.astype(self._dtype)
+        dtype = "float64" if self._stream.is_far else self._dtype
+        coef, intercept = w.T.astype(dtype, order="C"), intercept.astype(dtype)
         if isinstance(self, RegressorMixin):
             coef, intercept = coef[0], intercept[0]
         self.__dict__.update({"coef_": coef, "intercept_": intercept} | vars(self))

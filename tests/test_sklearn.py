@@ -141,6 +141,7 @@ def test_float32_comes_out_where_it_went_in(form):
     assert LinearClassifier().fit(single, y).predict_proba(single).dtype == "f4"
     far = LinearRegressor().fit(single, y + 1e9).predict(single)  # float32 would lose these
     assert_allclose(far - 1e9, model.predict(X), atol=1e-3)
+    assert LinearRegressor().fit(form(X.astype("f4") + 1e6), y).coef_.dtype == "f8"
 
 
 def test_c_is_one_over_l2_times_the_sum_of_the_weights():

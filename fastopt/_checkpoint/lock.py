@@ -1,8 +1,11 @@
 """Keeps a checkpoint's path to one live run."""
 
+import errno
 import os
 from contextlib import suppress
 from pathlib import Path
+
+NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 
 
 class Lock:
@@ -25,7 +28,7 @@ class Lock:
                 "let that one end, or give this one a path of its own"
             ) from None
         except OSError as error:
-            if isinstance(error, PermissionError) and os.access(self.path.parent, os.W_OK):
+            if error.errno not in NO_LOCKS and os.access(self.path.parent, os.W_OK):
                 error.add_note(f"The lock of the checkpoint cannot be taken; remove {self.path}")
                 raise
 

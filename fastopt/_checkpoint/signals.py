@@ -88,7 +88,8 @@ class Termination:
             try:
                 signal.raise_signal(number)
             finally:
-                now.restore()
+                if signal.getsignal(number) == before.python:  # else its handler has set another
+                    now.restore()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.pending.append((number, frame))

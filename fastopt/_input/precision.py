@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 LOSS = 1e-3  # of a column's spread, which is taken as a quarter of its range
-CONSTANT = 1e-14  # a range that is only the rounding of float64
+ROUNDING = 1e-11  # of its size: a range under this is only the error of arithmetic in float64
 SINGLE = np.finfo(np.float32)
 
 
@@ -29,7 +29,7 @@ def survives_float32(array: Any) -> bool:
         if ((size > SINGLE.max) & (size < np.inf)).any():
             return False
         most = np.maximum(SINGLE.eps / 2 * size, SINGLE.smallest_subnormal)
-        doubtful = (extent > CONSTANT * size) & (most > LOSS * extent / 4)
+        doubtful = (extent > ROUNDING * size) & (most > LOSS * extent / 4)
         if not doubtful.any():
             return True
         columns = array[:, doubtful].toarray() if sparse.issparse(array) else array[:, doubtful]

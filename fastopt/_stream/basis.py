@@ -13,8 +13,9 @@ from fastopt._types import Array
 MOST = 256  # directions for one class; the classes' covariances share that much memory
 ROOM = 1 << 18  # numbers for the directions
 FEWEST = 16  # directions, whatever they need
-CONSTANT = 1e-14  # a spread that is only the rounding of the mean
+ROUNDING = 1e-14  # of its mean: a column that spreads less is constant
 SUMMING = 1e-10  # of a sum of weights may be its rounding
+LEADING = 100  # a standardised column of this size leads the directions
 NUDGE = 1e-8  # of the old directions, which stay where the rows span too few
 
 
@@ -33,6 +34,11 @@ class Columns(NamedTuple):
     sizes: Array
     varies: Array
 
+    @property
+    def are_constant(self) -> Array:
+        constant: Array = (self.present == 1) & (self.varies == 0)
+        return constant
+
     @classmethod
     def of(cls, moments: Array, weight: float) -> Self:
         """From `Rows.tally`, over rows of that total weight. An unknown size is the others'."""
@@ -40,7 +46,7 @@ class Columns(NamedTuple):
         absent = 1 - weights / weight
         absent[absent < SUMMING] = 0
         sizes = np.sqrt(squares / weights + absent * means**2)
-        varies = sizes > CONSTANT * abs(means)
+        varies = sizes > ROUNDING * abs(means)
         unknown = np.maximum(abs(means), np.median(sizes[varies]) if varies.any() else 1)
         return cls(1 - absent, (1 - absent) * means, np.where(varies, sizes, unknown), varies)
 
@@ -49,7 +55,8 @@ class Basis(NamedTuple):
     """Orthonormal `directions` among the most frequent columns, its `head`, once standardised.
 
     With None, they are those columns themselves. Any intercept is one more coordinate, the last.
-    `places` has each column's place in the head, or -1.
+    `places` has each column's place in the head, or -1. `coverage` has the share of each of the
+    head's axes that lies in the directions, and so is missing from a residual's square.
     """
 
     head: Array
@@ -57,6 +64,7 @@ class Basis(NamedTuple):
     shift: Array
     scale: Array
     directions: Array | None
+    coverage: Array
     intercept: bool
 
     @classmethod
@@ -66,8 +74,10 @@ class Basis(NamedTuple):
         head = np.sort(np.argsort(-columns.present, kind="stable")[:count])
         places = np.full(len(columns.present), -1, np.intp)
         places[head] = np.arange(count)
-        shift = intercept * columns.means[head]
-        return cls(head, places, shift, columns.sizes[head], None, intercept)
+        shift, scale = intercept * columns.means[head], columns.sizes[head]
+        if not intercept:  # a column that stands in for one must be among the directions
+            scale = np.where(columns.are_constant[head], scale / LEADING, scale)
+        return cls(head, places, shift, scale, None, np.zeros(0), intercept)
 
     @property
     def rank(self) -> int:
@@ -112,4 +122,7 @@ class Basis(NamedTuple):
         product = sketch + (start @ standard.T * weights) @ standard
         product += NUDGE * (abs(product).max() or 1) * start
         directions = linalg.qr(product.T, mode="economic", check_finite=False)[0]
-        return self._replace(directions=directions), (start @ directions).T @ sketch
+        coverage = np.einsum("ij,ij->i", directions, directions).clip(max=1 - NUDGE)
+        return self._replace(directions=directions, coverage=coverage), (
+            start @ directions
+        ).T @ sketch

@@ -3,6 +3,7 @@ from fastopt._stream.stream import Stream
 from fastopt._types import Array
 
 RESIDUALS: int
+DEVIATION: float
 
 def huber_factor(residuals: Array) -> float: ...
 

@@ -21,9 +21,10 @@ cdef enum:
     BLOCK = 16
     RECENT = 31  # residuals, whose median gives the scale of the noise
 
+cdef double MEDIANS = 1.5  # of its size make about one standard deviation of a normal error
 cdef double BEND = 1.5  # standard deviations of a normal error are not clipped
 
-RESIDUALS = RECENT
+RESIDUALS, DEVIATION = RECENT, MEDIANS
 
 
 cpdef double huber_factor(const double[::1] residuals) noexcept nogil:
@@ -35,7 +36,7 @@ cpdef double huber_factor(const double[::1] residuals) noexcept nogil:
         while j and ordered[j - 1] > residuals[i]:
             ordered[j], j = ordered[j - 1], j - 1
         ordered[j] = residuals[i]
-    return max(1.5 * ordered[RECENT // 2], 1.0)
+    return max(MEDIANS * ordered[RECENT // 2], 1.0)
 
 
 cdef class Filter:
@@ -47,7 +48,7 @@ cdef class Filter:
     cdef Observation row
     cdef bint learns, is_huber
     cdef const Py_ssize_t[::1] places, head
-    cdef const double[::1] ridge
+    cdef const double[::1] ridge, coverage
     cdef double[::1] residuals, information
     cdef double[:, ::1] w, diagonal, coordinates, by_class
     cdef double[:, :, ::1] curvature, covariance
@@ -65,7 +66,7 @@ cdef class Filter:
         self.w, self.coordinates, self.ridge = stream.w, coordinates, stream.ridge
         self.diagonal, self.curvature = stream.diagonal, stream.curvature
         self.covariance, self.residuals = stream.covariance, stream.residuals
-        self.information = stream.information
+        self.information, self.coverage = stream.information, stream.basis.coverage
         self.learns, self.is_huber = stream.covariance is not None, stream.model.loss == "huber"
         cdef Py_ssize_t classes = len(coordinates)
         self.gains, self.roots = np.zeros((2, classes, BLOCK, coordinates.shape[1]))
@@ -148,7 +149,8 @@ cdef class Filter:
         squares, on clipped residuals over the mean curvature (Martin and Masreliez, 1975).
         The part of a residual that is the estimate's own error is normal, so it is clipped later.
         """
-        cdef double residual = y - self.row.means[0], variance = self.row.variances[0], scale, bend
+        cdef double residual = y - self.row.means[0], scale, bend
+        cdef double variance = weight * self.row.variances[0]
         if self.is_huber:
             memmove(&self.residuals[1], &self.residuals[0], (RECENT - 1) * sizeof(double))
             self.residuals[0] = fabs(residual)
@@ -165,7 +167,7 @@ cdef class Filter:
         """To each group of weights, the others' uncertainty is more noise in the row."""
         cdef Py_ssize_t c, j, k, rank = self.coordinates.shape[1]
         cdef Observation row = self.row
-        cdef double x, gain = 0, of_all, of_others
+        cdef double x, square, gain = 0, of_all, of_others
         for c in range(row.classes):
             add_multiple(&self.coordinates[c, 0], row.pulls[c], &self.gains[c, i, 0], rank)
             of_all = sqrt(blurred(row.curvatures[c], row.variances[c]))
@@ -177,11 +179,12 @@ cdef class Filter:
                 self.roots[c, i, k] = of_others * z[k]
         for k in range(self.length):
             j, x = self.columns[k], self.values[k]
+            square = x * x / (1 - self.coverage[k]) if k < len(self.coverage) else x * x
             for c in range(row.classes):
                 if self.learns:
                     gain = x / (self.diagonal[j, c] + self.ridge[j])
                 self.w[j, c] += row.pulls[c] * gain
-                self.diagonal[j, c] += x * x * blurred(
+                self.diagonal[j, c] += square * blurred(
                     row.curvatures[c], row.variances[c] - gain * x
                 )
 

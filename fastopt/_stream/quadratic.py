@@ -9,7 +9,8 @@ from fastopt._linear.system import Goal, System, inner
 from fastopt._stream.basis import Basis
 from fastopt._types import Array
 
-STEPS = 30  # the most changes of the orthant, under l1
+STEPS = 100  # the most changes of the orthant, under l1
+DAMPING = 1e-4  # of those steps, since the Hessian may be singular
 EXACT, ROUGH = 1e-20, 1e-7  # of the quadratic's size, that a factor or an iterative solve may miss
 
 
@@ -19,16 +20,17 @@ def symmetric(lower: Array) -> Array:
 
 
 class HeadHessian(NamedTuple):
-    """One class's, over the standardised head: `curvature` in the basis, and a `diagonal`."""
+    """One class's, over the standardised head: `curvature` in the basis, `diagonal` across it."""
 
     basis: Basis
     curvature: Array
     diagonal: Array
 
     def product(self, v: Array) -> Array:
-        along = self.basis.lift(self.basis.project(v.T) @ self.curvature).T
-        product: Array = along + self.diagonal[:, None] * v
-        return product
+        basis, along = self.basis, self.basis.project(v.T)
+        across = self.diagonal * (v.T - basis.lift(along))
+        product: Array = basis.lift(along @ self.curvature - basis.project(across)) + across
+        return product.T
 
     def moments(self) -> Array:
         """Its diagonal, roughly. The columns are centred."""
@@ -37,8 +39,7 @@ class HeadHessian(NamedTuple):
 
     def matrix(self, kept: Array | None = None) -> Array:
         """Only a basis that spans its head is asked for it."""
-        matrix: Array = self.curvature + np.diag(self.diagonal)
-        return matrix
+        return self.curvature.copy()
 
 
 class Quadratic(NamedTuple):
@@ -77,7 +78,8 @@ class Quadratic(NamedTuple):
 def _descend(hessian: HeadHessian, penalty: Penalty, x: Array, g: Array) -> tuple[Array, Array]:
     """Newton's steps from `x`, where the gradient is `g`; and the same two at the minimum."""
     x, g, direct = x[:, None], g[:, None], hessian.basis.directions is None
-    system = System(hessian, penalty.ridge, 0, np.inf, direct, lambda: 1 + 0 * x, False, np.inf)
+    damping, idle = 0 if penalty.is_smooth else DAMPING, np.ones_like(x)
+    system = System(hessian, penalty.ridge, damping, np.inf, direct, lambda: idle, False, np.inf)
     size = inner(x, hessian.product(x)) + inner(g, g / (system.diagonal + system.ridge))
     goal = Goal(np.inf, (EXACT if direct else ROUGH) * size)
     for _ in range(STEPS):

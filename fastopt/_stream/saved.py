@@ -1,5 +1,6 @@
 """A stream as plain arrays, for an estimator's pickle; and the conversion of 0.2.0's."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,13 @@ from scipy import sparse
 
 from fastopt._linear.online import Memory
 from fastopt._linear.system import summarise
+from fastopt._stream import kalman
 from fastopt._stream.basis import FEWEST, Basis
 from fastopt._stream.batch import Batch
+from fastopt._stream.prior import Regression
 from fastopt._stream.rows import Rows
 from fastopt._stream.start import Opening
-from fastopt._stream.stream import Model, Stream
+from fastopt._stream.stream import FILTERED, Stream
 
 VERSION = 1
 WHOLE = 256  # up to so many variables, 0.2.0 kept the Hessian
@@ -31,7 +34,7 @@ def load(saved: dict[str, Any]) -> Opening | Stream:
     saved = dict(saved)
     if saved.pop("version") > VERSION:
         raise ValueError("a later version of fastopt pickled this estimator")
-    model = Model(**saved["model"])
+    model = Regression(**saved["model"])
     if "held" in saved:
         entries, y, weights = saved["held"]
         return Opening(model, Batch(sparse.csr_array(entries, (len(y), model.width)), y, weights))
@@ -39,17 +42,19 @@ def load(saved: dict[str, Any]) -> Opening | Stream:
     size = basis.rank + basis.intercept
     curvature = np.zeros((model.classes, size, size))
     curvature[:, np.tri(size, dtype=bool)] = saved["curvature"]
+    saved |= {name: copy.copy(saved[name]) for name in FILTERED}  # `copy.copy` shares them
     saved.update(model=model, basis=basis, curvature=curvature)
     return Stream(**saved)
 
 
-def converted(model: Model, memories: list[Memory]) -> Stream:
+def converted(model: Regression, memories: list[Memory]) -> Stream:
     """0.2.0 kept one memory, or one for each class against the rest."""
     first, width = memories[0], model.width
     x, g = (np.hstack([getattr(memory, name) for memory in memories]) for name in "xg")
     nothing = Batch(np.zeros((1, width)), np.zeros(1), np.zeros(1))
     stream = Stream.empty(model, nothing)
-    stream.count, stream.weight, stream.unit = first.rows, first.weight, first.weight / first.rows
+    stream.weight, stream.unit = first.weight, first.weight / first.rows
+    stream.squares = stream.weight * stream.unit
     weights, sums, squares = first.columns[:, :width]
     means = sums / np.where(weights, weights, 1)
     stream.moments = np.column_stack([weights, means, (squares - sums * means).clip(0)])
@@ -60,7 +65,7 @@ def converted(model: Model, memories: list[Memory]) -> Stream:
     if model.loss == "huber":
         diagonal = first.curvature.diagonal() if is_whole else first.curvature[2]
         factor = max(first.columns[2].sum() / first.weight / diagonal.sum(), 1)
-        stream.residuals[:], rows = factor / 1.5, rows * factor
+        stream.residuals[:], rows = factor / kalman.DEVIATION, rows * factor
     for c in range(model.classes):
         memory, step = memories[c % len(memories)], first.x.shape[1]
         if is_whole:

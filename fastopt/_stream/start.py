@@ -14,12 +14,14 @@ from fastopt._objective.feeds import Feed
 from fastopt._objective.ranks import Solo
 from fastopt._stream.basis import affordable_rank
 from fastopt._stream.batch import Batch
+from fastopt._stream.prior import Regression
 from fastopt._stream.rows import Rows
-from fastopt._stream.stream import Model, Stream
+from fastopt._stream.stream import Stream
 from fastopt._types import Array
 from fastopt.objectives import Linear
 
 FIRST_ROWS = 32  # fewer would misjudge the size of some column
+FEWEST_FITTED = 8  # a fit to fewer rows is replaced by the stream over them
 SAMPLE = 1 << 16  # a fit's curvature is measured on so many entries, or
 ROWS_EACH = 8  # so many rows for each direction, or
 THINNING = 32  # one row in so many, whichever is the most
@@ -32,10 +34,10 @@ TEMPER = {"logistic": 0.5, "softmax": 0.5}
 class Opening(NamedTuple):
     """A stream's first few rows, which are kept until there are enough."""
 
-    model: Model
+    model: Regression
     held: Batch | None = None
 
-    def updated(self, model: Model, batch: Batch) -> "Opening | Stream":
+    def updated(self, model: Regression, batch: Batch) -> "Opening | Stream":
         if self.held:
             Xs, *vectors = zip(self.held, batch, strict=True)
             is_sparse = any(map(sparse.issparse, Xs))
@@ -46,14 +48,19 @@ class Opening(NamedTuple):
         return Stream.empty(model, batch).updated(model, batch)
 
     def estimate(self) -> tuple[Array, Array]:
-        assert self.held
+        if not (self.held and len(self.held.y)):
+            return np.zeros((self.model.width, self.model.classes)), np.zeros(self.model.classes)
         return Stream.empty(self.model, self.held).updated(self.model, self.held).estimate()
 
+    @property
+    def is_far(self) -> bool:
+        return bool(self.held and len(self.held.y) > 1 and far_entries(self.held.X).any())
 
-def after_fit(model: Model, batch: Batch, x: Array, jac: Array) -> Opening | Stream:
+
+def after_fit(model: Regression, batch: Batch, x: Array, jac: Array) -> Opening | Stream:
     """`x` is the fit to the batch, and `jac` the gradient there, without l1."""
     count, weight = len(batch.y), batch.weights.sum()
-    if count < FIRST_ROWS:
+    if count < FEWEST_FITTED:
         return Opening(model).updated(model, batch)
     rank = affordable_rank(model.width, model.classes)
     rank = rank if rank == model.width else min(rank, FIT_RANK)
@@ -63,22 +70,24 @@ def after_fit(model: Model, batch: Batch, x: Array, jac: Array) -> Opening | Str
         sample = sample._replace(weights=sample.weights * (weight / sample.weights.sum()))
     stream, first = Stream.empty(model, sample), next(sample.blocks())
     for block in sample.blocks():
-        stream.tally(Rows(block.X), block.weights)
-    stream.count, stream.unit = count, weight / count
+        stream.tally(Rows(block.X), *block[1:])
+    stream.squares = float(batch.weights @ batch.weights)
     for _ in range(1 if rank == model.width else 2):  # steps of subspace iteration
         stream.renew_basis(rank, Rows(first.X), first.weights)
     if model.is_exact:
-        stream.add_hessian(0, *_gram(model, batch))
+        gram, shift = _gram(model, batch)
+        stream.add_hessian(0, gram * (weight / count / stream.unit), shift)
     else:
         stream.place(x * TEMPER.get(model.loss, 1))
         for X, y, weights in sample.blocks():
             stream.filter(rows := Rows(X), stream.basis.standardised(rows), y, weights)
     stream.place(x)
     stream.balance(jac)
+    stream.is_sized &= count >= FIRST_ROWS
     return stream
 
 
-def _gram(model: Model, batch: Batch) -> tuple[Array, Array]:
+def _gram(model: Regression, batch: Batch) -> tuple[Array, Array]:
     """That of all the rows less a shift, in rows of the mean weight; and the shift."""
     spec, layout = (
         Linear("squared", 0, model.intercept),

@@ -2,56 +2,48 @@
 
 The rows so far are a quadratic, and the weights have a normal distribution. Each row updates both
 (`kalman.pyx`). Whenever the rows have grown by `GROWTH`, the basis is chosen again, and the penalty
-and the prior are brought up to date. Everything counts in rows of the mean weight.
+and the prior are brought up to date. Weights count in a `unit`, which makes their sum Kish's
+effective number of rows.
 """
 
 import copy
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from fastopt._linear.columns import FAR
 from fastopt._stream import kalman
 from fastopt._stream.basis import Basis, Columns, affordable_rank
 from fastopt._stream.batch import Batch
+from fastopt._stream.prior import Regression, precisions, starting_intercept
 from fastopt._stream.quadratic import Quadratic, symmetric
 from fastopt._stream.rows import Rows
 from fastopt._types import Array
 
 GROWTH = 1.5
 OUTGROWN = 1e3  # a standardised entry this large also renews the basis
-FILTERED = "moments", "residuals", "information", "curvature", "diagonal", "w", "covariance"
-
-# The prior's variance of a margin. Where the targets have a scale of their own, it is in units of
-# the noise's variance, and the intercept's prior is all but flat.
-PRIOR = {"logistic": 9, "softmax": 9, "squared_hinge": 1, "poisson": 1, "squared": 10, "huber": 10}
-UNSCALED, FLAT = ("squared", "huber"), 1e-8
-
-
-class Model(NamedTuple):
-    """`classes` counts the columns of the weights. The Huber loss has a `delta` of 1."""
-
-    loss: str
-    width: int
-    classes: int
-    intercept: bool
-    l2: float
-    l1: float
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the quadratic is the loss itself, so that the answer needs no prior."""
-        return self.loss == "squared" and affordable_rank(self.width, 1) == self.width
+FILTERED = (
+    "moments",
+    "targets",
+    "residuals",
+    "information",
+    "curvature",
+    "diagonal",
+    "w",
+    "covariance",
+)
 
 
 @dataclass
 class Stream:
     """Matrices hold their lower triangles. A number stands for an array that is all alike."""
 
-    model: Model
-    count: int  # rows
-    weight: float  # their sum
-    moments: Array  # for `Rows.tally`
+    model: Regression
+    weight: float  # the sum of the rows' weights
+    squares: float  # and of their squares
+    moments: Array  # of the columns, for `Rows.tally`
+    targets: Array  # the same of y
     residuals: Array  # for the Huber loss, the sizes of the latest; or else zeros
     information: Array  # the sum of the rows' curvatures that the quadratic kept, and the whole sum
 
@@ -63,32 +55,29 @@ class Stream:
     bias: Array
     ridge: Array
     subgradient: Array | float = 0.0
-    fitted: int = 0  # the rows of a fit on which the prior is centred
+    fitted: float = 0.0  # the weight of a fit on which the prior is centred
 
     # Since the basis was last renewed.
-    renewed: int = 0  # the count then
-    unit: float = 1.0  # the mean weight then
+    renewed: float = 0.0  # the weight then
+    unit: float = 1.0
     prior: Array | float = 0.0  # its part of the ridge
     is_sized: Array | bool = False  # whether each column's prior came from its own entries
     sketch: Array | float = 0.0  # the directions, times the rows' covariance
     covariance: Array | None = None  # of the coordinates; None until it has learnt from a row
 
     @classmethod
-    def empty(cls, model: Model, first: Batch) -> Self:
+    def empty(cls, model: Regression, first: Batch) -> Self:
         """The `first` rows only set where the intercept starts."""
         loss, width, classes, intercept = model[:4]
-        start = 0.0
-        if loss in UNSCALED:
-            start = intercept * np.median(first.y)
-        elif loss == "poisson":
-            start = intercept * np.log(first.y.mean() + 1 / len(first.y))
+        start = starting_intercept(model, first)
         return cls(
             model,
-            count=0,
             weight=0.0,
+            squares=0.0,
+            targets=np.zeros((1, 3)),
             moments=np.zeros((width, 3)),
             residuals=(loss == "huber") * np.resize(abs(first.y - start), kalman.RESIDUALS),
-            information=np.full(2, FLAT),
+            information=np.full(2, np.finfo(float).tiny),
             basis=Basis.of(Columns(*np.zeros((4, width))), 0, intercept),
             curvature=np.zeros((classes, int(intercept), int(intercept))),
             diagonal=np.zeros((width, classes)),
@@ -98,18 +87,17 @@ class Stream:
             unit=float(first.weights.mean()),
         )
 
-    def updated(self, model: Model, batch: Batch) -> Self:
+    def updated(self, model: Regression, batch: Batch) -> Self:
         """The `model` may have a new penalty. A few rows change this stream's arrays in place."""
-        in_place = batch.X.size < self.w.size and self.w.flags.writeable
         stream = copy.copy(self)
-        if not in_place:
+        if batch.X.size >= self.w.size:
             for name in FILTERED:
                 setattr(stream, name, copy.copy(getattr(self, name)))
         stream.model = model
         for X, y, weights in batch.blocks():
-            stream.tally(rows := Rows(X), weights)
+            stream.tally(rows := Rows(X), y, weights)
             standard = stream.basis.standardised(rows)
-            is_due = stream.covariance is None or stream.count >= GROWTH * stream.renewed
+            is_due = stream.covariance is None or stream.weight >= GROWTH * stream.renewed
             if is_due or model != self.model or abs(standard).max() > OUTGROWN:
                 stream._renew(rows, weights)
                 standard = stream.basis.standardised(rows)
@@ -118,8 +106,13 @@ class Stream:
 
     def estimate(self) -> tuple[Array, Array]:
         """The weights and the intercepts, under the whole of the penalty."""
-        least = self._minimum(0.0 if self.model.is_exact else self.prior)
+        least = self._minimum(self._needed_prior())
         return least.w, least.bias - self.basis.shift @ least.w[self.basis.head]
+
+    @property
+    def is_far(self) -> bool:
+        """Whether a column lies so far from 0 that its term all but cancels the intercept."""
+        return bool((abs(self.basis.shift) > FAR * self.basis.scale).any())
 
     def place(self, x: Array) -> None:
         """Move to a fit, whose last row holds any intercepts."""
@@ -135,15 +128,17 @@ class Stream:
 
     def balance(self, jac: Array) -> None:
         """Make the fit the penalised minimum, with the prior centred on it. `jac` lacks l1."""
-        self.fitted = 0 if self.model.is_exact else self.count
-        self.ridge = self._ridge(0.0 if self.model.is_exact else self.prior)
+        self.fitted = 0 if self.model.is_exact else self.weight
+        self.ridge = self._ridge(self._needed_prior())
         if l1 := self.model.l1:
             self.subgradient = self._worth() * np.clip(-jac[: self.model.width], -l1, l1)
         self.sketch = 0.0
 
-    def tally(self, rows: Rows, weights: Array) -> None:
+    def tally(self, rows: Rows, y: Array, weights: Array) -> None:
         rows.tally(weights, self.moments)
-        self.count, self.weight = self.count + rows.count, self.weight + float(weights.sum())
+        Rows(y[:, None]).tally(weights, self.targets)
+        self.weight += float(weights.sum())
+        self.squares += float(weights @ weights)
 
     def filter(self, rows: Rows, standard: Array, y: Array, weights: Array) -> None:
         basis, weights = self.basis, weights / self.unit
@@ -164,7 +159,7 @@ class Stream:
     def renew_basis(self, rank: int, rows: Rows, weights: Array) -> None:
         """For the columns as they now stand, with these rows, which are not yet filtered."""
         old, columns = self.basis, Columns.of(self.moments, self.weight)
-        new, unit = Basis.of(columns, rank, old.intercept), self.weight / self.count
+        new, unit = Basis.of(columns, rank, old.intercept), self.squares / self.weight
         change, sketch = self.unit / unit, self.sketch
         self.sketch = 0.0
         if len(new.head) > rank:
@@ -172,21 +167,22 @@ class Stream:
             product = np.zeros_like(start)
             if old.directions is not None:
                 start[: old.rank] = new.adopt(old, old.directions.T)
-                product[: old.rank] = new.adopt(old, change * sketch + 0 * old.directions.T)
+                product[: old.rank] = new.adopt(
+                    old, np.full(old.directions.T.shape, change * sketch)
+                )
             new, self.sketch = new.turned(start, product, rows, weights / unit)
         self.curvature, self.diagonal = change * self._curvature_in(new), change * self.diagonal
+        prior, of_intercept = precisions(self.model, columns, Columns.of(self.targets, self.weight))
         if new.intercept and not self.renewed:
-            loss = self.model.loss
-            self.curvature[:, -1, -1] = FLAT if loss in UNSCALED else 1 / PRIOR[loss]
+            self.curvature[:, -1, -1] = of_intercept
         if new.directions is None:
             self.diagonal[new.head] = 0
         self.bias = self.bias + new.shift @ self.w[new.head] - old.shift @ self.w[old.head]
         self.ridge, self.subgradient = change * self.ridge, change * self.subgradient
-        prior = columns.sizes**2 * max(columns.present.sum(), 1) / PRIOR[self.model.loss]
         # A prior grows no faster than the rows, or one outlier would shrink its column's weight.
-        most = np.where(self.is_sized, self.prior * self.count / max(self.renewed, 1), np.inf)
+        most = np.where(self.is_sized, self.prior * np.divide(self.weight, self.renewed), np.inf)
         self.prior, self.is_sized = np.minimum(prior, most), columns.varies
-        self.basis, self.renewed, self.unit, self.covariance = new, self.count, unit, None
+        self.basis, self.renewed, self.unit, self.covariance = new, self.weight, unit, None
 
     def _curvature_in(self, new: Basis) -> Array:
         """What the old basis misses of a new direction has the diagonal's curvature."""
@@ -207,6 +203,11 @@ class Stream:
         """What the mean loss's penalty is multiplied by, to count against the quadratic."""
         return self.weight / self.unit * kalman.huber_factor(self.residuals)
 
+    def _needed_prior(self) -> Array | float:
+        """Least squares needs only as much as the filter is inexact."""
+        is_squared, width = self.model.loss == "squared", self.model.width
+        return self.prior * (1 - is_squared * affordable_rank(width, 1) / width)
+
     def _ridge(self, prior: Array | float) -> Array:
         return np.full(len(self.w), prior + self.model.l2 * self._worth())
 
@@ -218,9 +219,9 @@ class Stream:
 
     def _renew(self, rows: Rows, weights: Array) -> None:
         """A fit to a few rows is overfitted, so the prior's centre goes to 0 with their share."""
-        faded = self.fitted and self.fitted / self.renewed - self.fitted / self.count
+        faded = self.fitted / self.renewed - self.fitted / self.weight if self.fitted else 0
         self.renew_basis(affordable_rank(self.model.width, self.model.classes), rows, weights)
-        self.ridge = self.ridge - faded * self.prior
+        self.ridge = self.ridge - faded * self.prior  # so much of its pull is no longer balanced
         least, k = self._minimum(self.prior), self.basis.rank
         self.w, self.bias, self.ridge = least.w, least.bias, self._ridge(self.prior)
         self.subgradient = -least.g - self.ridge[:, None] * self.w if self.model.l1 else 0.0

@@ -31,6 +31,9 @@ def line(p, t, y):
         ({"args": ({"t": pd.Series(TIMES)}, LINE)}, r"args\[0\]\['t'\]"),
         ({"args": (TIMES.astype(int), LINE)}, r"args\[0\]"),
         ({"args": (TIMES - 1.7e9, 1e300 * LINE)}, r"args\[1\]"),
+        ({"args": (np.stack([TIMES, LINE]), 0)}, r"args\[0\]"),
+        ({"args": (TIMES.tolist(), LINE)}, r"args\[0\]"),
+        ({"batches": lambda rng: (rng.choice(TIMES, 5), LINE[:5])}, r"batch\[0\]"),
         ({"data": (TIMES, LINE), "batch_size": 1}, r"data\[0\]"),
         ({"data": (sparse.csr_array(TIMES[:, None]), LINE)}, None),
         ({"batches": [(TIMES[k::50], LINE[k::50]) for k in range(50)]}, r"batch\[0\]"),
@@ -56,6 +59,7 @@ def test_each_remedy_gives_the_right_slope(jax, torch):
         (2.0**30 + 128 * np.arange(9.0), True),
         (np.array([np.nan, np.inf, 0.1, 0.2]), True),
         (np.c_[np.arange(30.0), 1e6 + np.arange(30) / 7], False),
+        (np.diff(np.linspace(0, 10, 1001)), True),
         (TIMES[None], False),
         (1j * TIMES, False),
         (1e-50 * LINE, False),
@@ -171,3 +175,5 @@ def test_an_optimizer_steps_a_modules_parameters_as_pytorchs_does(torch, given):
     assert_allclose(*(module.weight.detach().numpy() for module in modules), rtol=1e-10)
     with pytest.raises(TypeError, match=r"params\[0\] cannot be updated in place"):
         fastopt.Optimizer(modules[0].bfloat16().parameters())
+    with pytest.raises(RuntimeError, match="new memory"):
+        ours.step()

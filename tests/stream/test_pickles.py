@@ -10,6 +10,11 @@ from sklearn.base import clone
 
 from tests.data.released_estimators import CASES, PATH, ROWS, SEEN, linear_run, table
 
+KEYS = (
+    "basis bias classes covariance coverage curvature diagonal directions fitted head information "
+    "intercept intercept is_sized l1 l2 loss model moments places prior renewed residuals ridge "
+    "scale shift sketch squares subgradient targets unit version w weight width"
+)
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
@@ -51,3 +56,9 @@ def test_a_pickle_holds_plain_arrays_and_streams_to_the_same_bits(name, rows, tm
     for each in model, loaded:
         each.partial_fit(X[[-2]], y[[-2]]).partial_fit(X[-300:], y[-300:])
     assert_array_equal(loaded.coef_, model.coef_)
+
+
+def test_other_keys_in_a_pickle_need_a_new_version():
+    stream = clone(CASES["squared"][0]).fit(*table("squared")).__getstate__()["_stream"]
+    keys = " ".join(sorted([*stream, *stream["model"], *stream["basis"]]))
+    assert (stream["version"], keys) == (1, KEYS)

@@ -214,3 +214,52 @@ def test_bad_rows_are_refused_and_lose_nothing(X, y, cause):
 def test_continuous_labels_are_refused():
     with pytest.raises(ValueError, match="Unknown label type"):
         LinearClassifier().partial_fit([[0], [1]], [0.5, 1.5], classes=[0.5, 1.5])
+
+
+def assert_streams_near_a_fit(model, X, y):
+    rows, score = slice(-HELD_OUT), lambda model: model.score(X[-HELD_OUT:], y[-HELD_OUT:])
+    whole = clone(model).fit(X[rows], y[rows])
+    assert score(streamed(model, X[rows], y[rows], 100)) > score(whole) - 0.04
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+@pytest.mark.parametrize("width", [10, 300])
+def test_poisson_targets_need_not_be_counts(unit, width):
+    X, y = table("poisson", 4000, width)
+    assert_streams_near_a_fit(LinearRegressor("poisson", l2=0), X, unit * y)
+
+
+@pytest.mark.parametrize(
+    ("loss", "columns"), [("squared", "constant"), ("huber", "constant"), ("squared", "indicators")]
+)
+def test_columns_may_stand_in_for_the_intercept(loss, columns):
+    X, y = table(loss, 5000, 300)
+    X = np.c_[X, np.ones(len(X))]
+    if columns == "indicators":
+        levels = np.random.default_rng(0).integers(300, size=len(y))
+        X, y = sparse.eye_array(300, format="csr")[levels], y[levels] + X[:, 0]
+    assert_streams_near_a_fit(LinearRegressor(loss, l2=0, fit_intercept=False), X, y + 100)
+
+
+def test_the_lasso_is_exact_with_fewer_rows_than_columns():
+    X, y = (array[:100] for array in table("squared", 0, 200))
+    model = LinearRegressor(l2=0, l1=0.3)
+    assert_allclose(streamed(clone(model), X, y, 20).coef_, model.fit(X, y).coef_, atol=1e-6)
+
+
+def test_training_a_shallow_copy_leaves_the_original():
+    X, y = table("squared", 0, 5000, "words")
+    model = LinearRegressor().partial_fit(X[:1000], y[:1000]).partial_fit(X[[0]], y[:1])
+    before = pickle.dumps(model)
+    streamed(copy.copy(model), X[1000:1050], y[1000:1050], 1)
+    assert pickle.dumps(model) == before
+
+
+def test_weights_may_begin_at_0_and_leap():
+    X, y = table("logistic", 0, 20)
+    model = LinearClassifier().partial_fit(X[:5], y[:5], [0, 1], np.zeros(5))
+    assert not model.coef_.any()
+    for k in range(0, 1000, 10):
+        model.partial_fit(X[k : k + 10], y[k : k + 10], sample_weight=1e8 if k >= 500 else 1)
+    whole = LinearClassifier().fit(X[500:1000], y[500:1000])
+    assert model.score(X[1000:], y[1000:]) > whole.score(X[1000:], y[1000:]) - 0.02

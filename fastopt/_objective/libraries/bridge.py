@@ -61,7 +61,7 @@ class Bridge:
         self.constants = mapped(self.convert, args if feed.varies else feed.arguments(None) + args)
 
     def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
-        if self.narrowing and self.narrowing.calls_left:
+        if self.narrowing and self.narrowing.is_watching:
             self.narrowing.watch(batch)
         batch = tuple([mapped(self.convert, item) for item in batch]) if self.varies else ()
         value, gradients = self.differentiate(list(self.form.leaves(x, "x")), batch)

@@ -51,7 +51,8 @@ class SparseMatrix:
             "A.T @ w. For anything else, use A.toarray()"
         )
 
-    __array__ = __array_ufunc__ = __getitem__ = __rmul__ = __add__ = __sub__ = _refuse
+    __array__ = __array_ufunc__ = __getitem__ = sum = mean = multiply = _refuse
+    __neg__ = __rmul__ = __add__ = __sub__ = __truediv__ = __pow__ = _refuse
 
 
 class Autograd(Bridge):
