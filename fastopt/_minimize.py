@@ -1,13 +1,14 @@
 """`minimize`: SciPy's call."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
 from scipy import LowLevelCallable
 from scipy.optimize import OptimizeResult
+from scipy.optimize import minimize as scipys_minimize  # bound now: a caller may put ours there
 
+from fastopt import _scipy_call
 from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input.checks import UNLIMITED
 from fastopt._input.options import Options, merged
@@ -24,7 +25,7 @@ def minimize(  # type: ignore[misc]  # `tol` is an option too
     fun: Callable[..., Any] | LowLevelCallable,
     x0: Tree,
     args: Any = (),
-    method: str | Method | None = "adam",
+    method: str | Method | Callable[..., Any] | None = "adam",
     jac: Callable[..., Any] | bool | str | None = None,
     hess: Any = None,
     hessp: Any = None,
@@ -162,24 +163,42 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     >>> fastopt.minimize(loss, [0, 0], jac=True, data=(X, X @ [3, -1]), rng=0).x.round(2)
     array([ 3., -1.])
     """
+    if _scipy_call.is_handed_back(method):
+        given = merged(options or {}, more, None)
+        common = hess, hessp, bounds, constraints, tol, callback, given
+        return scipys_minimize(fun, x0, args, method, jac, *common)
     comm = more.get("comm", (options or {}).get("comm"))
     ranks = Solo() if comm is None else Ranks(comm)
     checkpoint = None
     try:
         given = merged(options or {}, more, tol)
-        _refuse_unused(hess, hessp, constraints)
         if isinstance(method, str) and method.lower() == "gd" and given.get("data") is not None:
             given.setdefault("batch_size", UNLIMITED)
         if type(fun).__name__ == "MemoizeJac" and getattr(jac, "__self__", None) is fun:
             fun, jac = vars(fun)["fun"], True  # SciPy's cache is keyed on x, and blind to batches
         args = args if isinstance(args, tuple) else (args,)
         gradient = read_gradient(fun, jac, given.pop("diff_scheme", None), args)
+        if name := _scipy_call.scipys_name(method):
+            given = _scipy_call.translated(name, given, gradient, x0)
+            method = "bfgs" if name == "bfgs" else "lbfgs"
         read_eps(given, gradient, method or "adam")
         method, clean = configure(method or "adam", given, Options)
         if "checkpoint" in clean and not ranks.rank:
             checkpoint = Checkpoint(clean)
         problem, feed, start = read_problem(
-            fun, gradient, x0, method, adapt(clean, gradient), bounds, callback, ranks, checkpoint
+            fun,
+            gradient,
+            x0,
+            method,
+            adapt(clean, gradient),
+            bounds,
+            constraints,
+            (hess, hessp),
+            args,
+            name,
+            callback,
+            ranks,
+            checkpoint,
         )
         feed.suit(fun, args)
         objective = bind(
@@ -207,11 +226,3 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
 
 
 Method._minimize = minimize  # so that an instance can be SciPy's method=
-
-
-def _refuse_unused(hess: Any, hessp: Any, constraints: Any) -> None:
-    if constraints:
-        raise ValueError("fastopt takes bounds but no constraints; use SciPy's SLSQP for those")
-    for name, value in (("hess", hess), ("hessp", hessp)):
-        if value is not None:
-            warnings.warn(f"fastopt's methods do not use {name}", RuntimeWarning, stacklevel=3)

@@ -99,3 +99,13 @@ def test_variational_circuit(run):
     printed = run("variational_circuit")
     first, last, ground = (float(printed[f"{name} energy"]) for name in ("first", "last", "ground"))
     assert 0 <= last - ground < 0.05 * (first - ground)
+
+
+def test_portfolio(run):
+    printed = run("portfolio")
+    assert "Converged" in printed and float(printed["return"]) == 0.09
+    predicted, found = (
+        float(printed[f"variance for 0.1% more, {k}"]) for k in ("predicted", "found")
+    )
+    assert predicted == pytest.approx(found, rel=0.01) and found > float(printed["volatility"]) ** 2
+    assert "constraints[1]" in printed["a return of 50%"]

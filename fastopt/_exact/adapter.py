@@ -8,12 +8,15 @@ from fastopt._exact.driver import Driver
 from fastopt._exact.steps import Exact
 from fastopt._input.box import Box
 from fastopt._input.tolerances import Tolerances
+from fastopt._objective.hessian import made_positive
 from fastopt._objective.values import values_in
 from fastopt._probes.covariance import DENSE
 from fastopt._run.budget import Budget
 from fastopt._run.problem import FEW_VARIABLES, Problem
 from fastopt._types import Array
-from fastopt._vectors import peak
+from fastopt._vectors import dot, peak
+
+NEWTON = 200  # variables, up to which an eigendecomposition at each step pays
 
 
 class Adapter:
@@ -23,6 +26,7 @@ class Adapter:
         self.problem, self.descent, self.objective = problem, descent, descent.objective
         values = values_in(self.objective)
         self.gives_values = bool(values and values.adaptable)
+        self.parallel = values if values is self.objective and values.workers else None
         self.exact = not values or values.accuracy == problem.layout.precision
 
     @property
@@ -57,8 +61,36 @@ class Adapter:
     def serve(self, driver: Driver, budget: Budget, until_sized: bool = False) -> None:
         """Answer its requests between steps. The run's state does not change."""
         gradients, accurately = driver.njev, not driver.provisional
-        driver.run_on(lambda x: self._evaluate(x, budget, accurately), until_sized)
+
+        def evaluate(x: Array) -> tuple[float, Array]:
+            if self.problem.hessian and driver.is_measuring:
+                return self.modelled(x)
+            self.prepare(driver)
+            return self._evaluate(x, budget, accurately)
+
+        driver.run_on(evaluate, until_sized)
         self.objective.njev += (driver.njev - gradients) * self.gives_values
+
+    def prepare(self, driver: Driver) -> None:
+        """Let any workers evaluate the probes of the differences that the driver has begun."""
+        if self.parallel and (probes := driver.coming_probes()):
+            self.parallel.prepare(driver.centre.astype(self.descent.x.dtype), probes)
+
+    def modelled(self, point: Array) -> tuple[float, Array]:
+        """The value and the gradient near x, from the user's Hessian."""
+        descent = self.descent
+        assert self.problem.hessian
+        move = point - (x := descent.x.astype(float))
+        change = self.problem.hessian.product(x, move)
+        return descent.f + dot(descent.g + change / 2, move), descent.g + change
+
+    def follow_hessian(self, driver: Driver) -> None:
+        """With few variables, the user's whole Hessian gives Newton's step from a new x."""
+        given, x = self.problem.hessian, self.descent.x.astype(float)
+        if given and given.is_whole and x.size <= NEWTON:
+            decay = np.diag(self.descent.regulariser.decay_weights())
+            if (inverse := made_positive(given.matrix(x) + decay, driver.size, -1)) is not None:
+                driver.assume(inverse)
 
     def _evaluate(self, x: Array, budget: Budget, accurately: bool) -> tuple[float, Array]:
         x = x.astype(self.descent.x.dtype, copy=False)

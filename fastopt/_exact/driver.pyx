@@ -11,7 +11,9 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 from libc.string cimport memcpy
 
 from fastopt._exact.bfgs cimport DenseBFGS
-from fastopt._exact.certificate cimport DOUBT, INVERSE, KINK, PASS, PROBE, STALL
+from fastopt._exact.certificate cimport (
+    CURVATURE, DOUBT, INVERSE, KINK, PASS, PROBE, STALL, WEAKEST,
+)
 from fastopt._exact.curvature cimport Tolerance
 from fastopt._exact.evaluation cimport FIRST_GRADIENT, GRADIENT
 from fastopt._exact.hessian cimport Hessian
@@ -22,6 +24,7 @@ from fastopt._exact.lbfgs cimport LimitedBFGS
 from fastopt._exact.line_search cimport FOUND, TRY
 from fastopt._kernels.threads cimport Team
 from fastopt._objective.rounding cimport DEVIATIONS
+from fastopt._objective.stencil cimport first_probes
 
 import numpy as np
 
@@ -465,6 +468,11 @@ cdef class Driver(Stored):
         self.certificate.wipe()
         self.run.request = self.plan()
 
+    def assume(self, inverse):
+        """After a move, make this matrix the dense model's inverse Hessian."""
+        self.model.assume(address(inverse.ravel(), self.here.n * self.here.n))
+        self.model.state.fresh, self.model.state.decay = False, 1
+
     def decrement(self, slopes=None):
         """gᵀHg by the model, over the free variables: at x, or summed over rows of `slopes`."""
         slopes = self.here.view(self.here.v.slope)[None] if slopes is None else slopes
@@ -485,6 +493,16 @@ cdef class Driver(Stored):
         elif self.run.request != DONE:
             self.go_on()
 
+    def revise_function(self):
+        """`warm_start`. Any test or doubt is dropped."""
+        self.inquiry = None
+        self.warm_start()
+
+    def coming_probes(self):
+        """The indices and coordinates that the differences will ask for, if they have begun."""
+        cdef Evaluation evaluation = self.evaluation
+        return first_probes(evaluation.stencil) if evaluation.has_just_begun() else []
+
     def ask_inverse(self):
         """After a success. Once the requests are answered again, `inverse` is known."""
         self.seek_inverse()
@@ -503,6 +521,20 @@ cdef class Driver(Stored):
         """The model's own, over the variables that are not held."""
         free = self.free.astype(float)
         return -free * [self.model.step(row) for row in np.diag(free)]
+
+    @property
+    def estimate(self):
+        """The model's inverse Hessian: a matrix, or a diagonal and pairs of s and y."""
+        cdef Py_ssize_t n = self.here.n, stride = self.here.v.stride
+        if self.is_dense:
+            matrix, lower = np.zeros((n, n)), np.tri(n, dtype=bool)
+            packed = self.model.array((<DenseBFGS>self.model).inverse, n * (n + 1) // 2)
+            matrix[lower] = matrix.T[lower] = packed
+            return matrix
+        ring = self.model.array(self.here.v.pairs, 2 * self.here.v.slots * stride)
+        order = np.arange(self.model.state.count) + self.model.state.oldest
+        pairs = ring.reshape(-1, 2, stride)[order % self.here.v.slots, :, :n]
+        return self.here.view(self.here.v.diagonal).copy(), pairs
 
     @property
     def last_pair(self):
@@ -577,6 +609,12 @@ cdef class Driver(Stored):
         return self.run.stage == SEARCHING and self.run.request == EVALUATE and self.run.modelled
 
     @property
+    def is_measuring(self):
+        """Whether the point is one for a difference of the gradient, which gives a curvature."""
+        cdef bint certifying = self.certificate.state.test in (CURVATURE, WEAKEST)
+        return self.run.stage == SIZING or self.run.stage == CERTIFYING and certifying
+
+    @property
     def is_testing(self):
         return self.run.stage in (CERTIFYING, DOUBTING) or self.run.request == DONE
 
@@ -603,6 +641,11 @@ cdef class Driver(Stored):
         """Where `fun` is to be called. Like `x` and `size`, it is the driver's own memory."""
         if self.evaluation.differences:
             return self.evaluation.array(self.evaluation.point, self.here.n)
+        return self.here.view(self.here.v.point)
+
+    @property
+    def centre(self):
+        """The point whose gradient is wanted. With differences, `point` is a probe beside it."""
         return self.here.view(self.here.v.point)
 
     @property

@@ -31,8 +31,11 @@ cdef class Evaluation(Stored):
     cdef const double* g      # NULL if only the value was wanted
     cdef const double* own_g
 
+    cdef Py_ssize_t told  # values, in this evaluation
+
     cdef void begin(self, Wanted wanted) noexcept nogil
     cdef bint tell(self, double f, const double* g) noexcept nogil
+    cdef bint has_just_begun(self) noexcept nogil
     cdef void add_decay(self) noexcept nogil
     cdef void keep_gradient(self) noexcept nogil
     cdef void guide(self) noexcept nogil

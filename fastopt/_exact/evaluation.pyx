@@ -27,13 +27,14 @@ cdef class Evaluation(Stored):
         self.stencil.narrow, self.stencil.guided = here.v.narrow, True
 
     cdef void begin(self, Wanted wanted) noexcept nogil:
-        self.state.wanted, self.probing = wanted, False
+        self.state.wanted, self.probing, self.told = wanted, False, 0
         if self.differences:
             memcpy(self.point, self.here.v.point, self.here.n * sizeof(double))
 
     cdef bint tell(self, double f, const double* g) noexcept nogil:
         """Take what `fun` gave at `point`, and say whether the evaluation is complete."""
         cdef Stencil* s = &self.stencil
+        self.told += 1
         if not self.differences or self.state.wanted == VALUE:
             self.own_f, self.own_g = f, <const double*>NULL if self.differences else g
         elif self.probing:
@@ -47,6 +48,10 @@ cdef class Evaluation(Stored):
         else:
             self.add_decay()
         return not self.probing
+
+    cdef bint has_just_begun(self) noexcept nogil:
+        """Whether differences have been told only the value at their point."""
+        return self.probing and self.told == 1
 
     cdef void add_decay(self) noexcept nogil:
         cdef const double* x = self.here.v.point

@@ -35,7 +35,7 @@ cdef class Polished(Backtracking):
 
     cdef readonly Driver driver
     cdef object problem
-    cdef bint alone, endless, may_turn_dense
+    cdef bint alone, endless, may_turn_dense, has_hessian, has_workers
     cdef bint provisional  # whether the function on which x is being evaluated again is so too
     cdef public object sizes  # as measured for the method's steps, until the driver takes them
     cdef public object counts  # of the objective, when the driver's latest doubt began
@@ -54,6 +54,8 @@ cdef class Polished(Backtracking):
         self.may_turn_dense = not problem.method.quasi_newton and SMALL < x.size <= MOST_DENSE
         self.endless = problem.tolerances.gtol == 0 and not self.alone
         self.mark = self.stalled_at = INFINITY
+        self.has_workers = problem.options.get("workers", 1) != 1
+        self.has_hessian = problem.hessian is not None
 
     @property
     def adapter(self):
@@ -128,6 +130,8 @@ cdef class Polished(Backtracking):
             self.evaluate()
         if run.request == MOVED or run.request == REVISED:
             self.follow()
+            if self.has_hessian and run.request == MOVED:
+                self.follow_hessian()
             self.driver.go_on()
         while run.request == SETTLE:
             self.settle_doubt()
@@ -141,6 +145,8 @@ cdef class Polished(Backtracking):
         cdef bint nearby = run.stage != DOUBTING
         if run.stage == REVISING:
             self.sharpen()
+        if self.has_hessian and self.measure_by_hessian():
+            return 0
         if self.driver.evaluation.differences:
             return self.difference()
         self.store(self.driver.here.v.point, self.trial())
@@ -154,6 +160,18 @@ cdef class Polished(Backtracking):
         self.driver.answer(self.objective.f, g)
         if nearby and run.request != MOVED and run.request != REVISED:
             self.check_noise(self.regulariser.penalty_at(self.trial()), self.trial_move())
+        return 0
+
+    cdef bint measure_by_hessian(self) except -1 with gil:
+        """Answer the driver from the user's Hessian, if it only seeks a curvature."""
+        if not self.driver.is_measuring:
+            return False
+        self.driver.serve(self.adapter.modelled)
+        return True
+
+    cdef int follow_hessian(self) except -1 with gil:
+        if not self.driver.certificate.state.measured:
+            self.adapter.follow_hessian(self.driver)
         return 0
 
     cdef int difference(self) except -1 with gil:
@@ -171,6 +189,8 @@ cdef class Polished(Backtracking):
             self.store(evaluation.point, self.trial())
             f = objective.value(point)
             complete = self.driver.answer(f, NULL)
+            if self.has_workers and evaluation.has_just_begun():
+                self.adapter.prepare(self.driver)
         objective.under_way, objective.f = False, evaluation.own_f
         if evaluation.own_g:
             objective.njev += 1

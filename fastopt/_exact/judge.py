@@ -29,7 +29,8 @@ PATIENCE = 1000  # steps, before the method alone may be found to have stalled
 STUCK = Ending.STALLED, Ending.GTOL_UNMET, Ending.STEPS, Ending.SADDLE, Ending.PLATEAU
 ROUGH_ENDINGS = Ending.STALLED, Ending.UNEXPLAINED  # to which noise may have led
 ROUGH = "fun is rough: it varies by about {:.2g} near x, and no smaller fall can be seen."
-SINGULAR = "The Hessian is singular or cannot be measured, so there is no hess_inv."
+NO_INVERSE = ", so there is no hess_inv."
+SINGULAR = "The Hessian is singular or cannot be measured" + NO_INVERSE
 SCALED_JAC = (
     "jac is not the gradient of fun: where measured, it is about {:.3g} times that. x is a minimum "
     "all the same, but there is no hess_inv."

@@ -64,6 +64,10 @@ def whole(least: int, most: float = math.inf) -> Callable[[str, Any], int]:
     return lambda name, value: int(min(check(name, value), UNLIMITED))
 
 
+def workers(name: str, value: Any) -> Any:
+    return value if callable(value) or value == -1 else whole(1)(name, value)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, numbers.Integral | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")

@@ -77,6 +77,7 @@ class Options(StepOptions, total=False):
     rng: Any
     diff_scheme: Annotated[str, checks.one_of(*SCHEMES)]
     finite_diff_rel_step: Annotated[Any, check_step]
+    workers: Annotated[int | Callable[..., Any], checks.workers]
     maxfev: Count
     maxtime: Annotated[float, checks.duration]
     polish: Flag

@@ -5,6 +5,9 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from fastopt import schedules
+from fastopt._constrained import lagrangian
+from fastopt._constrained.judge import ConstrainedJudge
+from fastopt._constrained.sqp import Sqp
 from fastopt._exact.finish import DriverState, Polished
 from fastopt._exact.finish_judge import FinishJudge
 from fastopt._exact.judge import ExactJudge
@@ -43,6 +46,8 @@ from fastopt._stochastic.stream_judge import StreamJudge
 from fastopt._stochastic.value_judge import ValueJudge
 from fastopt._types import Array
 from fastopt._vectors import magnitudes
+
+SQP_VARIABLES = 200  # above so many, the augmented Lagrangian is the faster
 
 
 class Watcher(Protocol):
@@ -121,6 +126,8 @@ def assemble(
     problem: Problem, objective: Objective, budget: Budget, start: Start, kept: Kept
 ) -> Parts:
     """The parts, ready for the first step, or for a state to be loaded."""
+    if problem.constraints:
+        return _constrained(problem, objective, budget, start)
     first = None
     if start.state is not None:
         with reading(start.source):
@@ -144,6 +151,26 @@ def assemble(
     if first:
         descent.take(*first)
     return _exact(problem, descent, budget, kept)
+
+
+def _constrained(problem: Problem, objective: Objective, budget: Budget, start: Start) -> Parts:
+    if objective.noisy:
+        raise ValueError("constraints need a fixed function, but fun has noise of its own")
+    is_small = start.x.size <= SQP_VARIABLES and not any(leaf.l1 for leaf in problem.leaves)
+    kind = Sqp if is_small else lagrangian.AugmentedLagrangian
+    descent = kind(objective, _direction(problem, SGD()), start.x, problem)
+    controllers: dict[str, Versioned] = {kind.__name__: Attributes(descent)}
+    if isinstance(descent, lagrangian.AugmentedLagrangian):
+        controllers["inner solver"] = lagrangian.DriverState(descent)
+    if start.state is None:
+        objective.follow(magnitudes(start.x, problem.reach))
+        descent.take(*objective(start.x))
+    judge = ConstrainedJudge(problem, descent, budget)
+    return Parts(descent, judge, [judge, budget], controllers, _counts(problem))
+
+
+def _counts(problem: Problem) -> dict[str, Versioned]:
+    return {"hessian": problem.hessian} if problem.hessian else {}
 
 
 def _direction(problem: Problem, method: Method) -> Direction:
@@ -187,7 +214,13 @@ def _exact(problem: Problem, descent: Exact, budget: Budget, kept: Kept) -> Part
     if isinstance(descent, Backtracking) and not (problem.method.quasi_newton or problem.to_noise):
         controllers["restarts"] = restarts = Restarts(problem, descent, budget)
         watchers.append(restarts)
-    return Parts(descent, judge, watchers, controllers, kept._asdict() if problem.to_noise else {})
+    return Parts(
+        descent,
+        judge,
+        watchers,
+        controllers,
+        kept._asdict() if problem.to_noise else _counts(problem),
+    )
 
 
 def _stochastic(

@@ -1,8 +1,10 @@
 """Whether a quasi-Newton method finishes a run, and which options go with that."""
 
+from typing import cast
+
 from fastopt._input.gradient import Gradient
 from fastopt._input.options import Options
-from fastopt._input.tolerances import Tolerances
+from fastopt._input.tolerances import Tolerances, with_one_tol
 from fastopt._methods import LBFGS, Method
 from fastopt._objective.feeds import Feed
 
@@ -46,6 +48,26 @@ def read_finish(
             f"{name} needs a fixed function, so it takes data or a list, not batches of this kind"
         )
     return method.memory if isinstance(method, LBFGS) else LBFGS.memory, False
+
+
+def with_constraints(
+    method: Method, gradient: Gradient, options: Options, feed: Feed, drifts: bool
+) -> Options:
+    """The options of a constrained run, in which a finish takes every step."""
+    steered = sorted(options.keys() & {"schedule", "clip_norm", "validation"})
+    refusals = {
+        "an lr: given one, the steps are the method's, which cannot keep to them": method.lr
+        is not None,
+        "polish=False: only the finish can keep to them": not options.get("polish", True),
+        "a stream of batches: they need a fixed function, from data or a list": feed.varies
+        and not (feed.table or feed.is_list),
+        "'spsa': they need whole gradients": gradient.scheme == "spsa",
+        "decoupled weight_decay: they need a fixed function": drifts,
+        f"{''.join(steered[:1])}: a line search sets each step": bool(steered),
+    }
+    for reason in filter(refusals.get, refusals):
+        raise ValueError(f"constraints cannot go with {reason}")
+    return cast(Options, with_one_tol(options) | {"polish": True})
 
 
 def is_plain(method: Method, options: Options, drifts: bool) -> bool:

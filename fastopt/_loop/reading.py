@@ -1,6 +1,7 @@
 """Reads the arguments of `minimize`. It raises on any bad one, before `fun` is called."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import MappingProxyType
@@ -13,6 +14,7 @@ from fastopt._checkpoint.checkpoint import Checkpoint
 from fastopt._input import checks, checksums
 from fastopt._input.bounds import read_bounds
 from fastopt._input.box import Box
+from fastopt._input.constraints import read_constraints
 from fastopt._input.gradient import Gradient
 from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
@@ -21,6 +23,8 @@ from fastopt._input.tolerances import Tolerances
 from fastopt._loop import finishing
 from fastopt._methods import Method
 from fastopt._objective import batches, binding, feeds
+from fastopt._objective.constraints import Constraints
+from fastopt._objective.hessian import GivenHessian, read_hessian
 from fastopt._objective.ranks import Solo
 from fastopt._objective.sampler import Sampler
 from fastopt._run.problem import Problem
@@ -57,6 +61,10 @@ def read_problem(
     method: Method,
     options: Options,
     bounds: Any,
+    constraints: Any,
+    hessians: tuple[Any, Any],
+    args: tuple[Any, ...],
+    scipys_name: str | None,
     callback: Any,
     ranks: Solo,
     checkpoint: Checkpoint | None,
@@ -76,6 +84,7 @@ def read_problem(
     leaves = with_options(
         layout.leaves, layout.form, rates, method.weight_decay, options.get("l1", 0.0)
     )
+    limits = read_constraints(constraints, layout.size)
     table = Table(options["data"]) if "data" in options else None
 
     # Rank 0 decides where the run starts, and whether it is a continuation.
@@ -90,6 +99,8 @@ def read_problem(
     feed = _read_feed(table, options, shards, ranks.rank, seed)
     sampler = feed.sampler if isinstance(feed, feeds.Minibatches) else None
     drifts = method.lr is None and method.decoupled and any(a.weight_decay for a in leaves)
+    if limits:
+        options = finishing.with_constraints(method, gradient, options, feed, drifts)
     pairs, to_noise = finishing.read_finish(method, gradient, options, layout.size, feed, drifts)
     stochastic = (feed.varies and not pairs) or to_noise or drifts
     finishing.check_hess_inv(gradient, options, layout.size, stochastic)
@@ -107,7 +118,10 @@ def read_problem(
     problem = Problem(
         layout=layout,
         leaves=tuple(binding.refine(fun, leaves)),
-        box=_frozen(box, leaves, start),
+        box=(box := _frozen(box, leaves, start)),
+        constraints=Constraints(limits, layout, box, gradient.library) if limits else None,
+        hessian=_read_hessian(hessians, args, layout, feed),
+        scipys_name=scipys_name,
         method=method,
         options=cast(Options, MappingProxyType(options)),
         tolerances=Tolerances.read(options, exact=not to_noise),
@@ -129,6 +143,14 @@ def read_problem(
     if ranks.size > 1:
         _check_ranks_agree(problem, isinstance(fun, binding.Compiled))
     return problem, feed, start
+
+
+def _read_hessian(
+    hessians: tuple[Any, Any], args: tuple[Any, ...], layout: Layout, feed: feeds.Feed
+) -> GivenHessian | None:
+    if feed.varies and read_hessian(*hessians, args, layout):
+        warnings.warn("hess and hessp are not used on minibatches", RuntimeWarning, stacklevel=4)
+    return None if feed.varies else read_hessian(*hessians, feed.arguments(None) + args, layout)
 
 
 def _check_combination(options: Options) -> None:

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from fastopt._input.checks import UNLIMITED, signature
 from fastopt._loop.epochs import Epochs
+from fastopt._loop.scipy_fields import trust_constr_fields
 from fastopt._run.descent import Descent
 from fastopt._run.problem import Problem
 from fastopt._run.result import Result
@@ -28,6 +29,8 @@ class Report:
         self.export = problem.layout.export
         self.callback = problem.callback
         self.wants_result = self.callback is not None and _wants_result(self.callback)
+        self.is_trust_constr = problem.scipys_name == "trust-constr"
+        self.wants_both = self.is_trust_constr and not self.wants_result  # x, and a result
         self.allvecs: list[Tree] | None = [] if problem.options.get("return_all") else None
         self.disp = problem.options.get("disp", False) and problem.ranks.rank == 0
         self.every_step, self.to_noise = problem.every_step, problem.to_noise
@@ -55,10 +58,14 @@ class Report:
         if self.callback is None:
             return False
         x, nit = self.export(descent.x), descent.nit
+        if self.wants_result or self.wants_both:
+            now = Result(x=x, fun=descent.f, nit=nit, epoch=self._epoch())
+            now.update(trust_constr_fields(descent) if self.is_trust_constr else {})
         try:
             if self.wants_result:
-                now = Result(x=x, fun=descent.f, nit=nit, epoch=self._epoch())
                 self.callback(intermediate_result=now)
+            elif self.wants_both:
+                return bool(self.callback(x, now))
             else:
                 self.callback(x)
         except StopIteration:

@@ -4,6 +4,8 @@ import math
 
 from scipy.optimize import OptimizeResult
 
+from fastopt._constrained.steps import ConstrainedSteps
+from fastopt._loop import scipy_fields
 from fastopt._loop.reading import Start
 from fastopt._objective.objective import Objective
 from fastopt._rows.full_batch import FullBatch
@@ -40,6 +42,13 @@ def build_result(
         result["distance"] = 0.0 if negligible else outcome.distance
     if outcome.hess_inv is not None:
         result["hess_inv"] = outcome.hess_inv
+    if problem.hessian:
+        result["nhev"] = problem.hessian.nhev
+    if isinstance(descent, ConstrainedSteps):
+        result["multipliers"] = descent.constraints.as_slsqp(descent.multipliers)
+        result["maxcv"] = descent.violation
+    if problem.scipys_name:
+        scipy_fields.add_to(result, problem, descent, outcome)
     return result
 
 

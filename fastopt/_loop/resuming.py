@@ -29,7 +29,7 @@ FAILURES = (Ending.BAD_START, Ending.NOT_FINITE, Ending.OVERFLOW, Ending.STALLED
 # These blame the run, though it may be its data that has changed since.
 REPROACHES = (Ending.WRONG_JAC, Ending.DIVERGED)
 Evaluation = tuple[float, Array]
-ANOTHER_VALUE = "fun, args or data give another value than the one that it recorded"
+ANOTHER_VALUE = "fun, args, data or constraints give another value than the one that it recorded"
 
 
 def _is_finished(outcome: Outcome) -> bool:

@@ -21,6 +21,7 @@ from fastopt._objective.native import Native
 from fastopt._objective.objective import Function, Objective
 from fastopt._objective.ranks import Solo
 from fastopt._objective.trap import Hook
+from fastopt._objective.workers import Workers
 from fastopt._types import Array
 
 
@@ -100,4 +101,7 @@ def bind(
             layout, feed, libraries.bridge_to(gradient.library)(fun, layout, feed, args, box)
         )
     function = Function(layout, feed, fun, None, args)
-    return from_values(function, gradient.scheme, options, seed, box, x0, forgiving)
+    values = from_values(function, gradient.scheme, options, seed, box, x0, forgiving)
+    if options.get("workers", 1) != 1:
+        values.workers = Workers(options["workers"], fun, layout)
+    return values

@@ -13,7 +13,7 @@ from fastopt._input.arrays import as_loss, as_scalar
 from fastopt._input.box import Box
 from fastopt._input.differencing import GivenStep
 from fastopt._input.options import Options
-from fastopt._objective.objective import Function, Objective
+from fastopt._objective.objective import Function
 from fastopt._objective.rounding import precision_of
 from fastopt._objective.spsa import Simultaneous
 from fastopt._objective.stencil import differentiate
@@ -106,7 +106,8 @@ class Differences(Values):
         if not math.isfinite(f):
             return f, np.full_like(x, np.nan)
         if self.complex_step:
-            g = complex_step(lambda z: as_scalar(self._call(z)), x, self.layout.precision)
+            prepare = partial(self.prepare, x + 0j) if self.workers else None
+            g = complex_step(lambda z: as_scalar(self._call(z)), x, self.layout.precision, prepare)
         elif self.given:
             g = self._at_given_steps(x, f, self.given)
         elif self.steps is not None:
@@ -115,7 +116,18 @@ class Differences(Values):
             unguided = self.size, None, self.noise
             scale, level, noise = unguided if self.scales is None else (self.scales, math.inf, 0.0)
             at, precision = partial(self._at, x), self.layout.precision
-            g = differentiate(at, x, f, self.box, scale, self.central, precision, level, noise)
+            g = differentiate(
+                at,
+                x,
+                f,
+                self.box,
+                scale,
+                self.central,
+                precision,
+                level,
+                noise,
+                partial(self.prepare, x) if self.workers else None,
+            )
         self.njev += 1
         return f, g
 
@@ -135,7 +147,21 @@ class Differences(Values):
         def at(i: int, coordinate: float, may_fail: bool) -> float:
             return self._at(x, i, sign[i] * coordinate, may_fail)
 
-        g: Array = differentiate(at, sign * x, f, box, scale, self.central, precision, math.inf, 0)
+        def prepare(probes: list[tuple[int, float]]) -> None:
+            self.prepare(x, [(i, sign[i] * coordinate) for i, coordinate in probes])
+
+        g: Array = differentiate(
+            at,
+            sign * x,
+            f,
+            box,
+            scale,
+            self.central,
+            precision,
+            math.inf,
+            0,
+            prepare if self.workers else None,
+        )
         g *= sign
         return g
 
@@ -170,7 +196,7 @@ def from_values(
     box: Box | None,
     x0: Array,
     forgiving: bool,
-) -> Objective:
+) -> Values:
     """The objective of a `fun` that has no gradient."""
     given: GivenStep | None = options.get("finite_diff_rel_step")
     if given and given.size.size not in (1, x0.size):
@@ -188,9 +214,13 @@ def from_values(
     return Differences(function, scheme, box, x0, forgiving, given)
 
 
-def complex_step(fun: Callable[[Array], Any], x: Array, precision: float) -> Array:
+def complex_step(
+    fun: Callable[[Array], Any], x: Array, precision: float, prepare: Any = None
+) -> Array:
     """The gradient along the last axis of `x` (Squire and Trapp, 1998). Any tiny step will do."""
     steps, g = precision * np.maximum(abs(x), precision), np.empty_like(x)
+    if prepare:
+        prepare(list(enumerate(x + steps * 1j)))
     for i in range(x.shape[-1]):
         z = x + 0j
         z[..., i] += steps[..., i] * 1j

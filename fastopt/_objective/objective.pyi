@@ -53,6 +53,7 @@ class Objective:
     def follow(self, scales: Any) -> None: ...
 
 class Function(Objective):
+    arguments: tuple[Any, ...]
     def __init__(
         self, layout: Layout, feed: Feed, fun: Callable[..., Any], jac: Any, args: tuple[Any, ...]
     ) -> None: ...

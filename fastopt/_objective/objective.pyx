@@ -221,7 +221,8 @@ cdef class Function(Objective):
     """The user's `fun` and `jac`. They get a copy of x, and may keep it or overwrite it."""
 
     cdef object fun, jac
-    cdef tuple args, arguments
+    cdef tuple args
+    cdef readonly tuple arguments
     cdef cnp.ndarray copy, model
     cdef const char* copied  # the point that `copy` holds already, or NULL
     cdef bint adopted

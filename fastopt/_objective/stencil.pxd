@@ -33,3 +33,4 @@ cdef struct Stencil:
 
 cdef bint begin(Stencil* s, double f) noexcept nogil
 cdef bint resume(Stencil* s, double value) noexcept nogil
+cdef list first_probes(Stencil s)

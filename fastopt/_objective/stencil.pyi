@@ -13,4 +13,5 @@ def differentiate(
     precision: float,
     level: float | None,
     noise: float,
+    prepare: Callable[[list[tuple[int, float]]], None] | None = None,
 ) -> Array: ...

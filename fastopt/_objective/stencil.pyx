@@ -126,10 +126,28 @@ cdef bint settle(Stencil* s, double slope) noexcept nogil:
     return next_variable(s)
 
 
+cdef list first_probes(Stencil s):
+    """Each variable's usual probes, from a copy of a stencil that has just begun."""
+    cdef double[::1] unused = np.empty(s.n)
+    cdef list probes = []
+    s.g = &unused[0]
+    while s.i < s.n:
+        probes.append((s.i, s.at))
+        if s.central and s.probe == FIRST and s.at != s.x[s.i]:
+            resume(&s, s.f)
+        else:
+            settle(&s, 0)
+    return probes
+
+
 def differentiate(
-    value_at, x, double f, box, scale, bint central, double precision, level, double noise
+    value_at, x, double f, box, scale, bint central, double precision, level, double noise,
+    prepare=None,
 ):
-    """The gradient at `x`, from `value_at(i, coordinate, may_fail)`. A `level` makes it guided."""
+    """The gradient at `x`, from `value_at(i, coordinate, may_fail)`. A `level` makes it guided.
+
+    `prepare` is first told of the probes that are sure to come.
+    """
     cdef const double[::1] here = np.array(x, float), units = np.asarray(scale, float), lower, upper
     cdef double[::1] g = np.empty(x.size)
     cdef Stencil s
@@ -140,6 +158,8 @@ def differentiate(
     s.central, s.narrow, s.guided = central, x.dtype != float, level is not None
     s.precision, s.level, s.noise = precision, level or 0, noise
     cdef bint wanted = begin(&s, f)
+    if wanted and prepare:
+        prepare(first_probes(s))
     while wanted:
         wanted = resume(&s, value_at(s.i, s.at, s.guided and s.probe in (FIRST, ACROSS)))
     return np.asarray(g, x.dtype)

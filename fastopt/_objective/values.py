@@ -6,6 +6,7 @@ from typing import Any
 from fastopt._input.arrays import as_loss
 from fastopt._input.box import Box
 from fastopt._objective.objective import BudgetSpent, Function, Objective
+from fastopt._objective.workers import Workers
 from fastopt._types import Array
 
 
@@ -24,6 +25,7 @@ class Values(Objective):
         self.adaptable = adaptable
         self.steps: Array | None = None
         self.safe: Array | None = None
+        self.workers: Workers | None = None
 
     def adopt(self, steps: Array, lift: float) -> None:
         """Use these steps. On average, the values at their two ends are `lift` above the middle."""
@@ -48,7 +50,25 @@ class Values(Objective):
         if self.tick:
             self.tick()
         self.nfev += 1
+        if self.workers and self.workers.has(x):
+            return self.workers.take(x)
         return self.function.call(x)
+
+    def prepare(self, x: Array, probes: list[tuple[int, float]]) -> None:
+        """Have any workers evaluate x with each of these entries moved, on the current batch."""
+        if self.workers and 1 < len(probes) <= self.limit - self.nfev:
+            self.workers.prepare((_moved(x, *probe) for probe in probes), self.function.arguments)
+
+    def close(self) -> None:
+        if self.workers:
+            self.workers.close()
+        super().close()
+
+
+def _moved(x: Array, i: int, coordinate: float) -> Array:
+    x = x.copy()
+    x[i] = coordinate
+    return x
 
 
 def values_in(objective: Objective) -> Values | None:

@@ -13,7 +13,7 @@ STATUSES = {
     **dict.fromkeys(["converged", "patience"], 0),
     "budget": 1,
     **dict.fromkeys(["stalled", "plateau", "saddle", "runaway"], 2),
-    **dict.fromkeys(["unverified", "wrong_jac", "unimproved"], 2),
+    **dict.fromkeys(["unverified", "wrong_jac", "unimproved", "infeasible"], 2),
     **dict.fromkeys(["not_finite", "diverged"], 3),
     "stopped": 99,
 }
@@ -110,6 +110,11 @@ class Ending(Enum):
         "rises or is level. Check each entry of jac against finite differences. To hold a "
         "variable still, give it equal bounds.",
     )
+    CONTRADICTED = (
+        "wrong_jac",
+        "The jac of {function} is not its derivative: near x, its value changes at another rate. "
+        "Check each entry against finite differences.",
+    )
     CONJUGATE = (
         "wrong_jac",
         "jac is the conjugate of the gradient, as from jax.grad or autograd.grad: its imaginary "
@@ -120,6 +125,12 @@ class Ending(Enum):
         "fun is no mean over rows, and its minimum depends on how they are grouped, so x is not "
         "verified. Return the mean of a loss for each row, with any weights divided by their "
         "overall mean; or pass the whole of the data in args.",
+    )
+    INFEASIBLE = (
+        "infeasible",
+        "No feasible point was found: {constraint} is violated by {violation:.3g}, and no step "
+        "nearby lessens that. It may conflict with {others} or a bound; if not, try "
+        "another x0.",
     )
     UNIMPROVED = (
         "unimproved",
@@ -144,6 +155,7 @@ class Ending(Enum):
         "not_finite",
         "The value or gradient is not finite at x0. Check fun, the data and x0.",
     )
+    BAD_CONSTRAINT = "not_finite", "The value or the jac of {constraint} is not finite at x0."
     NOT_FINITE = (
         "not_finite",
         "Met a non-finite value or gradient after step {step}, so step {next} could not be "
@@ -159,7 +171,7 @@ class Ending(Enum):
     DIVERGED = "diverged", "Diverged: the run ended clearly above its start. {advice}"
     BAD_VALIDATION = "not_finite", "validation never returned a finite number."
 
-    CALLBACK = "stopped", "The callback raised StopIteration."
+    CALLBACK = "stopped", "`callback` raised `StopIteration`."
     INTERRUPTED = (
         "stopped",
         "An exception interrupted the run. Continue with state=error.result.state.",

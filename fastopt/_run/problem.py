@@ -9,6 +9,8 @@ from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import Options
 from fastopt._input.tolerances import Tolerances
 from fastopt._methods import Method
+from fastopt._objective.constraints import Constraints
+from fastopt._objective.hessian import GivenHessian
 from fastopt._objective.ranks import Solo
 from fastopt.schedules import Schedule
 
@@ -22,7 +24,10 @@ class Problem:
     layout: Layout
     leaves: tuple[Leaf, ...]  # with their options
     box: Box | None  # over the flat vector
+    constraints: Constraints | None
+    hessian: GivenHessian | None
     method: Method
+    scipys_name: str | None  # for the method, if the call used one
     options: Options
     tolerances: Tolerances  # of an exact run
     schedule: Schedule | Callable[[int], float] | None

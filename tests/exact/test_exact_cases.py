@@ -352,14 +352,14 @@ def test_steps_do_not_get_a_right_jac_blamed():
     assert "jac" not in res.message
 
 
-def test_shgo_with_constraints_is_refused():
-    with pytest.raises(ValueError, match="no constraints"):
-        optimize.shgo(
-            value_of(bowl),
-            [(-4, 4)] * 3,
-            constraints={"type": "ineq", "fun": lambda x: 2 - x[2]},
-            minimizer_kwargs={"method": fastopt.Adam()},
-        )
+def test_shgo_with_constraints():
+    res = optimize.shgo(
+        lambda x: (x - 3) @ (x - 3),
+        [(-4, 4)] * 3,
+        constraints={"type": "ineq", "fun": lambda x: 2 - x[2]},
+        minimizer_kwargs={"method": fastopt.Adam()},
+    )
+    np.testing.assert_allclose(res.x, [3, 3, 2], atol=1e-4)
 
 
 def test_a_caller_that_picks_a_solver_by_name_gets_an_error():

@@ -253,7 +253,7 @@ def test_args_reach_fun_and_jac(args):
         ({"learning_rate": 0.1}, "learning_rate.*'lr'"),
         ({"options": {"maxitre": 5}}, "maxitre.*'maxiter'"),
         ({"method": "adma"}, "adma.*'adam'"),
-        ({"method": "SLSQP"}, "SLSQP"),
+        ({"method": "SLSQQ"}, "SLSQQ"),
         ({"method": fastopt.Adam}, r"Adam\(\)"),
         ({"momentum": 0.9}, "Adam.*momentum"),
         ({"betas": (1, 0.9)}, "betas"),
@@ -279,7 +279,7 @@ def test_args_reach_fun_and_jac(args):
         ({"jac": "2point"}, "2point.*'2-point'"),
         ({"callback": 3}, "callback"),
         ({"state": {}}, "state"),
-        ({"constraints": {"type": "eq", "fun": np.sum}}, "constraints"),
+        ({"constraints": {"type": "eq"}}, "constraints"),
         ({"x0": [0, np.nan, 0]}, "x0.*NaN"),
         ({"x0": {"W": W, "b": [np.inf]}}, "x0.*'b'"),
         ({"x0": []}, "x0.*empty"),
@@ -299,13 +299,6 @@ def test_args_reach_fun_and_jac(args):
 def test_a_bad_argument_is_named_before_fun_is_called(options, words):
     with refused(words) as fun:
         descend(fun, **options)
-
-
-@pytest.mark.parametrize("name", ["hess", "hessp"])
-def test_second_derivatives_warn_that_they_are_unused(name):
-    with pytest.warns(RuntimeWarning, match=name) as caught:
-        assert descend(**{name: Spy(None)}).success
-    assert caught[0].filename.endswith("problems.py")
 
 
 def test_options_travel_as_keywords_or_in_a_dict_and_override_the_instance():

@@ -35,6 +35,10 @@ def mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
     return getattr(tree, "_make", type(tree))(new)
 
 
+def listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else [values]
+
+
 def _is_numeric_table(item: Any) -> bool:
     return hasattr(type(item), "iloc") and as_array(item.iloc[:0], "a table").dtype.kind in "biufc"
 
@@ -64,7 +68,7 @@ class Bridge:
         if self.narrowing and self.narrowing.is_watching:
             self.narrowing.watch(batch)
         batch = tuple([mapped(self.convert, item) for item in batch]) if self.varies else ()
-        value, gradients = self.differentiate(list(self.form.leaves(x, "x")), batch)
+        value, gradients = self.differentiate(list(self.form.leaves(self.inside(x), "x")), batch)
         return value, self.form.build(iter(gradients))
 
     def is_stale(self) -> bool:
@@ -92,6 +96,15 @@ class Bridge:
     def adopt(array: Array) -> Any:
         """NumPy's array as the library's."""
         return array
+
+    @staticmethod
+    def stacked(values: Any) -> Any:
+        """A number, an array or a list of them, as one flat array of the library's."""
+        raise NotImplementedError
+
+    def inside(self, x: Tree) -> Tree:
+        """x, moved so that the library's rounding leaves it within the bounds."""
+        return x
 
     def adopt_data(self, array: Array) -> Any:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

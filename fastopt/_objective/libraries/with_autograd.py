@@ -7,7 +7,7 @@ import numpy as np
 from autograd.extend import defvjp, primitive
 from scipy import sparse
 
-from fastopt._objective.libraries.bridge import Bridge
+from fastopt._objective.libraries.bridge import Bridge, listed
 from fastopt._types import Array
 
 _product = primitive(lambda matrix, dense: matrix @ dense)
@@ -56,6 +56,10 @@ class SparseMatrix:
 
 
 class Autograd(Bridge):
+    @staticmethod
+    def stacked(values: Any) -> Any:
+        return autograd.numpy.concatenate([autograd.numpy.ravel(part) for part in listed(values)])
+
     def adopt_sparse(self, matrix: Any) -> Any:
         return SparseMatrix(matrix)
 

@@ -14,7 +14,7 @@ from fastopt._input.bounds import rounded
 from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
-from fastopt._objective.libraries.bridge import Bridge, mapped
+from fastopt._objective.libraries.bridge import Bridge, listed, mapped
 from fastopt._types import Array, Tree
 
 GROWTH = 4  # of the count of calls, from one comparison of traces to the next
@@ -50,10 +50,12 @@ class Jax(Bridge):
         self.specimen: Any = None  # the shapes and types of the first call
         self.fingerprint: list[Any] = []
 
-    def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
-        if self.box:  # or rounding could take x outside
-            x = self.layout.unflatten(self.layout.flatten(x, "x").clip(*self.box))
-        return super().__call__(x, *batch)
+    def inside(self, x: Tree) -> Tree:
+        return self.layout.unflatten(self.layout.flatten(x, "x").clip(*self.box)) if self.box else x
+
+    @staticmethod
+    def stacked(values: Any) -> Any:
+        return jnp.hstack([jnp.ravel(part) for part in listed(values)])
 
     def is_stale(self) -> bool:
         return bool(self.jitted and self.calls > 1 and self._trace() != self.fingerprint)

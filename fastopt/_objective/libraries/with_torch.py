@@ -10,7 +10,7 @@ import torch
 from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
-from fastopt._objective.libraries.bridge import Bridge
+from fastopt._objective.libraries.bridge import Bridge, listed
 from fastopt._types import Array
 
 
@@ -34,6 +34,10 @@ class Torch(Bridge):
     @staticmethod
     def adopt(array: Array) -> Any:
         return torch.from_numpy(array if array.flags.carray else array.copy())
+
+    @staticmethod
+    def stacked(values: Any) -> Any:
+        return torch.hstack([torch.as_tensor(part).ravel() for part in listed(values)])
 
     def convert(self, array: Any) -> Any:
         return self._cast(array) if isinstance(array, torch.Tensor) else super().convert(array)

@@ -79,9 +79,7 @@ def test_mistakes_are_still_reported():
     with pytest.raises(TypeError, match=r"learning_rate.*'lr'"):
         through_scipy(options={"learning_rate": 0.1})
     with pytest.raises(ValueError, match="constraints"):
-        through_scipy(constraints=optimize.LinearConstraint(np.ones(3), 0, 1))
-    with pytest.warns(RuntimeWarning, match="hess"):
-        through_scipy(hess=np.diag)
+        through_scipy(constraints=optimize.LinearConstraint(np.ones(4), 0, 1))
 
 
 def test_a_method_carries_nothing_from_run_to_run():

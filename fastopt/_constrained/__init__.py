@@ -1,0 +1,1 @@
+"""Minimises under constraints: by SQP, or with many variables by an augmented Lagrangian."""

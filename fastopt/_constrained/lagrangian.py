@@ -1,0 +1,258 @@
+"""The augmented Lagrangian of Powell, Hestenes and Rockafellar, minimised by the exact driver.
+
+The multipliers are updated as soon as the steps gain less than that would. Once it would gain
+nothing, the driver gives its verdict, and Gauss–Newton steps remove what is left of the violation.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastopt._constrained import curvature
+from fastopt._constrained.metric import Metric
+from fastopt._constrained.steps import STALLED, ConstrainedSteps, Point
+from fastopt._exact.driver import Driver, Request
+from fastopt._input.box import room
+from fastopt._types import Array
+
+STIFFNESS = 30  # of the penalty, over that of f
+GROWTH = 10  # of the penalty, unless the residual has shrunk
+SHRUNK = 0.5  # to this share since the last update
+WINDOW, WINDOWS = (
+    5,
+    30,
+)  # the fewest steps over which a fall is measured, and their share of the run
+SLOW = 0.1  # such a fall, as a share of what an update would gain
+HELD = 0.1  # of its extent is the unit of a variable that a bound holds
+FAINTEST = 1e-6  # length of a row, as a share of its scale
+MOST_GROWTH = 1e12  # of the penalties, after which a violation that has stayed is for good
+RUN_OFF = 1e4  # a violation, as a multiple of its row's scale
+PROJECTIONS = 5
+
+
+class AugmentedLagrangian(ConstrainedSteps):
+    """The penalty is `stiffness` times the residuals' square in a `metric`, which has grown by
+    `growth`. `mark` is the augmented function's value at
+    step `marked`, and `before` the residual at the last update.
+    """
+
+    version = 1
+    saved = (*ConstrainedSteps.saved, "stiffness", "growth", "before", "mark", "marked")
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.stiffness = 0.0
+        self.metric: Metric
+        self.growth, self.before, self.mark, self.marked = 1.0, math.inf, math.inf, 0
+        self.central, regulariser = True, self.regulariser
+        self.driver = Driver(
+            self.x.size,
+            box=self.box,
+            l1=regulariser.l1_weights() if regulariser.has_l1 else None,
+            decay=self.decay if self.decay.any() else None,
+            memory=self.problem.pairs,
+            differences="given"
+            if self.objective.differenced or self.constraints.are_differenced
+            else None,
+            precision=self.eps,
+            narrow=self.x.dtype != float,
+            tolerances=self.problem.tolerances._replace(gtol=None),
+            team=regulariser.parameters.team,
+        )
+
+    def advance(self, until: int, factors: Any) -> None:
+        """One evaluation at a time, from a state that resumes."""
+        for _ in range(until - self.nit):
+            self.objective.begin_anew()
+            if not self.sizes.size:
+                self._begin()
+            elif self._has_run_off():
+                self._go_back()
+            elif self.driver.is_testing and self._is_worth_updating(0):
+                self._update()
+            elif self.driver.request == Request.DONE:
+                self._conclude()
+            else:
+                self._serve()
+            self.objective.under_way = False
+            if self.verdict:
+                return
+
+    def inverse_hessian(self) -> Array | None:
+        J = sparse.csr_array(self._jacobian(self.here)).toarray()
+        found = curvature.measure(self, self.multipliers, J, self.driver.free, self.sizes)
+        return found and found.inverse
+
+    def _jacobian(self, point: Point) -> Any:
+        return self.constraints.jacobian(point.x, point.values, self.sizes, True)
+
+    def _begin(self) -> None:
+        """Over the variables' sizes, the penalty is some times as stiff as f."""
+        self.objective.sharpen()
+        if not (opened := self.open()):
+            return
+        here, (sizes, J) = self.here, opened
+        height = abs(self.slope(here)) @ (sizes * self.moves) or abs(here.f) or 1
+        self.scales = np.where(self.scales, self.scales, 1)
+        self.stiffness = self.growth * STIFFNESS * height / len(sizes)
+        self.metric = self._metric(J, sizes)
+        f, g = self._augmented(here, sizes)
+        self.driver.start(here.x, f, g, f + self.penalty, sizes)
+        self.sizes = sizes
+
+    def _has_run_off(self) -> bool:
+        """A weak penalty may leave the augmented function with no minimum."""
+        return bool((self.constraints.violations(self.values) > RUN_OFF * self.scales).any())
+
+    def _go_back(self) -> None:
+        assert self.x0 is not None
+        start = self.evaluate(self.x0.astype(float), self.sizes)
+        self.growth, self.multipliers, self.sizes = (
+            GROWTH**2 * self.growth,
+            0 * self.multipliers,
+            np.zeros(0),
+        )
+        self.before = self.mark = math.inf
+        self.move_to(start, 0)
+        if self.growth > MOST_GROWTH:
+            self.verdict = "STALLED"
+
+    def _metric(self, J: Any, units: Array) -> Metric:
+        """It makes the equalities orthonormal, however ill-conditioned they are."""
+        are_equal = self.constraints.lower == self.constraints.upper
+        return Metric.of(J, units * self.moves, are_equal, FAINTEST * self.scales)
+
+    def _residuals(self, values: Array) -> Array:
+        """The violations; or for a row that its multiplier should no longer hold, its slack."""
+        residuals: Array = values - self._shifted(values).clip(
+            self.constraints.lower, self.constraints.upper
+        )
+        return residuals
+
+    def _shifted(self, values: Array) -> Array:
+        shifted: Array = values - self.multipliers * self.metric.diagonal / self.stiffness
+        return shifted
+
+    def _weighed(self, residuals: Array) -> Array:
+        return self.stiffness * self.metric(residuals)
+
+    def _estimates(self, values: Array) -> Array:
+        """The multipliers that would make the Lagrangian's gradient the augmented one's."""
+        shifted = self._shifted(values)
+        is_slack = (self.constraints.lower < shifted) & (shifted < self.constraints.upper)
+        return np.where(is_slack, 0, self.multipliers - self._weighed(self._residuals(values)))
+
+    def _augmented(self, point: Point, units: Array) -> tuple[float, Array]:
+        if not np.isfinite(point.values).all():
+            return math.nan, point.g
+        r = self._residuals(point.values)
+        pull = self.constraints.pull(
+            point.x, point.values, units, True, self._estimates(point.values)
+        )
+        return point.f + float(
+            np.einsum("i,i", r, self._weighed(r) / 2 - self.multipliers)
+        ), point.g - pull
+
+    def _serve(self) -> None:
+        driver, request = self.driver, self.driver.request
+        if request != Request.EVALUATE:
+            if request == Request.MOVED and self._has_slowed():
+                return self._update()
+            return driver.settle() if request == Request.SETTLE else driver.serve(None)
+        x = driver.point.copy()
+        point = self.here if np.array_equal(x, self.x) else self.evaluate(x, self.sizes)
+        answer = self._augmented(point, self.sizes)
+        driver.serve(lambda _: answer)
+        if driver.request == Request.MOVED:
+            self.move_to(point, 1)
+
+    def _has_slowed(self) -> bool:
+        """Whether the last few steps have gained little beside what an update would."""
+        if self.nit < self.marked + max(WINDOW, self.nit // WINDOWS):
+            return False
+        value = self.driver.f + self.penalty
+        fall, self.mark, self.marked = self.mark - value, value, self.nit
+        return self._is_worth_updating(fall / SLOW)
+
+    def _is_worth_updating(self, least: float) -> bool:
+        r = self._residuals(self.values)
+        is_far = bool((abs(r) > 10 * STALLED * self.feasible * self.scales).any())
+        gain = float(np.einsum("i,i", r, self._weighed(r)))
+        return gain > least and (is_far or gain > 10 * self.tol * self.level)
+
+    def _update(self) -> None:
+        """The penalties grow unless the residual has shrunk enough since the last update."""
+        shares = abs(self._residuals(self.values)) / self.scales
+        metric = self._metric(
+            self._jacobian(self.here), np.where(self.driver.free, 1, HELD) * self.extents
+        )
+        residual, self.multipliers = float(shares.max()), self._estimates(self.values)
+        if residual > SHRUNK * self.before:
+            self.stiffness, self.growth = GROWTH * self.stiffness, GROWTH * self.growth
+        if self.growth > MOST_GROWTH:
+            self.give_up(shares / self.feasible)
+        self.before, self.mark, self.marked = residual, math.inf, self.nit
+        self.metric = metric
+        self.driver.revise_function()
+
+    def _conclude(self) -> None:
+        verdict, point, multipliers = (
+            self.driver.verdict.name,
+            self.here,
+            self._estimates(self.values),
+        )
+        if verdict == "CONVERGED":
+            point = self._projected(point, multipliers != 0)
+            if not (
+                math.isfinite(point.f)
+                and self.shortfalls(point, self._jacobian(point), self.sizes).max(initial=0)
+                <= STALLED
+            ):
+                verdict, point = "STALLED", self.here
+        if not np.array_equal(point.x, self.x):
+            self.move_to(point, 1)
+        self.verdict, self.multipliers = verdict, multipliers
+
+    def _projected(self, point: Point, active: Array) -> Point:
+        """The nearest point that meets the rows, with each free variable in its own unit."""
+        lower, upper = self.constraints.lower, self.constraints.upper
+        x, values, free = point.x, point.values, self.driver.free
+        targets = np.where(abs(values - lower) <= abs(values - upper), lower, upper)
+        for _ in range(PROJECTIONS):
+            J = sparse.csr_array(self._jacobian(point._replace(x=x, values=values)))
+            if (
+                not self.shortfalls(point._replace(x=x, values=values), J, self.sizes).max(
+                    initial=0
+                )
+                > 1
+            ):
+                break
+            units = free * np.minimum(self.sizes, np.sqrt(self.sizes * room(self.box, x)))
+            active = active | (self.constraints.violations(values) > 0)
+            metric = Metric.of(
+                J[active], units, np.ones(active.sum(), bool), 0 * self.scales[active]
+            )
+            x = self.placed(x + units**2 * (metric((targets - values)[active]) @ J[active]))
+            if not np.isfinite(values := self.constraints.values(x)).all():
+                return point
+        return point if x is point.x else self.evaluate(x, self.sizes, values)
+
+
+class DriverState:
+    """Saves the driver and the metric, once they have begun."""
+
+    version = 1
+
+    def __init__(self, steps: AugmentedLagrangian) -> None:
+        self.steps = steps
+
+    def save(self) -> dict[str, Any]:
+        steps = self.steps
+        return steps.driver.save() | steps.metric.arrays if steps.sizes.size else {}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        if saved:
+            self.steps.driver.load(saved)
+            self.steps.metric = Metric(saved)

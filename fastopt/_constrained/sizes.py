@@ -1,0 +1,41 @@
+"""The variables' sizes, which make a constrained run free of their units."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastopt._input.box import Box, widths
+from fastopt._types import Array
+from fastopt._vectors import peak
+
+PASSES = 3  # in which sizes spread from row to row
+LARGEST = 1e6  # times the largest variable, or 1: a slope that is only rounding suggests more
+LENT, MOST_LENT = 0.03, 1e4  # of the size that the rows suggest, and of a variable's own
+
+
+def first_sizes(x: Array, box: Box | None, f: float, g: Array, gaps: Array, J: Any) -> Array:
+    """Each variable's magnitude, unless it is at or near 0.
+
+    Then it takes the move that would change the rows that it enters, and f, by as much as their
+    other variables do, or by their `gaps` from their limits. That is a geometric mean over them.
+    """
+    slopes = abs(sparse.vstack([J, g[None]], "csr") if sparse.issparse(J) else np.vstack([J, g]))
+    logs = slopes.copy()
+    entries: Any = logs.data if sparse.issparse(logs) else logs
+    np.log(entries, out=entries, where=entries > 0)
+    enters, most = (slopes > 0).astype(float), LARGEST * max(peak(x), 1)
+
+    def suggested(sizes: Array, height: float) -> Array:
+        levels = slopes @ sizes + np.append(gaps, 0)
+        levels[-1] = levels[-1] or height
+        known = levels > 0
+        means = (np.log(np.where(known, levels, 1)) @ enters - known @ logs) / (known @ enters)
+        return np.nan_to_num(np.exp(means)).clip(max=most)  # type: ignore[no-any-return]
+
+    sizes, spans = abs(x), widths(box, x.size)
+    for k in range(PASSES):
+        sizes = sizes if sizes.all() else np.where(sizes, sizes, suggested(sizes, k and abs(f)))
+    sizes = np.where(sizes, sizes, np.where(spans < np.inf, spans, sizes.max() or 1))
+    sizes = np.maximum(sizes, np.minimum(LENT * suggested(sizes, 0), MOST_LENT * sizes))
+    return np.where(spans, np.minimum(sizes, np.maximum(spans, abs(x))), 1)
