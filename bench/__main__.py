@@ -5,14 +5,15 @@ With no section, this is `steps --quick`: the Adam step, in under a minute.
 sections, and their parts for --only:
   steps        sizes, arrays, automatic, zeros
                                              one Optimizer.step
-  runs         overhead, large, outside, mlp, blas, memory, lbfgs, bfgs
+  runs         overhead, large, outside, mlp, blas, memory, lbfgs, bfgs, workers
                                              whole calls of minimize
   rows         tables                        sparse row updates
-  linear       curves, text, epoch, softmax, scaling
+  linear       curves, text, epoch, softmax, scaling, streams
                                              the compiled linear objective
   many         fits, empty, scaling          thousands of problems in one call
   compiled     minibatch                     a compiled fun beside a NumPy one
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
+  constraints  cutest, times, large          beside SLSQP and trust-constr
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, fields, dense, hopping,
                minibatch, known, raw, rows, fits, verdicts, networks, patience, bowls, spsa
@@ -29,7 +30,18 @@ from .peers.rules import RULES
 from .report import Report, machine
 from .settings import Settings
 
-SECTIONS = "steps", "runs", "rows", "linear", "many", "compiled", "gradients", "mpi", "convergence"
+SECTIONS = (
+    "steps",
+    "runs",
+    "rows",
+    "linear",
+    "many",
+    "compiled",
+    "gradients",
+    "constraints",
+    "mpi",
+    "convergence",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -318,4 +318,23 @@ def bfgs(settings: Settings, report: Report) -> None:
     report.table(f"{steps} BFGS steps: the time of one, and peak memory in n × n matrices", rows)
 
 
-PARTS = {part.__name__: part for part in (overhead, large, outside, mlp, blas, memory, lbfgs, bfgs)}
+def _slow(x: Array) -> float:
+    """A bowl that takes a few milliseconds of one core."""
+    sum(range(300_000))
+    return float(np.cosh(x - np.linspace(0, 1, x.size)).sum())
+
+
+def workers(settings: Settings, report: Report) -> None:
+    """Whole calls on a slow function of 20 variables, with no gradient."""
+    fit = partial(fastopt.minimize, _slow, np.zeros(20), method="lbfgs", hess_inv=False)
+    times = interleave(
+        {f"workers={k}": partial(fit, workers=k) for k in (1, 2)}, settings.repeats(3), warm=False
+    )
+    report.table("Finite differences in processes", [times])
+    report.target("two workers' time over one's", times["workers=2"] / times["workers=1"], "≤", 0.6)
+
+
+PARTS = {
+    part.__name__: part
+    for part in (overhead, large, outside, mlp, blas, memory, lbfgs, bfgs, workers)
+}

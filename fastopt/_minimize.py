@@ -53,14 +53,18 @@ def minimize(  # type: ignore[misc]  # `tol` is an option too
         ``sgd``, ``gd``, ``momentum``, ``nesterov``, ``adagrad``, ``rmsprop``, ``adadelta``,
         ``adam``, ``amsgrad``, ``adamw``, ``adamax``, ``nadam``, ``radam``, ``lion``,
         ``muon``, ``lbfgs``, ``bfgs``, or an instance such as ``Adam(betas=(0.8, 0.99))``.
+        SciPy's names work too, with their options. SciPy itself runs those that use no gradient,
+        and a callable.
     jac : callable, True, None or str
         The gradient, or True if `fun` returns ``(value, gradient)``. "jax", "torch" or "autograd"
         lets that library differentiate `fun`. None, "2-point", "3-point" or "cs" takes finite
         differences, and "spsa" takes two calls a step, for a noisy `fun` of many variables.
-    hess, hessp, constraints
-        For SciPy's sake. The first two are unused, and constraints are refused.
+    hess, hessp : callable, optional
+        The Hessian, or its product with a vector. An exact run uses it in place of differences.
     bounds : sequence of (low, high), scipy.optimize.Bounds, or dict of them by key
         Every evaluation is inside them. A start outside is clipped.
+    constraints : dict, LinearConstraint, NonlinearConstraint, or a list of them
+        As in SciPy. SQP or an augmented Lagrangian then takes every step, on all of `data`.
     tol : float, optional
         In an exact run, the share of `fun` that is a negligible fall (1e-10); its root is the
         negligible share of `x`. In a stochastic run, or if it is 0, it sets `gtol`.
@@ -106,6 +110,8 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
         Like `jac`, for calls through SciPy, which drops those names.
     finite_diff_rel_step : float or array_like
         The difference step, as a share of ``abs(x)``. Left out, it suits the noise in `fun`.
+    workers : int or map-like callable
+        Shares out the calls of finite differences. It does not change the result.
     maxiter, maxfev, maxtime
         Hard budgets in steps, calls of `fun` and seconds. With none, the method has 20,000 steps,
         or with minibatches of `data` 20 epochs and at least 2,000 steps.
@@ -140,6 +146,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
     scipy.optimize.OptimizeResult
         `x`, with `fun` and `jac` there over all of `data`; `nit`, `npolish`, `nfev`, `njev`;
         `hess_inv` if it was measured; with `data`, the `distance` to a minimum in standard errors;
+        with constraints, their `multipliers` and the largest violation `maxcv`;
         `success`, `message`, `status` and `reason`, which is a stable word for the ending;
         `history` (`step`, `fun`, `lr`); and `state`. The status is 0 for converged, 1 for a spent
         budget, as is normal for a network, 2 for stalled, 3 for non-finite or diverged, and 99 for

@@ -57,7 +57,9 @@ def translated(name: str, given: Mapping[str, Any], gradient: Gradient, x0: Tree
         if isinstance(options[budget], Real) and math.isfinite(options[budget]):
             options[budget] = max(math.ceil(options[budget]), int(budget == "maxfev"))
     if "disp" in options:
-        options["disp"] = isinstance(options["disp"], Real | np.bool_) and bool(options["disp"] > 0)
+        options["disp"] = (
+            isinstance(options["disp"], Real | np.bool_) and float(options["disp"]) > 0
+        )
     if options.get("gtol", 0) < 0:
         del options["gtol"]
     elif "gtol" in options and (norm := given.get("norm", math.inf)) < math.inf and norm > 0:

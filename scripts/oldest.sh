@@ -4,6 +4,6 @@ source "$(dirname "$0")/common.sh"
 
 environment
 install_wheel $(requirements dependencies | tr '>' '=')
-"$python" -m pip freeze | grep -E '^(filelock|numpy|scipy|threadpoolctl|tqdm)='
+"$python" -m pip freeze | grep -E '^(daqp|filelock|numpy|scipy|threadpoolctl|tqdm)='
 example
 suite

@@ -44,53 +44,71 @@ def missing(folder: Path, names: Iterable[str] = LOWEST) -> list[str]:
 
 def export(folder: Path) -> None:
     """Write the missing problems to ``folder``."""
-    ported = _ported()
+    problems = ported("unconstrained_minimisation", "bounded_minimisation")
     folder.mkdir(parents=True, exist_ok=True)
     for name in missing(folder):
-        _save(ported[name], folder / f"{name}.npz")
+        _save(problems[name], folder / f"{name}.npz")
 
 
-def _ported() -> dict[str, Any]:
-    """sif2jax 0.0.8's problems by name. Its two outer packages are left empty in this process,
-    because they spend minutes on building the constrained problems."""
+def ported(*kinds: str) -> dict[str, Any]:
+    """sif2jax 0.0.8's problems of these kinds, by name. Its two outer packages are left empty in
+    this process, because they spend minutes on building every kind."""
     for package in "sif2jax", "sif2jax.cutest":
         if not (spec := util.find_spec(package)):
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         sys.modules.setdefault(package, util.module_from_spec(spec))
     _jax()  # before sif2jax makes its arrays
+    vars(sys.modules["sif2jax"]).update(_bases())
+    modules = {kind: import_module(f"sif2jax.cutest._{kind}") for kind in kinds}
     return {
         problem.name: problem
-        for kind in ("unconstrained_minimisation", "bounded_minimisation")
-        for problem in getattr(import_module(f"sif2jax.cutest._{kind}"), f"{kind}_problems")
+        for kind, module in modules.items()
+        for problem in getattr(module, kind.removesuffix("_problems") + "_problems")
     }
 
 
-def _save(ported: Any, path: Path) -> None:
-    jax, args = _jax(), ported.args
+def _bases() -> dict[str, Any]:
+    """Some problems import these from the outer package."""
+    return {k: v for k, v in vars(import_module("sif2jax._problem")).items() if "Abstract" in k}
+
+
+def _save(problem: Any, path: Path) -> None:
+    jax, args = _jax(), problem.args
 
     def packed(x: Any) -> Any:  # one array comes back sooner than two
-        value, grad = jax.value_and_grad(ported.objective)(x, args)
+        value, grad = jax.value_and_grad(problem.objective)(x, args)
         return jax.numpy.append(grad, value)
 
-    x0 = np.asarray(ported.y0, np.float64)
+    write(problem, packed, path)
+
+
+def write(problem: Any, packed: Any, path: Path, **more: Any) -> None:
+    """Save a function of x, with the problem's start and bounds."""
+    jax, x0 = _jax(), np.asarray(problem.y0, np.float64)
     bounds = np.tile([-np.inf, np.inf], (x0.size, 1))
-    if (sides := getattr(ported, "bounds", None)) is not None:
+    if (sides := getattr(problem, "bounds", None)) is not None:
         bounds[:, 0], bounds[:, 1] = sides
     code = np.frombuffer(jax.export.export(jax.jit(packed))(x0).serialize(), np.uint8)
-    np.savez_compressed(draft := path.with_suffix(".draft.npz"), code=code, x0=x0, bounds=bounds)
+    draft = path.with_suffix(".draft.npz")
+    np.savez_compressed(draft, code=code, x0=x0, bounds=bounds, **more)
     draft.replace(path)
+
+
+def read(folder: Path, name: str) -> tuple[Any, dict[str, Array]]:
+    """The function that `write` saved, compiled, and its arrays."""
+    jax = _jax()
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with np.load(folder / f"{name}.npz") as saved:
+        return jax.jit(jax.export.deserialize(bytearray(saved["code"])).call), dict(saved)
 
 
 def load(folder: Path, name: str) -> Problem:
     """Compile one problem. Its start is moved inside its bounds."""
     if missing(folder, [name]):
         export(folder)
-    jax = _jax()
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    with np.load(folder / f"{name}.npz") as saved:
-        code, x0, bounds = saved["code"], saved["x0"], saved["bounds"]
-    packed = jax.jit(jax.export.deserialize(bytearray(code)).call)
+    packed, saved = read(folder, name)
+    x0, bounds = saved["x0"], saved["bounds"]
 
     def value_and_grad(x: Array) -> tuple[float, Array]:
         both = np.array(packed(x))

@@ -94,13 +94,23 @@ class AugmentedLagrangian(ConstrainedSteps):
         if not (opened := self.open()):
             return
         here, (sizes, J) = self.here, opened
-        height = abs(self.slope(here)) @ (sizes * self.moves) or abs(here.f) or 1
         self.scales = np.where(self.scales, self.scales, 1)
-        self.stiffness = self.growth * STIFFNESS * height / len(sizes)
         self.metric = self._metric(J, sizes)
+        height = max(abs(self.slope(here)) @ (sizes * self.moves), self._rise(here, J, sizes))
+        self.stiffness = self.growth * STIFFNESS * (height or abs(here.f) or 1) / len(sizes)
         f, g = self._augmented(here, sizes)
         self.driver.start(here.x, f, g, f + self.penalty, sizes)
         self.sizes = sizes
+
+    def _rise(self, here: Point, J: Any, sizes: Array) -> float:
+        """Of f, over a Gauss–Newton step to the rows. At its own minimum f has no slope to tell."""
+        gaps = here.values.clip(self.constraints.lower, self.constraints.upper) - here.values
+        if self.was_feasible:
+            return 0
+        move = (sizes**2 * (self.metric(gaps) @ J)).clip(-sizes, sizes)
+        self.objective.refuge = self.x
+        rise = self.objective.value(self.placed(here.x + move)) - here.f
+        return rise if math.isfinite(rise) else 0
 
     def _has_run_off(self) -> bool:
         """A weak penalty may leave the augmented function with no minimum."""

@@ -42,7 +42,7 @@ class GivenHessian(Saved):
         size = float(abs(v).max()) or 1.0  # v may be too small for the user's precision
         self.nhev += 1
         found = self.function(self._form(x), self._form(v / size), *self.args)
-        return self.layout.flatten(found, "the value of hessp").astype(float) * size
+        return np.asarray(size * self.layout.flatten(found, "the value of hessp"), float)
 
     def matrix(self, x: Array) -> Array:
         whole = self._whole(x)

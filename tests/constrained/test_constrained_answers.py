@@ -77,6 +77,15 @@ def test_a_steep_function_from_where_it_is_flat():
 
 
 @both
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_a_projection_from_the_point_itself(scale):
+    point, plane = np.array([3.0, 1, 5]), LinearConstraint([1, 1, 1], 0, 0)
+    res = minimize(lambda x: scale * bowl(x, point)[0], point, constraints=plane)
+    assert res.success
+    np.testing.assert_allclose(res.x, point - 3, atol=1e-4)
+
+
+@both
 def test_a_slack_inequality_leaves_the_plain_fit():
     t = np.linspace(1000, 1010, 30)
     y = 3 * t - 2000 + np.sin(t)
