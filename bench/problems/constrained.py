@@ -1,7 +1,7 @@
 """CUTEst's constrained problems of up to 100 variables, as ported in sif2jax.
 
 ``constrained.csv`` has each one's lowest known value, and says whether the solver was developed
-on it. They are exported as in `cutest`.
+on it. Its `sign` is −1 where the port's inequalities hold below 0. They are exported as in `cutest`.
 """
 
 import csv
@@ -17,6 +17,7 @@ from .problem import Array
 with Path(__file__).with_suffix(".csv").open() as _lines:
     _ROWS = list(csv.DictReader(_lines))
 LOWEST = {row["name"]: float(row["lowest"]) for row in _ROWS}
+SIGNS = {row["name"]: int(row["sign"]) for row in _ROWS}
 HALVES = {
     half: [row["name"] for row in _ROWS if row["half"] == half]
     for half in ("development", "held out")
@@ -94,10 +95,12 @@ def load(folder: Path, name: str) -> Constrained:
     compiled, saved = cutest.read(folder, name)
     latest = lru_cache(1)(lambda point: np.array(compiled(np.frombuffer(point))))
     x0, bounds = saved["x0"].clip(*saved["bounds"].T), saved["bounds"]
+    signs = np.ones((len(latest(x0.tobytes())), 1))
+    signs[1 + int(saved["equalities"]) :] = SIGNS[name]
     return Constrained(
-        lambda x: latest(np.asarray(x, float).tobytes()).copy(),
+        lambda x: signs * latest(np.asarray(x, float).tobytes()),
         x0,
         bounds,
         int(saved["equalities"]),
-        LOWEST.get(name, np.nan),
+        LOWEST[name],
     )
