@@ -1,7 +1,8 @@
 """CUTEst's constrained problems of up to 100 variables, as ported in sif2jax.
 
 ``constrained.csv`` has each one's lowest known value, and says whether the solver was developed
-on it. Its `sign` is −1 where the port's inequalities hold below 0. They are exported as in `cutest`.
+on it. Its `sign` is −1 where the port's inequalities hold below 0.
+They are exported as in `cutest`.
 """
 
 import csv

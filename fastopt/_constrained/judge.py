@@ -70,7 +70,7 @@ class ConstrainedJudge(ExactJudge):
             return True
         J = descent.constraints.jacobian(x, now, descent.sizes, False)
         return bool(
-            (abs(now - then) <= descent.feasible * descent.terms(x, J, descent.sizes)).all()
+            (abs(now - then) <= descent.leeway * descent.negligible(x, J, descent.sizes)).all()
         )
 
     def confirm(self) -> bool:

@@ -12,10 +12,12 @@ from scipy import sparse
 
 from fastopt._constrained import curvature
 from fastopt._constrained.metric import Metric
-from fastopt._constrained.steps import STALLED, ConstrainedSteps, Point
+from fastopt._constrained.steps import FEASIBLE, ConstrainedSteps, Point
 from fastopt._exact.driver import Driver, Request
 from fastopt._input.box import room
+from fastopt._objective.rounding import ROUNDINGS
 from fastopt._types import Array
+from fastopt._vectors import peak
 
 STIFFNESS = 30  # of the penalty, over that of f
 GROWTH = 10  # of the penalty, unless the residual has shrunk
@@ -30,6 +32,9 @@ FAINTEST = 1e-6  # length of a row, as a share of its scale
 MOST_GROWTH = 1e12  # of the penalties, after which a violation that has stayed is for good
 RUN_OFF = 1e4  # a violation, as a multiple of its row's scale
 PROJECTIONS = 5
+OUTGROWN = 1e-2  # of its `reach` at the beginning: an x that ends so small gets new sizes
+BEGINNINGS = 3  # for that reason
+NUDGE = 1e-2  # of the sizes, off a start at which the violation is stationary
 
 
 class AugmentedLagrangian(ConstrainedSteps):
@@ -39,11 +44,20 @@ class AugmentedLagrangian(ConstrainedSteps):
     """
 
     version = 1
-    saved = (*ConstrainedSteps.saved, "stiffness", "growth", "before", "mark", "marked")
+    saved = (
+        *ConstrainedSteps.saved,
+        "reach",
+        "beginnings",
+        "stiffness",
+        "growth",
+        "before",
+        "mark",
+        "marked",
+    )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.stiffness = 0.0
+        self.stiffness, self.reach, self.beginnings = 0.0, 0.0, 0
         self.metric: Metric
         self.growth, self.before, self.mark, self.marked = 1.0, math.inf, math.inf, 0
         self.central, regulariser = True, self.regulariser
@@ -70,6 +84,8 @@ class AugmentedLagrangian(ConstrainedSteps):
                 self._begin()
             elif self._has_run_off():
                 self._go_back()
+            elif self.driver.is_testing and not (self.nit or self.nudges or self.was_feasible):
+                self._nudge()
             elif self.driver.is_testing and self._is_worth_updating(0):
                 self._update()
             elif self.driver.request == Request.DONE:
@@ -100,7 +116,7 @@ class AugmentedLagrangian(ConstrainedSteps):
         self.stiffness = self.growth * STIFFNESS * (height or abs(here.f) or 1) / len(sizes)
         f, g = self._augmented(here, sizes)
         self.driver.start(here.x, f, g, f + self.penalty, sizes)
-        self.sizes = sizes
+        self.sizes, self.reach = sizes, peak(here.x / sizes)
 
     def _rise(self, here: Point, J: Any, sizes: Array) -> float:
         """Of f, over a Gauss–Newton step to the rows. At its own minimum f has no slope to tell."""
@@ -114,20 +130,28 @@ class AugmentedLagrangian(ConstrainedSteps):
 
     def _has_run_off(self) -> bool:
         """A weak penalty may leave the augmented function with no minimum."""
-        return bool((self.constraints.violations(self.values) > RUN_OFF * self.scales).any())
+        shares = self.constraints.violations(self.values) / self.scales
+        return bool(
+            (shares > RUN_OFF).any() and shares.max() > FEASIBLE * peak(self.x / self.sizes)
+        )
 
     def _go_back(self) -> None:
         assert self.x0 is not None
-        start = self.evaluate(self.x0.astype(float), self.sizes)
-        self.growth, self.multipliers, self.sizes = (
-            GROWTH**2 * self.growth,
-            0 * self.multipliers,
-            np.zeros(0),
-        )
-        self.before = self.mark = math.inf
-        self.move_to(start, 0)
         if self.growth > MOST_GROWTH:
             self.verdict = "STALLED"
+        else:
+            self._begin_at(self.evaluate(self.x0.astype(float), self.sizes))
+            self.growth *= GROWTH**2
+
+    def _nudge(self) -> None:
+        if math.isfinite((point := self.evaluate(self.nudged(NUDGE), self.sizes)).f):
+            self._begin_at(point)
+        self.nudges += 1
+
+    def _begin_at(self, point: Point) -> None:
+        self.move_to(point, 0)
+        self.multipliers, self.sizes = 0 * self.multipliers, np.zeros(0)
+        self.before = self.mark = math.inf
 
     def _metric(self, J: Any, units: Array) -> Metric:
         """It makes the equalities orthonormal, however ill-conditioned they are."""
@@ -188,7 +212,9 @@ class AugmentedLagrangian(ConstrainedSteps):
 
     def _is_worth_updating(self, least: float) -> bool:
         r = self._residuals(self.values)
-        is_far = bool((abs(r) > 10 * STALLED * self.feasible * self.scales).any())
+        is_far = bool(
+            (abs(r) > 10 * self.leeway * max(FEASIBLE, ROUNDINGS * self.eps) * self.scales).any()
+        )
         gain = float(np.einsum("i,i", r, self._weighed(r)))
         return gain > least and (is_far or gain > 10 * self.tol * self.level)
 
@@ -202,26 +228,26 @@ class AugmentedLagrangian(ConstrainedSteps):
         if residual > SHRUNK * self.before:
             self.stiffness, self.growth = GROWTH * self.stiffness, GROWTH * self.growth
         if self.growth > MOST_GROWTH:
-            self.give_up(shares / self.feasible)
+            self.give_up(self._shortfalls(self.here))
         self.before, self.mark, self.marked = residual, math.inf, self.nit
         self.metric = metric
         self.driver.revise_function()
 
+    def _shortfalls(self, point: Point) -> Array:
+        return self.shortfalls(point, self._jacobian(point), self.sizes)
+
     def _conclude(self) -> None:
-        verdict, point, multipliers = (
-            self.driver.verdict.name,
-            self.here,
-            self._estimates(self.values),
-        )
-        if verdict == "CONVERGED":
-            point = self._projected(point, multipliers != 0)
-            if not (
-                math.isfinite(point.f)
-                and self.shortfalls(point, self._jacobian(point), self.sizes).max(initial=0)
-                <= STALLED
-            ):
-                verdict, point = "STALLED", self.here
-        if not np.array_equal(point.x, self.x):
+        verdict, here = self.driver.verdict.name, self.here
+        multipliers = self._estimates(self.values)
+        if self.beginnings < BEGINNINGS and 0 < peak(here.x / self.sizes) < OUTGROWN * self.reach:
+            self.beginnings, self.growth = self.beginnings + 1, 1
+            return self._begin_at(here)
+        point = self._projected(here, multipliers != 0) if verdict == "CONVERGED" else here
+        if not math.isfinite(point.f) or self._shortfalls(point).max(initial=0) > self.leeway:
+            if verdict in ("CONVERGED", "STALLED"):
+                self.multipliers = multipliers
+                return self.give_up(self._shortfalls(here))
+        elif not np.array_equal(point.x, self.x):
             self.move_to(point, 1)
         self.verdict, self.multipliers = verdict, multipliers
 

@@ -12,13 +12,17 @@ from fastopt._vectors import peak
 PASSES = 3  # in which sizes spread from row to row
 LARGEST = 1e6  # times the largest variable, or 1: a slope that is only rounding suggests more
 LENT, MOST_LENT = 0.03, 1e4  # of the size that the rows suggest, and of a variable's own
+FAR = 100  # times the sizes: a move to feasibility that shows them to be wrong
 
 
-def first_sizes(x: Array, box: Box | None, f: float, g: Array, gaps: Array, J: Any) -> Array:
+def first_sizes(
+    x: Array, box: Box | None, f: float, g: Array, gaps: Array, violations: Array, J: Any
+) -> Array:
     """Each variable's magnitude, unless it is at or near 0.
 
     Then it takes the move that would change the rows that it enters, and f, by as much as their
     other variables do, or by their `gaps` from their limits. That is a geometric mean over them.
+    The variables of a row that is violated by far more than their sizes are enlarged together.
     """
     slopes = abs(sparse.vstack([J, g[None]], "csr") if sparse.issparse(J) else np.vstack([J, g]))
     logs = slopes.copy()
@@ -37,5 +41,14 @@ def first_sizes(x: Array, box: Box | None, f: float, g: Array, gaps: Array, J: A
     for k in range(PASSES):
         sizes = sizes if sizes.all() else np.where(sizes, sizes, suggested(sizes, k and abs(f)))
     sizes = np.where(sizes, sizes, np.where(spans < np.inf, spans, sizes.max() or 1))
+    for _ in range(PASSES * (not x.all())):  # Curtis and Reid's scaling evens out each row's terms
+        rows = (logs.sum(axis=1) + enters @ np.log(sizes)) / enters.sum(axis=1)
+        is_used = np.append(np.isfinite(rows[:-1]), False)
+        even = np.exp((np.where(is_used, rows, 0) @ enters - is_used @ logs) / (is_used @ enters))
+        sizes = np.where((x == 0) & np.isfinite(even), even, sizes)
+    needs = np.append(LENT * violations, 0) / (slopes @ sizes)
+    if (is_far := np.isfinite(needs) & (needs > FAR)).any():
+        factors = (np.where(is_far, needs, 0) @ enters) / (is_far @ enters)
+        sizes = np.fmax(sizes, np.minimum(factors * sizes, most))
     sizes = np.maximum(sizes, np.minimum(LENT * suggested(sizes, 0), MOST_LENT * sizes))
     return np.where(spans, np.minimum(sizes, np.maximum(spans, abs(x))), 1)

@@ -12,13 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from fastopt._constrained import curvature, subproblem
-from fastopt._constrained.steps import STALLED, ConstrainedSteps, Point
+from fastopt._constrained.steps import ConstrainedSteps, Point
 from fastopt._constrained.subproblem import Plan
-from fastopt._input.box import Box, inward
+from fastopt._input.box import Box
 from fastopt._objective.hessian import made_positive
 from fastopt._objective.rounding import ROUNDINGS, rounding
 from fastopt._types import Array
-from fastopt._vectors import peak, scatter
+from fastopt._vectors import peak
 
 REACH = 10  # of a step, in the variables' sizes
 SUFFICIENT = 1e-4  # Armijo's constant
@@ -53,7 +53,7 @@ class Sqp(ConstrainedSteps):
     saved = (
         *ConstrainedSteps.saved,
         *("J", "B", "duals", "prices", "measured_at", "inverse", "stalled_at"),
-        *("age", "idle", "best", "restarts", "nudges"),
+        *("age", "idle", "best", "restarts"),
     )
 
     def __init__(self, *args: Any) -> None:
@@ -62,7 +62,7 @@ class Sqp(ConstrainedSteps):
         self.measured_at: Array | None = None
         self.stalled_at: Array | None = None
         self.inverse: Array | None = None
-        self.age = self.idle = self.restarts = self.nudges = 0
+        self.age = self.idle = self.restarts = 0
         self.best = [math.inf, math.inf]
 
     def advance(self, until: int, factors: Any) -> None:
@@ -177,12 +177,14 @@ class Sqp(ConstrainedSteps):
             prices = np.maximum(1.1 * abs(multipliers), (self.prices + abs(multipliers)) / 2)
         else:
             mended = violations - self.constraints.violations(here.values + self.J @ plan.step)
-            if outlook.shortfall > STALLED and not prices @ mended > DUE * (prices @ violations):
+            if outlook.shortfall > self.leeway and not prices @ mended > DUE * (
+                prices @ violations
+            ):
                 return False
         gain = prices @ mended - self.slope(here) @ plan.step
         if self.idle > PATIENCE + len(units):
             return False
-        if not (found := self._search(here, units, plan.step, prices, gain, outlook.noise)):
+        if not (found := self._search(here, units, plan, prices, gain, outlook.noise)):
             return False
         point, J, length, fall = found
         change = self.slope(point) - self.slope(here) - multipliers @ (J - self.J)
@@ -204,14 +206,15 @@ class Sqp(ConstrainedSteps):
         return True
 
     def _search(
-        self, here: Point, units: Array, step: Array, prices: Array, gain: float, noise: float
+        self, here: Point, units: Array, plan: Plan, prices: Array, gain: float, noise: float
     ) -> tuple[Point, Array, float, float] | None:
         """Backtrack from a step that should `gain` so much. It gives the length and the fall."""
-        start, length, target = self._merit(here, prices), 1.0, here.x + step
+        start, length, step = self._merit(here, prices), 1.0, plan.step
+        target, bend = here.x + step, np.zeros_like(step)
         for side in self.box or ():  # the sum may miss a bound by its rounding
             target = np.where(step == side - here.x, side, target)
-        for _ in range(TRIALS):
-            x = self.placed(target if length == 1 else here.x + length * step)
+        for trial in range(TRIALS):
+            x = self.placed((target if length == 1 else here.x + length * step) + length**2 * bend)
             if np.array_equal(x, here.x) or (length < 1 and length * gain < noise):
                 break
             point = self._trial(x, units)
@@ -220,9 +223,22 @@ class Sqp(ConstrainedSteps):
                 found := self._derived(point, units)
             ):
                 return *found, length, -change
+            if not trial and (bend := self._correction(here, units, plan, point)).any():
+                continue
             least = length * gain / (2 * (change + length * gain))  # of a parabola
             length *= min(least, 0.5) if least > 0.1 else 0.1
         return None
+
+    def _correction(self, here: Point, units: Array, plan: Plan, point: Point) -> Array:
+        """Fletcher's second-order one, for a step that only the rows' curvature has spoiled."""
+        free, bent = np.zeros_like(self.prices), point.values - here.values - self.J @ plan.step
+        rise = self._merit(point, free) - self._merit(here, free) - plan.multipliers @ bent
+        helps = rise < abs(plan.multipliers) @ self.constraints.violations(here.values)
+        if helps and (other := self._plan(here._replace(values=here.values + bent), units)):
+            bend: Array = other.step - plan.step
+            if peak(bend / units) < peak(plan.step / units):
+                return bend
+        return np.zeros_like(plan.step)
 
     def _merit(self, point: Point, prices: Array) -> Any:
         return (
@@ -290,30 +306,39 @@ class Sqp(ConstrainedSteps):
 
     def _restart_from(self, point: Point, units: Array) -> bool:
         if found := self._derived(point, units):
-            self.J, self.restarts = found[1], self.restarts + 1
+            self.J, self.restarts, self.idle = found[1], self.restarts + 1, 0
             self.move_to(found[0], 0)
             self._reset()
         return bool(found)
 
+    def _restore(self, here: Point, units: Array, plan: Plan, shortfall: float) -> bool:
+        """Take the whole step if that halves the violation, whatever it does to f."""
+        if plan.prices is not None or self.restarts >= RESTARTS:
+            return False
+        point = self._trial(self.placed(here.x + plan.step), units)
+        is_nearer = self.shortfalls(point, self.J, units).max() < shortfall / 2
+        return bool(is_nearer) and self._restart_from(point, units)
+
     def _stall(self, here: Point, units: Array, plan: Plan | None, outlook: Outlook | None) -> None:
         """No step helps. Try better derivatives, a measured model, a new one, and another point."""
         shortfalls = self.shortfalls(here, self.J, units)
-        is_feasible = shortfalls.max(initial=0) <= STALLED
+        is_feasible = shortfalls.max(initial=0) <= self.leeway
         if self.is_rough:
             return self._sharpen(here, units)
-        if plan and outlook and self._passes(here, units, plan, outlook, STALLED):
+        if plan and outlook and self._passes(here, units, plan, outlook, self.leeway):
             self.verdict, self.duals, self.multipliers = "CONVERGED", plan.duals, plan.multipliers
             return
         if plan and is_feasible and not self._is_measured(units):
             return self._measure(here, units, plan)
+        if plan and not is_feasible and self._restore(here, units, plan, shortfalls.max()):
+            return
         if self.restarts < RESTARTS and not _is_within(here.x, self.stalled_at, NEAR * units):
             self.stalled_at, self.restarts, self.idle = here.x, self.restarts + 1, 0
             return self._reset()
-        if not (is_feasible or self.was_feasible) and self.nudges < NUDGES:
-            shift = inward(self.box, here.x, self.extents * scatter(len(units), self.nudges) / 5)
-            if self._restart_from(self._trial(self.placed(here.x + shift), units), units):
-                self.nudges, self.idle = self.nudges + 1, 0
-                return
+        may_nudge = not (is_feasible or self.was_feasible) and self.nudges < NUDGES
+        if may_nudge and self._restart_from(self._trial(self.nudged(0.2), units), units):
+            self.nudges += 1
+            return
         self.give_up(shortfalls)
 
 

@@ -4,20 +4,22 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastopt._constrained.sizes import first_sizes
 from fastopt._exact.steps import Exact
-from fastopt._input.box import Box, project, widths
+from fastopt._input.box import Box, inward, project, widths
 from fastopt._objective.objective import Objective
-from fastopt._objective.rounding import level_of, precision_of
+from fastopt._objective.rounding import ROUNDINGS, level_of, precision_of
 from fastopt._run.problem import Problem
 from fastopt._step.direction import Direction
 from fastopt._types import Array
-from fastopt._vectors import magnitudes
+from fastopt._vectors import magnitudes, scatter
 
 FEASIBLE = 1e-9  # a violation that is negligible, as a share of its row's terms
 AT_ZERO = 1e-3  # of its unit, a variable at 0 counts in those terms
-STALLED = 1e3  # times as much is excused once the steps can do no better
+LEEWAY, NARROW_LEEWAY = 1e3, 10  # times as much is excused once the steps can do no better
+ERRORS = 100  # forward differences' error, in roots of the precision
 
 
 class Point(NamedTuple):
@@ -42,13 +44,14 @@ class ConstrainedSteps(Exact):
         "sizes",
         "scales",
         "was_feasible",
+        "nudges",
         "central",
         "verdict",
         "culprit",
     )
 
     def __init__(
-        self, objective: Objective, direction: Direction, x: Array, problem: Problem
+        self, objective: Objective, direction: Direction, x: Array, problem: Problem, values: Array
     ) -> None:
         super().__init__(objective, direction, x, problem)
         assert problem.constraints
@@ -56,13 +59,14 @@ class ConstrainedSteps(Exact):
         self.box = problem.box and Box(*(side.astype(float) for side in problem.box))
         self.moves = widths(self.box, x.size) > 0
         self.decay = self.regulariser.decay_weights().astype(float)
-        self.values = self.constraints.open(x.astype(float))
+        self.values = values
         self.multipliers, self.sizes = np.zeros_like(self.values), np.zeros(0)
         self.scales, self.central, self.was_feasible, self.culprit = np.zeros(0), False, False, 0
         self.verdict: str | None = None
         self.eps = problem.layout.precision
         self.tol = max(problem.tolerances.tol, self.eps)
-        self.feasible = max(FEASIBLE, 10 * self.eps / AT_ZERO * (self.eps > FEASIBLE))
+        self.leeway = LEEWAY if self.eps < FEASIBLE else NARROW_LEEWAY
+        self.nudges = 0
 
     def advance(self, until: int, factors: Any) -> None:
         raise NotImplementedError
@@ -134,27 +138,51 @@ class ConstrainedSteps(Exact):
             self.verdict, self.culprit = "BAD_CONSTRAINT", int(np.isfinite(checked).argmin())
             return None
         gaps = np.minimum(abs(values - constraints.lower), abs(values - constraints.upper))
-        sizes, violations = (
-            first_sizes(x, self.box, f, g, np.where(gaps < np.inf, gaps, 0), J),
-            constraints.violations(values),
+        violations, gaps = constraints.violations(values), np.where(gaps < np.inf, gaps, 0)
+        if self.objective.differenced and not x.all():
+            with self.objective.accurately(None):
+                g = self._denoised(self.objective(x)[1].astype(float), guesses)
+        clear = (
+            self._denoised(J, guesses)
+            if constraints.are_differenced and not sparse.issparse(J)
+            else J
         )
+        sizes = first_sizes(x, self.box, f, g, gaps, violations, clear)
         self.scales = abs(J) @ (sizes * self.moves) + violations
         self.was_feasible = not self.shortfalls(self.here, J, sizes).max(initial=0) > 1
         return sizes, J
 
+    def _denoised(self, slopes: Array, sizes: Array) -> Array:
+        """Without the entries of each row that may be only the error of a forward difference."""
+        changes = abs(slopes) * sizes
+        least = ERRORS * math.sqrt(self.eps) * changes.mean(axis=-1, keepdims=True)
+        return np.where(changes > least, slopes, 0)
+
+    def nudged(self, share: float) -> Array:
+        """A point that is so far from x, in another direction for each of the `nudges`."""
+        shift = share * self.extents * scatter(self.x.size, self.nudges)
+        return self.placed(self.x + inward(self.box, self.x, shift))
+
     def give_up(self, shortfalls: Array) -> None:
         """With the verdict for a run that can go no further."""
-        is_infeasible = shortfalls.max(initial=0) > STALLED and not self.was_feasible
+        violations = self.constraints.violations(self.values)
+        shortfalls = shortfalls * (violations > FEASIBLE * self.scales)  # a row's terms may vanish
+        is_infeasible = shortfalls.max(initial=0) > self.leeway and not self.was_feasible
         self.verdict = "INFEASIBLE" if is_infeasible else "STALLED"
         self.culprit = int(shortfalls.argmax()) if is_infeasible else 0
 
-    def terms(self, x: Array, J: Any, units: Array) -> Array:
-        """The size of each row, with which its violation is compared."""
+    def negligible(self, x: Array, J: Any, units: Array) -> Array:
+        """The violation of each row that is. Beyond its rounding, an offset in x excuses none."""
+        assert self.x0 is not None
         slopes, most = abs(J), np.where(self.scales, self.scales, np.inf)
-        terms: Array = slopes @ abs(x) + np.minimum(AT_ZERO * (slopes @ (units * self.moves)), most)
-        return terms
+        terms, travel = slopes @ abs(x), slopes @ abs(x - self.x0)
+        spans = np.minimum(slopes @ (units * self.moves), most / AT_ZERO)
+        rounding = ROUNDINGS * self.eps * np.maximum(terms, spans)
+        return np.asarray(
+            FEASIBLE * np.minimum(terms + AT_ZERO * spans, travel / AT_ZERO) + rounding
+        )
 
     def shortfalls(self, point: Point, J: Any, units: Array) -> Array:
         """Each row's violation, in multiples of one that is negligible."""
         violations = self.constraints.violations(point.values)
-        return np.where(violations, violations / (self.feasible * self.terms(point.x, J, units)), 0)
+        return np.where(violations, violations / self.negligible(point.x, J, units), 0)

@@ -10,6 +10,7 @@ cdef enum Run:
 
 
 cdef struct Iteration:
+    Py_ssize_t falling  # the sketch, from 1, along which f curves down off a bound; or 0
     Measured found
     Run run
     Py_ssize_t products  # in this run
@@ -24,6 +25,7 @@ cdef class Krylov(Curvature):
     cdef bint is_pinned(self, Py_ssize_t i) noexcept nogil
     cdef bint multiply(self, const double* way) noexcept nogil
     cdef bint sketch(self) noexcept nogil
+    cdef double* draw(self, Py_ssize_t number) noexcept nogil
     cdef bint take_sketch(self) noexcept nogil
     cdef bint start(self, Run run) noexcept nogil
     cdef bint iterate(self) noexcept nogil

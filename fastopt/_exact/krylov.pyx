@@ -33,12 +33,17 @@ cdef class Krylov(Curvature):
 
     cdef bint measure(self, Tolerance tolerance) noexcept nogil:
         self.state.found = Measured(tolerance, False, False, False, 0, 0)
-        self.state.run, self.state.products = SKETCHING, 0
+        self.state.run, self.state.products, self.state.falling = SKETCHING, 0, 0
         memset(self.stiffness, 0, self.here.n * sizeof(double))
         return self.sketch()
 
     cdef bint find_weakest(self) noexcept nogil:
-        return self.start(SEARCHING)
+        """The search leaves out the pinned variables, which only the sketches move."""
+        if not self.state.falling:
+            return self.start(SEARCHING)
+        self.draw(self.state.falling - 1)
+        self.found.flat = True
+        return False
 
     cdef bint resume(self) noexcept nogil:
         """The product with the Hessian is left in `g_point`."""
@@ -68,22 +73,29 @@ cdef class Krylov(Curvature):
         return True
 
     cdef bint sketch(self) noexcept nogil:
-        """Move all the variables at random."""
+        return self.multiply(self.draw(self.state.products))
+
+    cdef double* draw(self, Py_ssize_t number) noexcept nogil:
+        """A move of all the variables at random."""
         cdef double* way = self.model.borrow_pair()
         cdef double share = self.here.probe_share()
         cdef Py_ssize_t i
         for i in range(self.here.n):
-            way[i] = share * self.here.span(i) * scatter(i, self.state.products)
+            way[i] = share * self.here.span(i) * scatter(i, number)
             way[i] = 0 if self.here.v.held[i] else inward(&self.here.v, i, way[i]) / share
-        return self.multiply(way)
+        return way
 
     cdef bint take_sketch(self) noexcept nogil:
         """No curvature exceeds its row's norm, though the model may not have seen how low it is."""
         cdef double* rows = self.stiffness
         cdef double span, least
         cdef Py_ssize_t i
+        cdef double* way = self.model.borrow_pair()
+        cdef bint curves_down = inner(way, self.here.v.g_point, self.here.n) < 0
         for i in range(self.here.n):
             rows[i] = max(rows[i], fabs(self.here.v.g_point[i]))
+            if curves_down and way[i] and self.is_pinned(i):
+                self.state.falling = self.state.products
         if self.state.products < SKETCHES:
             return self.sketch()
         for i in range(self.here.n):

@@ -48,6 +48,8 @@ from fastopt._types import Array
 from fastopt._vectors import magnitudes
 
 SQP_VARIABLES = 200  # above so many, the augmented Lagrangian is the faster
+FEW_INEQUALITIES = 20  # it crawls along a chain of more, so SQP takes them
+SQP_ENTRIES = 2e6  # up to so many in its dense model and Jacobian
 
 
 class Watcher(Protocol):
@@ -156,9 +158,14 @@ def assemble(
 def _constrained(problem: Problem, objective: Objective, budget: Budget, start: Start) -> Parts:
     if objective.noisy:
         raise ValueError("constraints need a fixed function, but fun has noise of its own")
-    is_small = start.x.size <= SQP_VARIABLES and not any(leaf.l1 for leaf in problem.leaves)
-    kind = Sqp if is_small else lagrangian.AugmentedLagrangian
-    descent = kind(objective, _direction(problem, SGD()), start.x, problem)
+    assert problem.constraints
+    rows, size = problem.constraints, start.x.size
+    values = rows.open(start.x.astype(float))
+    has_many = (rows.lower < rows.upper).sum() > FEW_INEQUALITIES
+    is_dense = size <= SQP_VARIABLES or (has_many and size * (size + values.size) <= SQP_ENTRIES)
+    has_l1 = any(leaf.l1 for leaf in problem.leaves)
+    kind = Sqp if is_dense and not has_l1 else lagrangian.AugmentedLagrangian
+    descent = kind(objective, _direction(problem, SGD()), start.x, problem, values)
     controllers: dict[str, Versioned] = {kind.__name__: Attributes(descent)}
     if isinstance(descent, lagrangian.AugmentedLagrangian):
         controllers["inner solver"] = lagrangian.DriverState(descent)

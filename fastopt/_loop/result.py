@@ -44,6 +44,10 @@ def build_result(
         result["hess_inv"] = outcome.hess_inv
     if problem.hessian:
         result["nhev"] = problem.hessian.nhev
+        if result.status == 2:
+            result["message"] += (
+                " hess and hessp are trusted: check the one given, or leave it out."
+            )
     if isinstance(descent, ConstrainedSteps):
         result["multipliers"] = descent.constraints.as_slsqp(descent.multipliers)
         result["maxcv"] = descent.violation
