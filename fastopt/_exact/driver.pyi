@@ -30,7 +30,7 @@ class Driver(Stored):
     is_searching: bool
     is_testing: bool
     is_measuring: bool
-    estimate: Array | tuple[Array, Array]
+    estimate: Array | tuple[Array, list[Array]]
     is_due: bool
     is_fresh: bool
     least_curvature: float

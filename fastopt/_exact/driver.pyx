@@ -524,17 +524,14 @@ cdef class Driver(Stored):
 
     @property
     def estimate(self):
-        """The model's inverse Hessian: a matrix, or a diagonal and pairs of s and y."""
+        """Views of the model's inverse Hessian: a packed triangle, or a diagonal and its pairs."""
         cdef Py_ssize_t n = self.here.n, stride = self.here.v.stride
         if self.is_dense:
-            matrix, lower = np.zeros((n, n)), np.tri(n, dtype=bool)
-            packed = self.model.array((<DenseBFGS>self.model).inverse, n * (n + 1) // 2)
-            matrix[lower] = matrix.T[lower] = packed
-            return matrix
+            return self.model.array((<DenseBFGS>self.model).inverse, n * (n + 1) // 2)
         ring = self.model.array(self.here.v.pairs, 2 * self.here.v.slots * stride)
-        order = np.arange(self.model.state.count) + self.model.state.oldest
-        pairs = ring.reshape(-1, 2, stride)[order % self.here.v.slots, :, :n]
-        return self.here.view(self.here.v.diagonal).copy(), pairs
+        order = (np.arange(self.model.state.count) + self.model.state.oldest) % self.here.v.slots
+        pairs = [ring.reshape(-1, 2, stride)[k, :, :n] for k in order]
+        return self.here.view(self.here.v.diagonal), pairs
 
     @property
     def last_pair(self):

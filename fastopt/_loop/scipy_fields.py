@@ -10,7 +10,7 @@ from fastopt._exact.judge import NO_INVERSE
 from fastopt._input.box import widths
 from fastopt._run.descent import Descent
 from fastopt._run.endings import Ending, Outcome
-from fastopt._run.inverse import InverseHessian, LimitedInverse
+from fastopt._run.inverse import InverseHessian, LimitedInverse, PackedInverse
 from fastopt._run.problem import Problem
 
 COUNT_HESSIANS = "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact", "trust-constr"
@@ -55,7 +55,6 @@ def trust_constr_fields(descent: Descent) -> dict[str, Any]:
 def _estimate(descent: Descent) -> Any:
     """The model's inverse Hessian, or the identity if the run has built none."""
     driver, size = getattr(descent, "driver", None), descent.x.size
-    estimate = driver.estimate if driver else (np.ones(size), np.zeros((0, 2, size)))
-    if isinstance(estimate, np.ndarray):
-        return estimate
-    return LimitedInverse(*estimate) if size > DENSE else LimitedInverse(*estimate).todense()
+    parts: Any = driver.estimate if driver else (np.ones(size), [])
+    found = LimitedInverse(*parts) if isinstance(parts, tuple) else PackedInverse(parts, size)
+    return found if size > DENSE else found.todense()

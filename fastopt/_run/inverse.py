@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dspmv
 from scipy.optimize import LbfgsInvHessProduct
 from scipy.sparse.linalg import LinearOperator
 
@@ -24,19 +25,35 @@ class InverseHessian(np.ndarray[Any, Any]):
         return array[()] if return_scalar else array.view(np.ndarray)
 
 
-class LimitedInverse(LinearOperator):  # type: ignore[misc]
-    """L-BFGS's, from its `diagonal` and its pairs of s and y."""
+class Estimate(LinearOperator):  # type: ignore[misc]
+    """A quasi-Newton model's, which keeps the model's own arrays."""
 
-    def __init__(self, diagonal: Array, pairs: Array) -> None:
-        super().__init__(float, (diagonal.size,) * 2)
-        self.root = np.sqrt(diagonal)
-        self.whitened = LbfgsInvHessProduct(pairs[:, 0] / self.root, pairs[:, 1] * self.root)
-
-    def _matvec(self, v: Array) -> Any:
-        return self.root * self.whitened.matvec(self.root * v.ravel())
-
-    def _adjoint(self) -> "LimitedInverse":
+    def _adjoint(self) -> "Estimate":
         return self
 
     def todense(self) -> Any:
         return self @ np.eye(self.shape[0])
+
+
+class PackedInverse(Estimate):
+    """BFGS's, from the rows of its lower triangle."""
+
+    def __init__(self, packed: Array, size: int) -> None:
+        super().__init__(float, (size, size))
+        self.packed = packed
+
+    def _matvec(self, v: Array) -> Any:
+        return dspmv(self.shape[0], 1, self.packed, v.ravel())
+
+
+class LimitedInverse(Estimate):
+    """L-BFGS's, from its `diagonal` and its pairs of s and y."""
+
+    def __init__(self, diagonal: Array, pairs: list[Array]) -> None:
+        super().__init__(float, (diagonal.size,) * 2)
+        self.root, self.pairs = np.sqrt(diagonal), pairs
+
+    def _matmat(self, V: Array) -> Any:
+        s, y = np.reshape(self.pairs, (-1, 2, self.root.size)).transpose(1, 0, 2)
+        whitened, root = LbfgsInvHessProduct(s / self.root, y * self.root), self.root[:, None]
+        return root * whitened.matmat(root * V)
