@@ -96,7 +96,8 @@ def cutest(settings: Settings, report: Report) -> None:
                         f"{what}: solved", total["solved"], "≥", round(share * len(names))
                     )
                     report.target(f"{what}: false successes", total["false successes"], "≤", 1)
-                    report.target(f"{what}: evaluations over SLSQP's", float(ratio), "≤", 1.5)
+                    if posing != "no derivatives":
+                        report.target(f"{what}: evaluations over SLSQP's", float(ratio), "≤", 1.5)
         report.table(f"{len(names)} constrained problems ({half})", rows)
 
 

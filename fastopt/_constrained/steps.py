@@ -143,7 +143,7 @@ class ConstrainedSteps(Exact):
             with self.objective.accurately(None):
                 g = self._denoised(self.objective(x)[1].astype(float), guesses)
         clear = (
-            self._denoised(J, guesses)
+            self._denoised(J, guesses, violations[:, None])
             if constraints.are_differenced and not sparse.issparse(J)
             else J
         )
@@ -152,10 +152,10 @@ class ConstrainedSteps(Exact):
         self.was_feasible = not self.shortfalls(self.here, J, sizes).max(initial=0) > 1
         return sizes, J
 
-    def _denoised(self, slopes: Array, sizes: Array) -> Array:
+    def _denoised(self, slopes: Array, sizes: Array, gaps: Array | float = 0) -> Array:
         """Without the entries of each row that may be only the error of a forward difference."""
         changes = abs(slopes) * sizes
-        least = ERRORS * math.sqrt(self.eps) * changes.mean(axis=-1, keepdims=True)
+        least = ERRORS * math.sqrt(self.eps) * (changes.mean(axis=-1, keepdims=True) + gaps)
         return np.where(changes > least, slopes, 0)
 
     def nudged(self, share: float) -> Array:

@@ -51,6 +51,13 @@ def test_the_error_of_a_difference_is_no_slope():
     assert res.success and res.fun == pytest.approx(1.25)
 
 
+@both
+def test_a_row_whose_only_slope_is_such_an_error():
+    rows = [LinearConstraint([1, 1], 2, 2), {"type": "ineq", "fun": lambda x: x[0] ** 2 - 1}]
+    res = minimize(square, [0, 1], jac=True, bounds=(0, None), constraints=rows)
+    assert res.success and res.fun == pytest.approx(2)
+
+
 @pytest.mark.parametrize("size", [5, 250])
 @pytest.mark.parametrize("is_constrained", [True, False])
 def test_a_maximum_at_a_corner_is_left(size, is_constrained):
