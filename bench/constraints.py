@@ -71,7 +71,9 @@ def cutest(settings: Settings, report: Report) -> None:
         for posing in settings.choose(None, POSINGS, POSINGS[:2]):
             plain = "own units" if posing == "other units" else posing
             base = [_attempt(SOLVERS["SLSQP"], *item, plain) for item in problems.items()]
-            for solver in solvers[: 3 if posing == "no derivatives" else None]:  # that takes hours
+            for solver in solvers[
+                : 3 if posing == "no derivatives" else None
+            ]:  # trust-constr is too slow
                 runs = [_attempt(SOLVERS[solver], *item, posing) for item in problems.items()]
                 pairs = zip(runs, base, strict=True)
                 ratio = stats.gmean(
