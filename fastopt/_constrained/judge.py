@@ -74,8 +74,10 @@ class ConstrainedJudge(ExactJudge):
         )
 
     def confirm(self) -> bool:
-        """The constraints too must give what they did."""
+        """The constraints too must give what they did, and have the same limits."""
         descent, constraints = self.descent, self.descent.constraints
+        if not np.array_equal(descent.limits, [constraints.lower, constraints.upper]):
+            return False
         now, then = constraints.values(descent.x.astype(float)), descent.values
         if not descent.sizes.size:  # the solver begins anew
             descent.values = now

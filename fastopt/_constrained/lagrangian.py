@@ -39,8 +39,8 @@ NUDGE = 1e-2  # of the sizes, off a start at which the violation is stationary
 
 class AugmentedLagrangian(ConstrainedSteps):
     """The penalty is `stiffness` times the residuals' square in a `metric`, which has grown by
-    `growth`. `mark` is the augmented function's value at
-    step `marked`, and `before` the residual at the last update.
+    `growth`. `mark` is the augmented function's value at step `marked`, and `before` the residual
+    at the last update.
     """
 
     version = 1

@@ -40,6 +40,7 @@ class ConstrainedSteps(Exact):
     saved = (
         *Exact.saved,
         "values",
+        "limits",
         "multipliers",
         "sizes",
         "scales",
@@ -60,6 +61,7 @@ class ConstrainedSteps(Exact):
         self.moves = widths(self.box, x.size) > 0
         self.decay = self.regulariser.decay_weights().astype(float)
         self.values = values
+        self.limits = np.array([self.constraints.lower, self.constraints.upper])
         self.multipliers, self.sizes = np.zeros_like(self.values), np.zeros(0)
         self.scales, self.central, self.was_feasible, self.culprit = np.zeros(0), False, False, 0
         self.verdict: str | None = None

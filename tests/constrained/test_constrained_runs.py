@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 
 import fastopt
 from fastopt import minimize
@@ -47,6 +48,21 @@ def test_a_state_does_not_vouch_for_other_constraints(maxiter):
     given["constraints"][1]["fun"] = lambda x: x @ x - 45
     with pytest.raises(ValueError, match="constraints give another value"):
         minimize(**given, state=state)
+
+
+def test_a_state_does_not_vouch_for_other_limits():
+    given = {"fun": lambda x: x @ x, "x0": [1, 2]}
+    state = minimize(**given, constraints=LinearConstraint([1, 1], 1)).state
+    with pytest.raises(ValueError, match="another problem"):
+        minimize(**given, constraints=LinearConstraint([1, 1], 2), state=state)
+
+
+def test_a_finished_run_goes_on_once_constraints_are_added_or_dropped():
+    given, plane = {"fun": lambda x: x @ x, "x0": [1, 2]}, LinearConstraint([1, 1], 1)
+    held = minimize(**given, constraints=plane, state=minimize(**given).state)
+    free = minimize(**given, state=held.state)
+    assert held.success and held.fun == pytest.approx(0.5)
+    assert free.success and free.fun < 1e-9
 
 
 def test_the_callback_sees_each_step_and_may_stop_the_run():
