@@ -54,7 +54,7 @@ def measure(
 ) -> Curvature | None:
     """By forward differences of the Lagrangian's gradient. None if that is not finite."""
     here, box, constraints, given = steps.here, steps.box, steps.constraints, steps.problem.hessian
-    active = (multipliers != 0) | (constraints.lower == constraints.upper)
+    active = (multipliers != 0) | constraints.are_equalities
     ways, share = tangents(J[active], free & steps.moves, units), math.sqrt(steps.accuracy)
     if not len(ways):
         return Curvature(ways, np.zeros(0), 0.0)

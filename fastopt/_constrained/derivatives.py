@@ -16,14 +16,14 @@ from fastopt._vectors import scatter
 
 STEADY = 0.25  # the share by which the error of a slope may vary with the step
 
-Derived = tuple[Array, Any]  # values, and their Jacobian
+WithJacobian = tuple[Array, Any]  # values, and their Jacobian
 
 
 def contradicted(steps: ConstrainedSteps) -> str | None:
     """The name of the first function whose values contradict the `jac` that the user wrote."""
     here, units = steps.here, steps.extents
 
-    def of_fun(x: Array) -> Derived:
+    def of_fun(x: Array) -> WithJacobian:
         point = here if x is here.x else steps.evaluate(x, units, here.values)
         return np.array([point.f]), point.g[None]
 
@@ -31,7 +31,7 @@ def contradicted(steps: ConstrainedSteps) -> str | None:
         return "fun"
     for block in steps.constraints.blocks:
 
-        def of_block(x: Array, block: Any = block) -> Derived:
+        def of_block(x: Array, block: Any = block) -> WithJacobian:
             values = forgiving(block, x)
             is_finite = np.isfinite(values).all()
             return values, block.jacobian(x, values, units, False) if is_finite else None
@@ -41,7 +41,7 @@ def contradicted(steps: ConstrainedSteps) -> str | None:
     return None
 
 
-def _disagrees(steps: ConstrainedSteps, x: Array, derive: Callable[[Array], Derived]) -> bool:
+def _disagrees(steps: ConstrainedSteps, x: Array, derive: Callable[[Array], WithJacobian]) -> bool:
     """Over three ever longer steps, a wrong slope is off by the same amount, and noise is not."""
     (values, J), errors = derive(x), list[Array]()
     if J is None:

@@ -22,25 +22,23 @@ from fastopt._vectors import peak
 STIFFNESS = 30  # of the penalty, over that of f
 GROWTH = 10  # of the penalty, unless the residual has shrunk
 SHRUNK = 0.5  # to this share since the last update
-WINDOW, WINDOWS = (
-    5,
-    30,
-)  # the fewest steps over which a fall is measured, and their share of the run
+WINDOW = 5  # the fewest steps over which a fall is measured
+WINDOWS = 30  # in a long run, that is one step in so many
 SLOW = 0.1  # such a fall, as a share of what an update would gain
 HELD = 0.1  # of its extent is the unit of a variable that a bound holds
 FAINTEST = 1e-6  # length of a row, as a share of its scale
 MOST_GROWTH = 1e12  # of the penalties, after which a violation that has stayed is for good
-RUN_OFF = 1e4  # a violation, as a multiple of its row's scale
+DIVERGED = 1e4  # times its row's scale: a violation that shows the penalty to be too weak
 PROJECTIONS = 5
-OUTGROWN = 1e-2  # of its `reach` at the beginning: an x that ends so small gets new sizes
-BEGINNINGS = 3  # for that reason
+COLLAPSED = 1e-2  # if x ends at under this share of its first size, the run restarts there
+RESTARTS = 3  # the most for that reason
 NUDGE = 1e-2  # of the sizes, off a start at which the violation is stationary
 
 
 class AugmentedLagrangian(ConstrainedSteps):
     """The penalty is `stiffness` times the residuals' square in a `metric`, which has grown by
     `growth`. `mark` is the augmented function's value at step `marked`, and `before` the residual
-    at the last update.
+    at the last update. `reach` is the largest entry of x at the latest start, in its size.
     """
 
     version = 1
@@ -82,7 +80,7 @@ class AugmentedLagrangian(ConstrainedSteps):
             self.objective.begin_anew()
             if not self.sizes.size:
                 self._begin()
-            elif self._has_run_off():
+            elif self._has_diverged():
                 self._go_back()
             elif self.driver.is_testing and not (self.nit or self.nudges or self.was_feasible):
                 self._nudge()
@@ -120,19 +118,18 @@ class AugmentedLagrangian(ConstrainedSteps):
 
     def _rise(self, here: Point, J: Any, sizes: Array) -> float:
         """Of f, over a Gauss–Newton step to the rows. At its own minimum f has no slope to tell."""
-        gaps = here.values.clip(self.constraints.lower, self.constraints.upper) - here.values
         if self.was_feasible:
             return 0
+        gaps = self.constraints.nearest(here.values) - here.values
         move = (sizes**2 * (self.metric(gaps) @ J)).clip(-sizes, sizes)
-        self.objective.refuge = self.x
-        rise = self.objective.value(self.placed(here.x + move)) - here.f
+        rise = self.value(self.placed(here.x + move)) - here.f
         return rise if math.isfinite(rise) else 0
 
-    def _has_run_off(self) -> bool:
+    def _has_diverged(self) -> bool:
         """A weak penalty may leave the augmented function with no minimum."""
         shares = self.constraints.violations(self.values) / self.scales
         return bool(
-            (shares > RUN_OFF).any() and shares.max() > FEASIBLE * peak(self.x / self.sizes)
+            (shares > DIVERGED).any() and shares.max() > FEASIBLE * peak(self.x / self.sizes)
         )
 
     def _go_back(self) -> None:
@@ -155,14 +152,12 @@ class AugmentedLagrangian(ConstrainedSteps):
 
     def _metric(self, J: Any, units: Array) -> Metric:
         """It makes the equalities orthonormal, however ill-conditioned they are."""
-        are_equal = self.constraints.lower == self.constraints.upper
-        return Metric.of(J, units * self.moves, are_equal, FAINTEST * self.scales)
+        coupled = self.constraints.are_equalities
+        return Metric.of(J, units * self.moves, coupled, FAINTEST * self.scales)
 
     def _residuals(self, values: Array) -> Array:
         """The violations; or for a row that its multiplier should no longer hold, its slack."""
-        residuals: Array = values - self._shifted(values).clip(
-            self.constraints.lower, self.constraints.upper
-        )
+        residuals: Array = values - self.constraints.nearest(self._shifted(values))
         return residuals
 
     def _shifted(self, values: Array) -> Array:
@@ -182,12 +177,10 @@ class AugmentedLagrangian(ConstrainedSteps):
         if not np.isfinite(point.values).all():
             return math.nan, point.g
         r = self._residuals(point.values)
-        pull = self.constraints.pull(
-            point.x, point.values, units, True, self._estimates(point.values)
-        )
-        return point.f + float(
-            np.einsum("i,i", r, self._weighed(r) / 2 - self.multipliers)
-        ), point.g - pull
+        multipliers = self._estimates(point.values)
+        pull = self.constraints.pull(point.x, point.values, units, True, multipliers)
+        added = float(np.einsum("i,i", r, self._weighed(r) / 2 - self.multipliers))
+        return point.f + added, point.g - pull
 
     def _serve(self) -> None:
         driver, request = self.driver, self.driver.request
@@ -239,7 +232,7 @@ class AugmentedLagrangian(ConstrainedSteps):
     def _conclude(self) -> None:
         verdict, here = self.driver.verdict.name, self.here
         multipliers = self._estimates(self.values)
-        if self.beginnings < BEGINNINGS and 0 < peak(here.x / self.sizes) < OUTGROWN * self.reach:
+        if self.beginnings < RESTARTS and 0 < peak(here.x / self.sizes) < COLLAPSED * self.reach:
             self.beginnings, self.growth = self.beginnings + 1, 1
             return self._begin_at(here)
         point = self._projected(here, multipliers != 0) if verdict == "CONVERGED" else here
@@ -257,13 +250,9 @@ class AugmentedLagrangian(ConstrainedSteps):
         x, values, free = point.x, point.values, self.driver.free
         targets = np.where(abs(values - lower) <= abs(values - upper), lower, upper)
         for _ in range(PROJECTIONS):
-            J = sparse.csr_array(self._jacobian(point._replace(x=x, values=values)))
-            if (
-                not self.shortfalls(point._replace(x=x, values=values), J, self.sizes).max(
-                    initial=0
-                )
-                > 1
-            ):
+            trial = point._replace(x=x, values=values)
+            J = sparse.csr_array(self._jacobian(trial))
+            if not self.shortfalls(trial, J, self.sizes).max(initial=0) > 1:
                 break
             units = free * np.minimum(self.sizes, np.sqrt(self.sizes * room(self.box, x)))
             active = active | (self.constraints.violations(values) > 0)

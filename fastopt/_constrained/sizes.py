@@ -11,7 +11,8 @@ from fastopt._vectors import peak
 
 PASSES = 3  # in which sizes spread from row to row
 LARGEST = 1e6  # times the largest variable, or 1: a slope that is only rounding suggests more
-LENT, MOST_LENT = 0.03, 1e4  # of the size that the rows suggest, and of a variable's own
+LEAST_SHARE = 0.03  # of the size that the rows suggest is the least that a variable gets
+MOST_GROWTH = 1e4  # times its own size, the most that this may give it
 FAR = 100  # times the sizes: a move to feasibility that shows them to be wrong
 
 
@@ -46,9 +47,9 @@ def first_sizes(
         is_used = np.append(np.isfinite(rows[:-1]), False)
         even = np.exp((np.where(is_used, rows, 0) @ enters - is_used @ logs) / (is_used @ enters))
         sizes = np.where((x == 0) & np.isfinite(even), even, sizes)
-    needs = np.append(LENT * violations, 0) / (slopes @ sizes)
+    needs = np.append(LEAST_SHARE * violations, 0) / (slopes @ sizes)
     if (is_far := np.isfinite(needs) & (needs > FAR)).any():
         factors = (np.where(is_far, needs, 0) @ enters) / (is_far @ enters)
         sizes = np.fmax(sizes, np.minimum(factors * sizes, most))
-    sizes = np.maximum(sizes, np.minimum(LENT * suggested(sizes, 0), MOST_LENT * sizes))
+    sizes = np.maximum(sizes, np.minimum(LEAST_SHARE * suggested(sizes, 0), MOST_GROWTH * sizes))
     return np.where(spans, np.minimum(sizes, np.maximum(spans, abs(x))), 1)

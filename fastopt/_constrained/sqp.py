@@ -253,8 +253,7 @@ class Sqp(ConstrainedSteps):
             return Point(x, math.nan, x[:0], values)
         if not self.objective.differenced:
             return self.evaluate(x, units, values)
-        self.objective.refuge = self.x
-        return Point(x, self.objective.value(x), x[:0], values)
+        return Point(x, self.value(x), x[:0], values)
 
     def _derived(
         self, point: Point, units: Array, central: bool = False

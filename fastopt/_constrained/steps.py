@@ -19,7 +19,7 @@ from fastopt._vectors import magnitudes, scatter
 FEASIBLE = 1e-9  # a violation that is negligible, as a share of its row's terms
 AT_ZERO = 1e-3  # of its unit, a variable at 0 counts in those terms
 LEEWAY, NARROW_LEEWAY = 1e3, 10  # times as much is excused once the steps can do no better
-ERRORS = 100  # forward differences' error, in roots of the precision
+ERRORS = 100  # times the root of the precision: the relative error of a forward difference
 
 
 class Point(NamedTuple):
@@ -125,6 +125,11 @@ class ConstrainedSteps(Exact):
         values = self.constraints.values(x) if values is None else values
         return Point(x, f, g.astype(float, copy=False), values)
 
+    def value(self, x: Array) -> float:
+        """Only f, at a trial point."""
+        self.objective.refuge = self.x
+        return self.objective.value(x)
+
     def move_to(self, point: Point, length: float) -> None:
         self.values = point.values
         self.finish_to(point.x, point.f, point.g, length)
@@ -174,7 +179,7 @@ class ConstrainedSteps(Exact):
         self.culprit = int(shortfalls.argmax()) if is_infeasible else 0
 
     def negligible(self, x: Array, J: Any, units: Array) -> Array:
-        """The violation of each row that is. Beyond its rounding, an offset in x excuses none."""
+        """The violation that each row may have. An offset in x adds only its rounding."""
         assert self.x0 is not None
         slopes, most = abs(J), np.where(self.scales, self.scales, np.inf)
         terms, travel = slopes @ abs(x), slopes @ abs(x - self.x0)

@@ -161,7 +161,7 @@ def _constrained(problem: Problem, objective: Objective, budget: Budget, start: 
     assert problem.constraints
     rows, size = problem.constraints, start.x.size
     values = rows.open(start.x.astype(float))
-    has_many = (rows.lower < rows.upper).sum() > FEW_INEQUALITIES
+    has_many = (~rows.are_equalities).sum() > FEW_INEQUALITIES
     is_dense = size <= SQP_VARIABLES or (has_many and size * (size + values.size) <= SQP_ENTRIES)
     has_l1 = any(leaf.l1 for leaf in problem.leaves)
     kind = Sqp if is_dense and not has_l1 else lagrangian.AugmentedLagrangian

@@ -212,14 +212,19 @@ class Constraints:
         self.places = list(map(slice, ends, ends[1:]))
         limits = [_limits(b.given, len(v)) for b, v in zip(self.blocks, values, strict=True)]
         self.lower, self.upper = np.hstack(limits)
+        self.are_equalities = self.lower == self.upper
         return np.concatenate(values)
 
     def values(self, x: Array) -> Array:
         """At a trial point."""
         return np.concatenate([forgiving(block, x) for block in self.blocks])
 
+    def nearest(self, values: Array) -> Array:
+        """The nearest values that are within the limits."""
+        return values.clip(self.lower, self.upper)
+
     def violations(self, values: Array) -> Array:
-        violations: Array = abs(values - values.clip(self.lower, self.upper))
+        violations: Array = abs(values - self.nearest(values))
         return violations
 
     def jacobian(self, x: Array, values: Array, units: Array, central: bool) -> Matrix:
