@@ -6,7 +6,9 @@
 from fastopt import objectives, plot, schedules
 from fastopt._batches import minibatches
 from fastopt._config import show_config
+from fastopt._curve_fit import curve_fit
 from fastopt._input.rows import Rows
+from fastopt._least_squares import least_squares
 from fastopt._load import load
 from fastopt._methods import (
     BFGS,
@@ -49,6 +51,8 @@ __all__ = [
     "RMSprop",
     "Rows",
     "State",
+    "curve_fit",
+    "least_squares",
     "load",
     "minibatches",
     "minimize",

@@ -27,3 +27,4 @@ def _choose() -> str:
 NAME = _choose()
 sweeps = import_module(f"{__package__}.sweeps_{NAME}")
 streams = import_module(f"{__package__}.streams_{NAME}")
+tiles = import_module(f"{__package__}.tiles_{NAME}")

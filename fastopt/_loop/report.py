@@ -15,7 +15,7 @@ from fastopt._run.result import Result
 from fastopt._types import Tree
 
 
-def _wants_result(callback: Callable[..., Any]) -> bool:
+def wants_result(callback: Callable[..., Any]) -> bool:
     """As in SciPy, the parameter's name selects the callback's form."""
     found = signature(callback)
     return found is not None and set(found.parameters) == {"intermediate_result"}
@@ -28,7 +28,7 @@ class Report:
     def __init__(self, problem: Problem) -> None:
         self.export = problem.layout.export
         self.callback = problem.callback
-        self.wants_result = self.callback is not None and _wants_result(self.callback)
+        self.wants_result = self.callback is not None and wants_result(self.callback)
         self.is_trust_constr = problem.scipys_name == "trust-constr"
         self.wants_both = self.is_trust_constr and not self.wants_result  # x, and a result
         self.allvecs: list[Tree] | None = [] if problem.options.get("return_all") else None

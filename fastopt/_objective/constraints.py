@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastopt._input.arrays import as_numbers, real_view
+from fastopt._input.arrays import as_numbers
 from fastopt._input.box import Box, inward, project, room
 from fastopt._input.constraints import Constraint
+from fastopt._input.jacobians import as_jacobian
 from fastopt._input.layout import Layout
 from fastopt._input.options import LIBRARIES
 from fastopt._objective import libraries
@@ -73,30 +74,8 @@ class Given(Block):
         return self.layout.unflatten(x.astype(self.layout.dtype))
 
     def jacobian(self, x: Array, values: Array, units: Array, central: bool) -> Matrix:
-        """The user's has a row for each value: over the flat x, or in the form of x."""
-        name, shape = f"the jac of {self.given.name}", (values.size, x.size)
         found = self.given.jac(self._form(x), *self.given.args)
-        if sparse.issparse(found):
-            matrix = sparse.csr_array(
-                found.reshape(1, -1) if found.ndim == 1 else found, dtype=float
-            )
-        elif self.layout.form.kind and not isinstance(found, np.ndarray):
-            leaves = zip(self.layout.form.leaves(found, name), self.layout.leaves, strict=True)
-            matrix = np.hstack(
-                [_rows(part, name, values.size, leaf.dtype) for part, leaf in leaves]
-            )
-        else:
-            matrix = _rows(found, name, values.size, self.layout.leaves[0].dtype)
-        if matrix.shape != shape:
-            raise ValueError(f"{name} has shape {np.shape(found)}, but it must have shape {shape}")
-        return matrix
-
-
-def _rows(found: Any, name: str, count: int, dtype: np.dtype[Any]) -> Array:
-    """So many rows of real numbers, if that is what the array holds."""
-    array = as_numbers(found, name).astype(complex if dtype.kind == "c" else float, order="C")
-    fits = count == 1 or array.shape[:1] == (count,)
-    return real_view(array).reshape(count, -1) if fits and count else array
+        return as_jacobian(found, values.size, self.layout, f"the jac of {self.given.name}")
 
 
 class Differenced(Given):

@@ -215,10 +215,17 @@ def from_values(
 
 
 def complex_step(
-    fun: Callable[[Array], Any], x: Array, precision: float, prepare: Any = None
+    fun: Callable[[Array], Any],
+    x: Array,
+    precision: float,
+    prepare: Any = None,
+    rows: tuple[int, ...] = (),
 ) -> Array:
-    """The gradient along the last axis of `x` (Squire and Trapp, 1998). Any tiny step will do."""
-    steps, g = precision * np.maximum(abs(x), precision), np.empty_like(x)
+    """The gradient along the last axis of `x` (Squire and Trapp, 1998). Any tiny step will do.
+
+    A `fun` whose values have the shape `rows` gets a gradient for each.
+    """
+    steps, g = precision * np.maximum(abs(x), precision), np.empty(rows + x.shape, x.dtype)
     if prepare:
         prepare(list(enumerate(x + steps * 1j)))
     for i in range(x.shape[-1]):

@@ -34,3 +34,8 @@ cdef struct Stencil:
 cdef bint begin(Stencil* s, double f) noexcept nogil
 cdef bint resume(Stencil* s, double value) noexcept nogil
 cdef list first_probes(Stencil s)
+
+
+cdef inline double with_room(double h, double below, double above) noexcept nogil:
+    """A step of at most h: upwards if it fits, or else to the side with more room."""
+    return min(h, above) if above >= min(below, h) else -min(h, below)

@@ -86,8 +86,7 @@ cdef bint next_variable(Stencil* s) noexcept nogil:
 
 
 cdef bint try_step(Stencil* s) noexcept nogil:
-    """Probe on the side that has room, if either has."""
-    s.way = min(s.h, above(s)) if above(s) >= min(below(s), s.h) else -min(s.h, below(s))
+    s.way = with_room(s.h, below(s), above(s))
     s.tries += 1
     return s.way != 0 and ask(s, FIRST, s.way)
 

@@ -102,6 +102,11 @@ class Bridge:
         """A number, an array or a list of them, as one flat array of the library's."""
         raise NotImplementedError
 
+    @staticmethod
+    def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
+        """Of a function from one of the library's vectors to another."""
+        raise NotImplementedError
+
     def inside(self, x: Tree) -> Tree:
         """x, moved so that the library's rounding leaves it within the bounds."""
         return x

@@ -60,6 +60,12 @@ class Autograd(Bridge):
     def stacked(values: Any) -> Any:
         return autograd.numpy.concatenate([autograd.numpy.ravel(part) for part in listed(values)])
 
+    @staticmethod
+    def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
+        """By columns, from two reverse passes: not every primitive has a forward rule."""
+        push = autograd.differential_operators.make_jvp_reversemode(function)(x)
+        return np.column_stack([push(row) for row in np.eye(x.size)])
+
     def adopt_sparse(self, matrix: Any) -> Any:
         return SparseMatrix(matrix)
 

@@ -57,6 +57,10 @@ class Jax(Bridge):
     def stacked(values: Any) -> Any:
         return jnp.hstack([jnp.ravel(part) for part in listed(values)])
 
+    @staticmethod
+    def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
+        return jax.jacfwd(function)(x)
+
     def is_stale(self) -> bool:
         return bool(self.jitted and self.calls > 1 and self._trace() != self.fingerprint)
 

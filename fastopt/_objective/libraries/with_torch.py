@@ -39,6 +39,10 @@ class Torch(Bridge):
     def stacked(values: Any) -> Any:
         return torch.hstack([torch.as_tensor(part).ravel() for part in listed(values)])
 
+    @staticmethod
+    def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
+        return torch.func.jacfwd(function)(x)
+
     def convert(self, array: Any) -> Any:
         return self._cast(array) if isinstance(array, torch.Tensor) else super().convert(array)
 

@@ -1,0 +1,92 @@
+"""The damped normal equations of a sparse Jacobian or an operator, for SciPy's solvers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
+
+from fastopt._squares.settings import Settings
+from fastopt._types import Array
+from fastopt._vectors import dot, scatter
+
+RIDGE = 1e-14  # the least damping, which keeps a singular system solvable
+RTOL = 1e-10  # of conjugate gradients
+PATIENCE = 300  # their steps, after which a matrix is factorised instead
+DRAWS = 8  # products that estimate an operator's column norms
+
+
+class NormalEquations:
+    """Conjugate gradients solve them while that is quick. From then on SuperLU does.
+
+    The first needs no room for fill-in, and the second does not mind bad conditioning. `variables`
+    is a structured array with the fields of `Variable`.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.is_direct, self.may_factorise = False, settings.tr_solver is None
+        options = settings.tr_options
+        self.maxiter = options.get("maxiter")
+        self.rtol = min(options.get("atol", RTOL), options.get("btol", RTOL))
+
+    def load(self, matrix: Any, weights: Array | None, r: Array, variables: Array) -> None:
+        """Take a new Jacobian, and give the variables their norms and gradients."""
+        self.matrix = weighted(matrix, weights)
+        if sparse.issparse(matrix):
+            variables["norm"] = np.sqrt(self.matrix.multiply(self.matrix).sum(axis=0))
+        else:
+            signs = (np.sign(scatter(r.size, draw)) for draw in range(DRAWS))
+            variables["norm"] = np.sqrt(sum((self.matrix.T @ s) ** 2 for s in signs) / DRAWS)
+            self.may_factorise = self.is_direct = False
+        self.transposed, self.gram = self.matrix.T, None
+        variables["gradient"], self.r = self.transposed @ r, r
+
+    def solve(self, variables: Array, damping: float) -> None:
+        """The system is scaled by the columns' norms, and the held variables are masked out."""
+        free, norms = variables["hold"] == 0, variables["norm"]
+        self.gains = np.where(free, 1 / np.hypot(norms, damping**0.5 * variables["scale"]), 0)
+        self.ridge = damping * (variables["scale"] * self.gains) ** 2 + np.where(free, RIDGE, 1)
+        self.factor: Callable[[Array], Array] | None = None
+        fixed = np.where(free, 0, variables["step"])
+        variables["step"] = fixed - self.invert(self.transposed @ (self.r + self.matrix @ fixed))
+
+    def invert(self, vector: Array) -> Array:
+        right = self.gains * vector
+        if not self.is_direct:
+            system = LinearOperator((right.size, right.size), self._multiply, dtype=float)
+            maxiter = PATIENCE if self.may_factorise else self.maxiter
+            found, is_unfinished = cg(system, right, rtol=self.rtol, maxiter=maxiter)
+            if not (is_unfinished and self.may_factorise):
+                return np.asarray(self.gains * found)
+        self.is_direct, self.factor = True, self.factor or self._factorise()
+        return self.gains * self.factor(right)
+
+    def fall(self, variables: Array) -> float:
+        change = self.matrix @ variables["step"]
+        return -dot(change, 2 * self.r + change)
+
+    def _multiply(self, v: Array) -> Array:
+        product = self.transposed @ (self.matrix @ (self.gains * v))
+        return np.asarray(self.gains * product + self.ridge * v)
+
+    def _factorise(self) -> Callable[[Array], Array]:
+        if self.gram is None:
+            self.gram = self.transposed @ self.matrix
+        system = _diagonal(self.gains) @ self.gram @ _diagonal(self.gains) + _diagonal(self.ridge)
+        factor = splu(
+            system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        )
+        return factor.solve  # type: ignore[no-any-return]
+
+
+def weighted(matrix: Any, weights: Array | None) -> Any:
+    """Any kind of Jacobian, with its rows multiplied by the weights."""
+    if weights is None or isinstance(matrix, np.ndarray):
+        return matrix if weights is None else matrix * weights[:, None]
+    diagonal = _diagonal(weights)
+    return (diagonal if sparse.issparse(matrix) else aslinearoperator(diagonal)) @ matrix
+
+
+def _diagonal(entries: Array) -> Any:
+    return sparse.diags_array(entries)

@@ -1,0 +1,54 @@
+"""Looks for where a variable that has no effect begins to have one."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastopt._input.box import project
+from fastopt._squares.fit import Hold
+from fastopt._squares.problem import Problem
+from fastopt._squares.solver import Solver
+from fastopt._types import Array
+from fastopt._vectors import dot
+
+MOST_VARIABLES = 20  # that are scanned
+MOST_STARTS = 4
+DECADES = 30  # that a variable is scanned over, each way,
+GROWTH = 2  # but only these upwards if it has had an effect: far larger values can hang a model
+EFFECT = 1e-3  # the share of the residuals by which they must change
+
+
+def inert(solver: Solver) -> list[int]:
+    return [int(j) for j in np.flatnonzero(solver.variables["hold"] == Hold.INERT)]
+
+
+def scan(problem: Problem, solver: Solver) -> list[Array] | None:
+    """Points to start again from, the lowest first; or None if the function ignores those
+    variables wherever they are put.
+    """
+    found, is_ignored, variables, here = [], True, solver.variables, solver.here
+    for j in inert(solver)[:MOST_VARIABLES]:
+        decades = GROWTH if variables["scale"][j] else DECADES
+        for ray in _rays(solver.x, j, variables["top"][j], decades):
+            last = solver.x
+            for x in (project(problem.settings.box, x) for x in ray):
+                if x[j] == last[j]:
+                    continue
+                point, last = problem.residuals.at(x.copy()), x
+                change = point.residuals - here.residuals
+                size = math.sqrt(dot(change, change))
+                is_ignored &= not size > 10 * solver.noise
+                if not size <= EFFECT * math.sqrt(here.cost):
+                    found += [(point.cost, x)] * math.isfinite(point.cost)
+                    break
+    found.sort(key=lambda pair: pair[0])
+    return None if is_ignored else [x for _, x in found[:MOST_STARTS]]
+
+
+def _rays(x: Array, j: int, size: float, decades: int) -> Iterator[Iterator[Array]]:
+    """The variable grows; shrinks; and comes back from near 0 with the other sign."""
+    value, powers = x[j] or size, np.arange(1, 2 * DECADES + 1) / 2
+    through_zero = -(10.0 ** np.r_[-powers[::-1], 0, powers[: 2 * decades]])
+    for factors in 10 ** powers[: 2 * decades], 10**-powers, through_zero:
+        yield (np.where(np.arange(x.size) == j, value * factor, x) for factor in factors)
