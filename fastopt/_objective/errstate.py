@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+SILENCED = {"warn", "ignore"}
+
 
 def honouring(function: Any) -> Any:
     """`function`, under the present modes that neither warn nor ignore."""
-    modes: Any = {
-        kind: mode for kind, mode in np.geterr().items() if mode not in ("warn", "ignore")
-    }
-    return np.errstate(**modes)(function) if modes and function is not None else function
+    present = np.geterr()
+    if function is None or SILENCED.issuperset(present.values()):
+        return function
+    modes: Any = {kind: mode for kind, mode in present.items() if mode not in SILENCED}
+    return np.errstate(**modes)(function)

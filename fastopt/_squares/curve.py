@@ -13,6 +13,7 @@ from fastopt._input.box import Box
 from fastopt._squares import fitting, messages, result
 from fastopt._squares.doubts import Fitted
 from fastopt._squares.problem import Problem
+from fastopt._squares.scans import is_finite
 from fastopt._squares.settings import Settings
 from fastopt._types import Array
 
@@ -108,7 +109,7 @@ def check_policy(nan_policy: Any) -> None:
 
 
 def check_finite(array: Any, name: str) -> None:
-    if type(array) is np.ndarray and array.dtype is FLOAT and not np.isfinite(array).all():
+    if type(array) is np.ndarray and array.dtype is FLOAT and not is_finite(array):
         where = np.argwhere(~np.isfinite(array))[0].tolist()
         value = array[tuple(where)]
         advice = ". To leave such points out, pass nan_policy='omit'" if np.isnan(value) else ""

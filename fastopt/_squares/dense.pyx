@@ -1,14 +1,13 @@
-"""A dense Jacobian, factorised by LAPACK a block of rows at a time, while that is in the cache."""
+"""A dense Jacobian, factorised a block of rows at a time, while that is in the cache."""
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport daxpy, ddot
-from scipy.linalg.cython_lapack cimport dtpqrt
 
 from fastopt._kernels.tiles cimport is_negligible
-from fastopt._squares cimport spacing
+from fastopt._squares cimport qr, spacing
 from fastopt._squares.fit cimport Fit, Variable
 from fastopt._squares.jacobian cimport Jacobian, trial_point
 from fastopt._squares.residuals cimport Point, Residuals, data, vector, weigh
@@ -16,9 +15,8 @@ from fastopt._squares.triangle cimport Triangle
 
 cnp.import_array()
 
-cdef int ENTRIES = 4096  # in a block of rows: too few for BLAS to use threads,
-cdef int FEWEST = 512    # unless that leaves it fewer rows than these
-cdef int PANEL = 32      # columns that LAPACK factorises at a time
+cdef int ENTRIES = 2048  # in a block of rows, for the first cache,
+cdef int FEWEST = 256    # unless that leaves it fewer rows than these
 cdef int ONE = 1
 cdef Triangle TRIANGLE = Triangle()
 
@@ -33,7 +31,7 @@ cdef class Dense(Jacobian):
         self.residuals, self.given, self.system = residuals, given, TRIANGLE
         self.matrix = self.columns = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 1)
         self.rows = min(max(ENTRIES // (n + 1), FEWEST), residuals.m)
-        self.scratch = vector((n + 1) * (self.rows + n + 1 + 2 * PANEL))
+        self.scratch = vector((n + 1) * self.rows + qr.room(n + 1))
 
     cdef Py_ssize_t room(self, Py_ssize_t n) noexcept:
         return (n + 1) * (n + 1)
@@ -70,12 +68,10 @@ cdef class Dense(Jacobian):
     cdef void factorise(
         self, Fit* fit, const double* values, const double* r, const double* weights
     ) noexcept:
-        cdef int rows, info, zero = 0, n = fit.rules.n, width = n + 1, panel = min(PANEL, width)
+        cdef int rows, n = fit.rules.n, width = n + 1
         cdef Py_ssize_t first = 0, i, j, m = fit.rules.m
         cdef double* upper = data(self.scratch)  # R, by columns
-        cdef double* reflectors = upper + width * width
-        cdef double* work = reflectors + PANEL * width
-        cdef double* block = work + PANEL * width
+        cdef double* block = upper + qr.room(width)
         cdef double square
         memset(upper, 0, width * width * sizeof(double))
         fit.height = 0
@@ -90,10 +86,7 @@ cdef class Dense(Jacobian):
                 if is_negligible(square):
                     memset(block + j * rows, 0, rows * sizeof(double))
             memcpy(block + n * rows, r + first, rows * sizeof(double))
-            dtpqrt(
-                &rows, &width, &zero, &panel, upper, &width, block, &rows, reflectors, &panel, work,
-                &info,
-            )
+            qr.update(upper, block, rows, width)
             first += rows
         for i in range(n):
             fit.v[i].norm = sqrt(fit.v[i].norm)

@@ -5,6 +5,7 @@ of squares by its true curvature.
 """
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastopt._minimize import minimize
 from fastopt._probes import protocol, roughness
 from fastopt._squares import plateau
 from fastopt._squares.problem import Problem
+from fastopt._squares.residuals import Point
 from fastopt._squares.solver import Solver
 from fastopt._types import Array
 from fastopt._vectors import dot, scatter
@@ -22,6 +24,10 @@ from fastopt._vectors import dot, scatter
 ROUNDS = 8  # of doubts, each of which has led to a lower point
 MISMATCH = 1e-3  # between `jac` and the change in the values, that shows it to be wrong
 LOWER = 1 - 1e-6  # the share of a cost that a lower one is under
+RUNAWAY = 30  # times that a variable has grown, to a singular J, since the cost levelled off
+MISJUDGED = 1e10  # the most that its growth before then may exceed the guess by
+NOISIEST = 1e-2  # share of the signal; more is taken for a feature of the model
+EPS = sys.float_info.epsilon
 FINAL = {Verdict.UNFINISHED: "stopped", Verdict.MAXFEV: "budget", Verdict.BAD_START: "not_finite"}
 
 
@@ -34,11 +40,10 @@ class Fitted(NamedTuple):
     unused: tuple[int, ...] = ()  # the variables that had no effect at the guess, nor since
 
 
-def settle(problem: Problem, solver: Solver, x0: Array) -> Fitted:
-    """From the first run."""
+def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
+    """From the first run, which began at `x0`, whose point is `start`."""
     if solver.verdict == Verdict.CONVERGED and not (problem.given or problem.is_sparse):
-        if solver.has_left(x0):
-            return Fitted(solver, "converged")
+        return Fitted(solver, "converged")
     wrong_jac = False
     if _is_contradicted(problem, solver):
         if problem.is_sparse:
@@ -47,22 +52,28 @@ def settle(problem: Problem, solver: Solver, x0: Array) -> Fitted:
         problem.revise(scheme="2-point")
         solver = problem.descend(solver.x)
     if solver.verdict not in (*FINAL, Verdict.CONVERGED):
-        if (noise := _measure_noise(problem, solver)) > 10 * solver.noise:
+        if (noise := _measure_noise(problem, solver, max(_signal(start), _signal(solver.here)))) > 10 * solver.noise:
             problem.revise(noise=noise)
             solver = problem.descend(solver.x)
     unused = tuple(j for j in plateau.inert(solver) if solver.x[j] == x0[j])
+    anchored = solver
     for _ in range(ROUNDS):
-        solver, reason = _review(problem, solver, x0)
+        solver, reason = _review(problem, solver)
+        anchored = solver if solver.anchor_cost < 0.99 * anchored.anchor_cost else anchored
+        if reason == "converged" and solver.verdict != Verdict.CONVERGED:
+            guessed = np.where(x0, abs(x0), 1)
+            sizes = abs(anchored.anchor).clip(guessed, MISJUDGED * guessed)
+            reason = "runaway" if (abs(solver.x) > RUNAWAY * sizes).any() else reason
         if reason:
             return Fitted(solver, reason, wrong_jac, unused)
     return Fitted(solver, "unverified", wrong_jac, unused)
 
 
-def _review(problem: Problem, solver: Solver, x0: Array) -> tuple[Solver, str | None]:
+def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:
     """The run's reason, or else a run that has ended lower."""
     if solver.verdict in FINAL:
         return solver, FINAL[solver.verdict]
-    if solver.verdict == Verdict.CONVERGED and (solver.is_exact or solver.has_left(x0)):
+    if solver.verdict == Verdict.CONVERGED:
         return solver, "converged"
     starts = plateau.scan(problem, solver)
     if solver.verdict == Verdict.PLATEAU and starts is None:
@@ -93,7 +104,7 @@ def _by_curvature(problem: Problem, solver: Solver) -> tuple[Solver, str | None]
         here = residuals.at(x.copy())
         if not math.isfinite(here.cost):
             return math.nan, x * math.nan
-        slopes = here.residuals * (1 if here.weights is None else here.weights)
+        slopes = here.residuals * here.gains
         return here.cost / unit, 2 / unit * (problem.jacobian_at(x, here).T @ slopes)
 
     has_gradient = bool(problem.given or problem.is_sparse)
@@ -114,12 +125,15 @@ def _by_curvature(problem: Problem, solver: Solver) -> tuple[Solver, str | None]
     return solver, str(found.reason)
 
 
-def _way(problem: Problem, solver: Solver) -> Array:
-    """A direction in which each variable moves by its own scale. A tenth of it is in bounds."""
-    variables, here = solver.variables, solver.here
-    values = here.values * (1 if here.weights is None else here.weights)
-    signal = math.sqrt(here.cost + dot(values, values))
-    sizes = np.fmin(np.maximum(variables["top"], abs(solver.x)), signal / variables["norm"])
+def _signal(here: Point) -> float:
+    """The size of the model's values and of the residuals."""
+    values = here.values * here.gains
+    return math.sqrt(here.cost + dot(values, values))
+
+
+def _way(problem: Problem, solver: Solver, most: Array | float) -> Array:
+    """A direction in which each variable moves by its size, or `most`. A tenth of it is in bounds."""
+    sizes = np.fmin(np.maximum(solver.variables["top"], abs(solver.x)), most)
     return 10 * inward(problem.settings.box, solver.x, sizes * scatter(sizes.size, 0) / 10)
 
 
@@ -127,25 +141,27 @@ def _is_contradicted(problem: Problem, solver: Solver) -> bool:
     """Whether J fails to predict the change in the values, over short steps and longer ones."""
     if not (problem.given or problem.is_sparse) or solver.verdict in FINAL or solver.is_exact:
         return False
-    way, here = _way(problem, solver), solver.here
+    here, norms = solver.here, solver.variables["norm"]
+    way = _way(problem, solver, _signal(here) / norms)
     first = problem.residuals.precision**0.4
     for share in first, first / 100, min(100 * first, 0.1), 1e-2:
         step = project(problem.settings.box, solver.x + share * way) - solver.x
         gap = problem.residuals.values(solver.x + step) - here.values - solver.jacobian.matrix @ step
-        gap *= 1 if here.weights is None else here.weights
-        changes = step * solver.variables["norm"]
+        gap *= here.gains
+        changes = step * norms
         if not math.sqrt(dot(gap, gap)) > MISMATCH * math.sqrt(dot(changes, changes)) + 10 * solver.noise:
             return False
     return True
 
 
-def _measure_noise(problem: Problem, solver: Solver) -> float:
+def _measure_noise(problem: Problem, solver: Solver, signal: float) -> float:
     """The norm of the residuals' noise is the deviation of their sum with random signs."""
     here = solver.here
-    signs = np.sign(scatter(here.values.size, 1)) * (1 if here.weights is None else here.weights)
+    signs = np.sign(scatter(here.values.size, 1)) * here.gains
 
     def total(x: Array) -> float:
         return dot(signs, problem.residuals.values(project(problem.settings.box, x)) - here.values)
 
-    probing = roughness.measure(solver.x, _way(problem, solver), 1e-7, math.inf, 2.0**-52)
-    return protocol.answer(probing, lambda x: (total(x), x), total)
+    probing = roughness.measure(solver.x, _way(problem, solver, math.inf), 1e-8, signal, EPS)
+    noise = protocol.answer(probing, lambda x: (total(x), x), total)
+    return noise if noise < NOISIEST * signal else 0.0

@@ -4,7 +4,7 @@ from fastopt._exact.verdict cimport Verdict
 from fastopt._kernels.scalars cimport larger, smaller
 
 
-cpdef enum Hold:  # why the linear system does not solve for a variable
+cdef enum Hold:  # why the linear system does not solve for a variable
     FREE
     BOUND      # the gradient presses it against a bound
     INERT      # it has no effect on r
@@ -12,8 +12,16 @@ cpdef enum Hold:  # why the linear system does not solve for a variable
     CUT        # its step would cross a bound, and has been cut short
 
 
+cdef enum Jump:  # the two steps that the trust region does not judge, in their order
+    UNTRIED
+    PROJECTING
+    PROJECTED
+    NUDGING
+    NUDGED
+
+
 cdef struct Variable:
-    double x, trial, lower, upper
+    double guess, x, trial, lower, upper
     double step
     double work           # an entry of the vector that `System.invert` works on
     double gradient       # of ‖r‖²/2
@@ -56,7 +64,9 @@ cdef struct Fit:
     double reach, promise  # of the undamped step: its length, and the fall that it predicts
     double radius, damping
     double length, predicted  # of the trial step, and the fall that it predicts
+    double floor     # of `noise`, for data that is all 0 and so has no scale of its own
     bint central
+    Jump jump
     int repeats      # of the differences at this x
     long long nit, spent
     Verdict verdict

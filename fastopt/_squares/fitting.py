@@ -80,7 +80,7 @@ def fit(function: Function, x0: Array, settings: Settings) -> tuple[Problem, Fit
                 residuals.prepare = lambda points: workers.prepare(points, function.args)
             if given or settings.sparsity is not None:
                 _choose_jacobian(problem, function, given, x0)
-            fitted = doubts.settle(problem, problem.descend(x0, here), x0)
+            fitted = doubts.settle(problem, problem.descend(x0, here), x0, here)
     finally:
         if workers:
             workers.close()

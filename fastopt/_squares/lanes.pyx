@@ -115,7 +115,7 @@ cdef class Lanes:
                 v = &lane.fit.v[j]
                 v.x, v.lower, v.upper = self.starts[row, j], self.lower[row, j], self.upper[row, j]
                 v.scale = scales[j] if scales else 0
-            marquardt.begin(&lane.fit)
+            marquardt.begin(&lane.fit, lane.y)
             spacing.place(&lane.fit)
             self.nfev[lane.row] = 0
             self.live, self.admitted = self.live + 1, self.admitted + 1

@@ -21,8 +21,7 @@ from fastopt._squares.lanes import Lanes
 from fastopt._squares.model import Model, NotVectorised
 from fastopt._squares.settings import Settings
 
-import os
-LIVE = int(os.environ.get("LIVE", 16_000))  # values in a call of the model: enough to hide Python's cost, and few for the cache
+LIVE = 16_000  # values in a call of the model: enough to hide Python's cost, and few for the cache
 LONGEST = 4096  # points in a fit, above which a call for it alone hides that cost
 STEPS = 100  # the default budget of a fit in lanes, for each parameter and one more
 FTOL = 1e-8  # SciPy's default, which saves each fit a step

@@ -8,7 +8,7 @@ cdef enum Request:
     DONE     # there is a verdict. After a success, the trial point is one last step on.
 
 
-cdef void begin(Fit* fit) noexcept nogil
+cdef void begin(Fit* fit, const double* y) noexcept nogil
 cdef int review(Fit* fit, System system) except -1 nogil
 cdef int judge(Fit* fit, System system, double cost) except -1 nogil
 cdef double gain_ratio(const Fit* fit, double cost) noexcept nogil

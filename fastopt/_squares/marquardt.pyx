@@ -8,29 +8,36 @@ from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 from fastopt._exact.verdict cimport Verdict
 from fastopt._kernels.scalars cimport larger, smaller
+from fastopt._objective.stencil cimport with_room
 from fastopt._squares cimport spacing
 from fastopt._squares.fit cimport (
-    BOUND, CUT, DEPENDENT, FREE, INERT, Rules, Variable, inside, is_resolved,
+    BOUND, CUT, DEPENDENT, FREE, INERT, NUDGED, NUDGING, PROJECTED, PROJECTING, UNTRIED, Rules,
+    Variable, inside, is_resolved,
 )
-
-import os
 
 # Shares of ‖r‖, for the change in r along the Gauss–Newton step:
 cdef double SMALL = 1e-4  # a run that can get no further has converged; so has one with an ftol
-cdef double SHARP = float(os.environ.get("SHARP", 1e-6))  # the most that the differences' error should leave
+cdef double SHARP = 1e-6  # the most that the differences' error should leave
 cdef double ROUGH = 1e-2  # the error of a column that is differenced again at once
+cdef int LATE = 10        # steps, after which damping may be due to the error of forward differences
 cdef int REPEATS = 8      # of the differences at one point
-cdef double SLACK = float(os.environ.get("SLACK", 0.2))   # by which a damped step's length may miss the radius
+cdef double SLACK = 0.2   # by which a damped step's length may miss the radius
 cdef double LEAST = 1e-10  # damping, where there are fewer residuals than variables
-cdef double R0 = float(os.environ.get("R0", 1))
-cdef double R1 = float(os.environ.get("R1", 1))
-cdef double TAIL = float(os.environ.get("TAIL", 0.1))
-cdef double FAR = float(os.environ.get("FAR", 5))
-cdef double GROW = float(os.environ.get("GROW", 2))
+cdef double ACCEPTED = 1e-4, GOOD = 0.75  # gain ratios
+cdef double LINEAR = 1e-3  # a gain ratio this near 1 lets the radius grow faster
+cdef double LEAP = 10     # times itself, the most that the first step may change a variable by
+cdef double TAIL = 0.1    # a decrement under this share of the cost is near a minimum
+cdef double FAR = 5       # the most by which acceleration may change the predicted fall
 
 
-cdef void begin(Fit* fit) noexcept nogil:
-    """From the variables' `x`, bounds and any scales. J is wanted first."""
+cdef void begin(Fit* fit, const double* y) noexcept nogil:
+    """From the variables' `x`, bounds and any scales, and any data `y`. J is wanted first."""
+    cdef Py_ssize_t i = 0, j
+    while y and i < fit.rules.m and not y[i]:
+        i += 1
+    fit.floor, fit.jump = -1 if i == fit.rules.m else fit.rules.noise, UNTRIED
+    for j in range(fit.rules.n):
+        fit.v[j].guess = fit.v[j].x
     fit.nit = fit.repeats = 0
     fit.spent, fit.radius, fit.damping, fit.decrement = 1, 0, 0, INFINITY
     fit.verdict = Verdict.UNFINISHED
@@ -100,15 +107,19 @@ cdef int review(Fit* fit, System system) except -1 nogil:
     cdef double terms = magnitude(fit), before = fit.decrement
     if not isfinite(fit.cost + terms):
         return end(fit, Verdict.STALLED if fit.nit else Verdict.BAD_START)
-    fit.noise = larger(fit.rules.precision * terms, fit.rules.noise)
+    if fit.floor < 0:
+        fit.floor = larger(fit.rules.precision * terms, fit.rules.noise)
+    fit.noise = larger(fit.rules.precision * terms, fit.floor)
     if fit.rules.differenced:
-        if not (fit.nit or fit.central) and spacing.are_long(fit):
+        if not (fit.nit or fit.central) and (spacing.are_long(fit) or is_undersized(fit, terms)):
             spacing.turn_central(fit)
             return measure_again(fit)
         if spacing.adapt(fit, terms, ROUGH) and fit.repeats < REPEATS:
             return measure_again(fit)
     if not hold_and_scale(fit):
         return end(fit, Verdict.STALLED if fit.nit else Verdict.BAD_START)
+    if fit.rules.differenced and fit.central and is_undersized(fit, terms) and can_afford(fit, 1):
+        return project(fit, system)
     system.solve(fit, 0)
     fit.decrement = fit.promise = system.fall(fit)
     accelerate(fit, before < TAIL * fit.cost)
@@ -118,7 +129,11 @@ cdef int review(Fit* fit, System system) except -1 nogil:
     if fit.decrement > before / 4 and fit.decrement < 1e-3 * fit.cost + cost_error(fit):
         if is_within_error(fit, system.blur(fit)):
             return conclude(fit, system, True)
-    fit.radius = fit.radius or first_radius(fit)
+    if not fit.radius:
+        open_region(fit)
+    if fit.rules.differenced and not fit.central and fit.nit >= LATE and fit.reach > fit.radius:
+        if has_dependent(fit) or not is_resolved(system.blur(fit)):
+            spacing.turn_central(fit)
     return propose(fit, system, True)
 
 
@@ -168,13 +183,51 @@ cdef inline void accelerate(Fit* fit, bint near) noexcept nogil:
             fit.v[j].step -= share * fit.v[j].work
 
 
+cdef inline bint is_undersized(const Fit* fit, double terms) noexcept nogil:
+    """Whether the guess's terms are far too small for the data, as with amplitudes left at 1."""
+    cdef double own = terms * terms - fit.height
+    return fit.jump == UNTRIED and not fit.nit and 0 < LEAP * LEAP * own < fit.cost
+
+
+cdef int project(Fit* fit, System system) except -1 nogil:
+    """Solve for the variables in which r is linear, as Golub and Pereyra (1973) do at each step.
+
+    Otherwise the rest would be dragged far off, to make up for them.
+    """
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v = &fit.v[j]
+        if not v.hold and v.bend * (v.ahead - v.x) ** 2 > 100 * fit.noise:
+            v.hold = CUT
+    system.solve(fit, 0)
+    while fit.rules.bounded and cut(fit):
+        system.solve(fit, 0)
+    fit.jump = PROJECTING
+    return try_step(fit)
+
+
+cdef void open_region(Fit* fit) noexcept nogil:
+    """A weak column would let its variable leap onto a plateau, so its scale has a floor."""
+    cdef Py_ssize_t j
+    cdef Variable* v
+    fit.radius = first_radius(fit)
+    for j in range(0 if fit.rules.scaled or fit.nit > (fit.jump == PROJECTED) else fit.rules.n):
+        v = &fit.v[j]
+        if v.x and v.scale:
+            v.scale = larger(v.scale, fit.radius / (LEAP * fabs(v.x)))
+    fit.reach = length_of(fit, True)
+
+
 cdef double first_radius(const Fit* fit) noexcept nogil:
-    """Enough to change x by itself, or to remove r."""
+    """Enough to remove r, but to change x by at least itself and at most ten times that."""
     cdef double total = 0
     cdef Py_ssize_t j
     for j in range(fit.rules.n):
         total += (fit.v[j].scale * fit.v[j].x) ** 2
-    return sqrt(larger(R0 * R0 * total, R1 * R1 * fit.cost)) or sqrt(fit.cost)
+    if total < 1e-20 * fit.cost:  # no such step would change the cost
+        return sqrt(1e-20 * fit.cost if total else fit.cost)
+    return sqrt(larger(total, smaller(fit.cost, 100 * total)))
 
 
 # Stopping. Each test is of the Gauss–Newton step, which a small trust region cannot shorten.
@@ -207,16 +260,46 @@ cdef int stall(Fit* fit, System system) except -1 nogil:
     return conclude(fit, system, is_within_error(fit, SMALL + system.blur(fit)))
 
 
+cdef inline bint has_dependent(const Fit* fit) noexcept nogil:
+    """With fewer residuals than variables, some must be, and that does not count."""
+    cdef Py_ssize_t j
+    for j in range(fit.rules.n if fit.rules.m >= fit.rules.n else 0):
+        if fit.v[j].hold == DEPENDENT:
+            return True
+    return False
+
+
+cdef bint nudge(Fit* fit) noexcept nogil:
+    """Move the variables that are still at their guess, and say whether there were any.
+
+    Symmetry may have held them at a saddle or a maximum, which JᵀJ cannot tell from a minimum.
+    """
+    cdef double least = sqrt(larger(fit.rules.ftol, SHARP * SHARP) * fit.cost), change
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v = &fit.v[j]
+        v.work = 0
+        if not v.hold and v.norm * fabs(v.x - v.guess) <= least:
+            change = smaller(100 * least / v.norm, v.size / 100) * (j + 2) / (j + 3)
+            v.work = with_room(change, v.x - v.lower, v.upper - v.x)
+            fit.jump = NUDGING
+    for j in range(fit.rules.n if fit.jump == NUDGING else 0):
+        fit.v[j].step = fit.v[j].work
+    return fit.jump == NUDGING
+
+
 cdef int conclude(Fit* fit, System system, bint stationary) except -1 nogil:
     """After the Gauss–Newton solve. Only an accurate J of full rank can show a minimum."""
-    cdef bint inert = False, unseen = False, dependent = False, last_step
+    cdef bint inert = False, unseen = False, dependent = has_dependent(fit), last_step
     cdef bint exact = is_exact(fit)
     cdef double blur = system.blur(fit)
     cdef Py_ssize_t j
     for j in range(fit.rules.n):
         inert |= fit.v[j].hold == INERT
         unseen |= fit.v[j].hold == INERT and (fit.v[j].norm > 0 or fit.v[j].scale == 0)
-        dependent |= fit.v[j].hold == DEPENDENT and fit.rules.m >= fit.rules.n
+    if stationary and not exact and fit.jump != NUDGED and nudge(fit):
+        return try_step(fit) if can_afford(fit, 1) else end(fit, Verdict.MAXFEV)
     if fit.rules.differenced and fit.repeats < REPEATS:
         if sharpen(fit, blur, unseen or dependent or not stationary, exact):
             fit.radius = fit.radius if stationary else 0
@@ -257,7 +340,6 @@ cdef inline void release(Fit* fit, int most) noexcept nogil:
 
 cdef int propose(Fit* fit, System system, bint solved) except -1 nogil:
     """`solved` says that the variables hold the Gauss–Newton step."""
-    cdef Py_ssize_t j
     if not can_afford(fit, 1):
         return end(fit, Verdict.MAXFEV)
     while True:
@@ -275,6 +357,11 @@ cdef int propose(Fit* fit, System system, bint solved) except -1 nogil:
         fit.radius, solved = smaller(fit.radius, fit.reach) / 4, False  # cuts have turned it uphill
         if not fit.radius * fit.radius > DBL_EPSILON * cost_error(fit):
             return stall(fit, system)
+    return try_step(fit)
+
+
+cdef inline int try_step(Fit* fit) noexcept nogil:
+    cdef Py_ssize_t j
     for j in range(fit.rules.n):
         fit.v[j].trial = inside(&fit.v[j], fit.v[j].x + fit.v[j].step)
     fit.spent += 1
@@ -326,6 +413,8 @@ cdef inline bint cut(Fit* fit) noexcept nogil:
 cdef double gain_ratio(const Fit* fit, double cost) noexcept nogil:
     """The fall in the cost over the predicted one. An undamped step is trusted below the error."""
     cdef double error = cost_error(fit)
+    if fit.jump in (PROJECTING, NUDGING):
+        return 1
     if fit.decrement <= error and not fit.damping and cost <= fit.cost + error:
         return 1
     return (fit.cost - cost) / fit.predicted if isfinite(cost) else -INFINITY
@@ -335,19 +424,30 @@ cdef int judge(Fit* fit, System system, double cost) except -1 nogil:
     """With the cost at the trial point: resize the trust region, and move or try again."""
     cdef double ratio = gain_ratio(fit, cost), slope = 0, share
     cdef Py_ssize_t j
+    if fit.jump == PROJECTING:
+        fit.jump = PROJECTED
+        return accept(fit, cost) if cost < fit.cost else measure(fit)
+    if fit.jump == NUDGING:
+        fit.jump, fit.decrement = NUDGED, INFINITY
+        return accept(fit, cost) if isfinite(cost) else measure(fit)
     if ratio < 0.25:  # to the minimum of a parabola along the step
         for j in range(fit.rules.n):
             slope -= 2 * fit.v[j].gradient * fit.v[j].step
         share = smaller(larger(slope / (slope + cost - fit.cost) / 2, 0.1), 0.5)
         fit.radius, fit.damping = share * smaller(fit.radius, fit.length), fit.damping / share
-    elif ratio > 0.75 and GROW * fit.length > fit.radius:
-        fit.radius, fit.damping = GROW * fit.length, fit.damping / GROW
-    if ratio > 1e-4:
-        for j in range(fit.rules.n):
-            fit.v[j].x = fit.v[j].trial
-        fit.cost, fit.repeats = cost, 0
-        fit.nit += 1
-        return measure(fit)
+    elif ratio > GOOD and 2 * fit.length > fit.radius:
+        share = 8 if fabs(ratio - 1) < LINEAR else 2
+        fit.radius, fit.damping = share * fit.length, fit.damping / share
     if fit.predicted <= fit.rules.ftol * fit.cost + cost_error(fit):
-        return stall(fit, system)
-    return propose(fit, system, False)
+        if ratio <= ACCEPTED or fit.damping and ratio < GOOD:
+            return stall(fit, system)
+    return accept(fit, cost) if ratio > ACCEPTED else propose(fit, system, False)
+
+
+cdef inline int accept(Fit* fit, double cost) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(fit.rules.n):
+        fit.v[j].x = fit.v[j].trial
+    fit.cost, fit.repeats = cost, 0
+    fit.nit += 1
+    return measure(fit)

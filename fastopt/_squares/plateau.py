@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastopt._input.box import project
-from fastopt._squares.fit import Hold
 from fastopt._squares.problem import Problem
+from fastopt._squares.residuals import Point
 from fastopt._squares.solver import Solver
 from fastopt._types import Array
 from fastopt._vectors import dot
@@ -16,11 +16,13 @@ MOST_VARIABLES = 20  # that are scanned
 MOST_STARTS = 4
 DECADES = 30  # that a variable is scanned over, each way,
 GROWTH = 2  # but only these upwards if it has had an effect: far larger values can hang a model
+FAINT = 0.01
 EFFECT = 1e-3  # the share of the residuals by which they must change
 
 
 def inert(solver: Solver) -> list[int]:
-    return [int(j) for j in np.flatnonzero(solver.variables["hold"] == Hold.INERT)]
+    """The variables whose columns of J are lost in their errors."""
+    return [int(j) for j in np.flatnonzero(solver.variables["error"] > FAINT)]
 
 
 def scan(problem: Problem, solver: Solver) -> list[Array] | None:
@@ -31,19 +33,23 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
     for j in inert(solver)[:MOST_VARIABLES]:
         decades = GROWTH if variables["scale"][j] else DECADES
         for ray in _rays(solver.x, j, variables["top"][j], decades):
-            last = solver.x
+            last = None
             for x in (project(problem.settings.box, x) for x in ray):
-                if x[j] == last[j]:
+                if x[j] == (solver.x[j] if last is None else last[0]):
                     continue
-                point, last = problem.residuals.at(x.copy()), x
-                change = point.residuals - here.residuals
-                size = math.sqrt(dot(change, change))
-                is_ignored &= not size > 10 * solver.noise
-                if not size <= EFFECT * math.sqrt(here.cost):
+                point = problem.residuals.at(x.copy())
+                is_ignored &= not _distance(point, here) > 10 * solver.noise
+                if last and not _distance(point, last[1]) <= EFFECT * math.sqrt(here.cost):
                     found += [(point.cost, x)] * math.isfinite(point.cost)
                     break
+                last = x[j], point
     found.sort(key=lambda pair: pair[0])
     return None if is_ignored else [x for _, x in found[:MOST_STARTS]]
+
+
+def _distance(a: Point, b: Point) -> float:
+    change = a.residuals - b.residuals
+    return math.sqrt(dot(change, change))
 
 
 def _rays(x: Array, j: int, size: float, decades: int) -> Iterator[Iterator[Array]]:

@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.ref cimport Py_REFCNT
 from libc.float cimport DBL_EPSILON
 from libc.math cimport NAN
 
@@ -19,6 +20,11 @@ cdef class Point:
     """The function's `values`; the `residuals`, whose squares sum to the `cost`; and the `weights`,
     which are the residuals' slopes in the values, or None if those are 1.
     """
+
+    @property
+    def gains(self):
+        """The weights, or 1."""
+        return 1.0 if self.weights is None else self.weights
 
 
 @cython.final
@@ -80,7 +86,9 @@ cdef class Residuals:
 
     cpdef Point at(self, cnp.ndarray x):
         cdef Point point = Point.__new__(Point)
-        point.values = cnp.PyArray_NewCopy(self.values(x), cnp.NPY_CORDER)
+        point.values = self.values(x)
+        if Py_REFCNT(point.values) > 1 or not cnp.PyArray_CHKFLAGS(point.values, cnp.NPY_ARRAY_OWNDATA):
+            point.values = cnp.PyArray_NewCopy(point.values, cnp.NPY_CORDER)  # fun may change its own
         point.residuals, point.weights = self.plain(point), self.weights
         if self.loss is not None:
             point.residuals, point.weights = self.loss.transform(point.residuals, self.weights)

@@ -13,23 +13,26 @@ from fastopt._squares.jacobian cimport Jacobian, trial_point
 from fastopt._squares.marquardt cimport MEASURE, TRY
 from fastopt._squares.residuals cimport Point, Residuals, data, vector
 
-import os
-
 cnp.import_array()
 
-cdef double GOOD = float(os.environ.get("GOOD", 0.75))  # a step with a lower gain ratio is corrected,
-cdef double CURVED = float(os.environ.get("CURVED", 0.5))  # unless the correction is over this share of it
-cdef double STILL = 1e-12
+cdef double GOOD = 0.75  # a step with a lower gain ratio is corrected,
+cdef double CURVED = 0.5  # unless the correction is over this share of it
+cdef double LEVEL = 0.99   # of the cost at the `anchor`, above which the cost has levelled off
+
 
 
 @cython.final
 cdef class Solver:
-    """`here` is the point at `x`. `nfev` counts the points that were not for differences."""
+    """`here` is the point at `x`. `nfev` counts the points that were not for differences.
+
+    The `anchor` is the last point at which the cost had clearly fallen.
+    """
 
     cdef Residuals residuals
     cdef readonly Jacobian jacobian
     cdef readonly Point here
-    cdef readonly cnp.ndarray x
+    cdef readonly cnp.ndarray x, anchor
+    cdef readonly double anchor_cost
     cdef readonly long long nfev, njev
     cdef object settings
     cdef Rules rules
@@ -45,6 +48,7 @@ cdef class Solver:
             raise MemoryError
         self.residuals, self.jacobian, self.settings = jacobian.residuals, jacobian, settings
         self.x, self.here, self.nfev = x, here, 1
+        self.anchor, self.anchor_cost = x, here.cost
         self.rules = rules.read(settings, n, self.residuals.m, self.residuals.precision)
         self.rules.budget = budget
         self.fit.rules, self.fit.v, self.fit.cost = &self.rules, v, here.cost
@@ -62,7 +66,7 @@ cdef class Solver:
         cdef int request = MEASURE
         cdef long long watched = 0
         cdef Point trial
-        marquardt.begin(fit)
+        marquardt.begin(fit, data(self.residuals.y))
         self.residuals.refuge = self.x
         while request in (MEASURE, TRY):
             PyErr_CheckSignals()
@@ -92,6 +96,8 @@ cdef class Solver:
     cdef int move(self, Point trial) except -1:
         self.here, self.x = trial, trial_point(&self.fit)
         self.residuals.refuge = self.x
+        if trial.cost < LEVEL * self.anchor_cost:
+            self.anchor, self.anchor_cost = self.x, trial.cost
         return 0
 
     cdef Point corrected(self, Point trial):
@@ -149,18 +155,6 @@ cdef class Solver:
     def variables(self):
         """A copy, as a structured array with the fields of `Variable`."""
         return view(&self.fit).copy()
-
-    def has_left(self, cnp.ndarray start):
-        """Whether each variable has moved from there by more than J's error would move it, or is
-        at a bound. One that has not may be on a ridge of symmetry.
-        """
-        cdef Py_ssize_t j
-        cdef Variable* v
-        for j in range(self.rules.n):
-            v = &self.fit.v[j]
-            if v.lower < v.x < v.upper and (v.norm * (v.x - data(start)[j])) ** 2 <= STILL * self.fit.cost:
-                return False
-        return True
 
     @property
     def is_exact(self):

@@ -11,14 +11,21 @@ from fastopt._input.bounds import read_bounds, read_sides
 from fastopt._input.box import Box
 from fastopt._input.form import Form
 from fastopt._input.layout import Layout
+from fastopt._squares.scans import find_outside, is_finite
 from fastopt._types import Array, Tree
 
 UNBOUNDED = -math.inf, math.inf
 
 
+def is_plain(x0: Any) -> bool:
+    """Whether it is a NumPy array, or a list of Python's numbers."""
+    return type(x0) is np.ndarray or type(x0) is list and {float, int}.issuperset(map(type, x0))
+
+
 def as_start(x0: Any, name: str) -> Array:
     """A new array of float64, of any shape."""
-    array = x0 if type(x0) is np.ndarray and x0.dtype.kind == "f" else as_numbers(x0, name)
+    array = np.array(x0) if type(x0) is list and is_plain(x0) else x0
+    array = array if type(array) is np.ndarray and array.dtype.kind in "if" else as_numbers(x0, name)
     if array.dtype.kind == "c":
         raise ValueError(f"{name} must be real; give real and imaginary parts as separate entries")
     return np.array(array, float, order="C", ndmin=1)
@@ -28,14 +35,14 @@ def flat_start(x0: Any, name: str) -> Array:
     x = as_start(x0, name)
     if x.ndim > 1 or not x.size:
         raise ValueError(f"{name} must have one dimension and some entries, not shape {x.shape}")
-    if not all(map(math.isfinite, x.tolist())):
+    if not is_finite(x):
         raise ValueError(f"{name} holds NaN or infinity")
     return x
 
 
 def read(x0: Tree, bounds: Any) -> tuple[Array, Layout | None, Box | None]:
     """The flat start of `least_squares`; its layout, if it is nested; and its box."""
-    if type(x0) is np.ndarray or not (form := Form(x0)).kind:
+    if is_plain(x0) or not (form := Form(x0)).kind:
         x = flat_start(x0, "x0")
         return x, None, read_box(bounds, x.size)
     leaves = form.leaves(x0, "x0")
@@ -75,28 +82,28 @@ def read_box(bounds: Any, n: int) -> Box | None:
     """For one fit. None stands for no limit."""
     if bounds is UNBOUNDED or bounds is None:
         return None
-    box = Box(np.empty(n), np.empty(n))
-    for side, limits, free in zip(box, sides_of(bounds), UNBOUNDED, strict=True):
-        if isinstance(limits, list | tuple):
-            limits = [free if limit is None else limit for limit in limits]
-        limits = np.asarray(free if limits is None else limits, float)
-        if limits.shape not in ((), (n,)):
-            raise ValueError(
-                f"bounds has limits of shape {limits.shape}, but the parameters have shape {(n,)}"
-            )
-        side[:] = limits
-    return box
+    lower, upper = sides_of(bounds)
+    return Box(_side(lower, -math.inf, n), _side(upper, math.inf, n))
+
+
+def _side(given: Any, free: float, n: int) -> Array:
+    if type(given) in (list, tuple):
+        given = [free if limit is None else limit for limit in given]
+    limits = np.array(free if given is None else given, float, order="C")
+    if limits.shape not in ((), (n,)):
+        raise ValueError(
+            f"bounds has limits of shape {limits.shape}, but the parameters have shape {(n,)}"
+        )
+    return limits if limits.ndim else limits.repeat(n)
 
 
 def check_start(box: Box | None, x: Array, name: Callable[[int], str]) -> Box | None:
     """The box, or None if it limits nothing."""
     if box is None:
         return None
-    bounded = False
-    for j, (low, high, start) in enumerate(zip(*(a.tolist() for a in (*box, x)), strict=True)):
-        if not (low <= start <= high and low < high):
-            raise bad_start(low, high, start, name(j))
-        bounded = bounded or low > -math.inf or high < math.inf
+    j, bounded = find_outside(*box, x)
+    if j is not None:
+        raise bad_start(box.lower[j], box.upper[j], x[j], name(j))
     return box if bounded else None
 
 
