@@ -11,6 +11,7 @@ sections, and their parts for --only:
   linear       curves, text, epoch, softmax, scaling, streams
                                              the compiled linear objective
   many         fits, empty, scaling          thousands of problems in one call
+  curves       nist, one, many, scaling      curve_fit and least_squares beside SciPy's
   compiled     minibatch                     a compiled fun beside a NumPy one
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   constraints  cutest, times, large          beside SLSQP and trust-constr
@@ -36,6 +37,7 @@ SECTIONS = (
     "rows",
     "linear",
     "many",
+    "curves",
     "compiled",
     "gradients",
     "constraints",

@@ -11,8 +11,9 @@ from scipy.optimize import OptimizeWarning
 from fastopt._input import checks
 from fastopt._input.options import LIBRARIES
 from fastopt._run.result import Result, attach
-from fastopt._squares import curve, many, messages, result, start
+from fastopt._squares import curve, messages, result, start
 from fastopt._squares.curves import Curves
+from fastopt._squares.many import Many
 from fastopt._squares.start import UNBOUNDED
 
 
@@ -109,7 +110,7 @@ def curve_fit(
         curves = Curves(f, xdata, y, p0, errors, bounds, omit)
         if nan_policy == "raise" or check_finite and not omit:
             curves.check_finite()
-        answers = many.fit(f, curves, method, jac, absolute_sigma, kwargs)
+        answers = Many(f, curves, method, jac, absolute_sigma, kwargs).run()
         if warning := answers.warning():
             warnings.warn(warning, OptimizeWarning, stacklevel=2)
         return answers.output(full_output)

@@ -85,6 +85,7 @@ class Fit:
     predictors: Array
     starts: Array
     certified: Array
+    certified_errors: Array
     certified_rss: float
 
     def residuals(self, b: Any) -> Any:
@@ -106,7 +107,7 @@ def read(path: Path) -> Fit:
     rss = float(text.partition("Residual Sum of Squares:")[2].split()[0])
     columns = np.loadtxt(text.rpartition("Data:")[2].splitlines()[1:]).T
     response = np.log(columns[0]) if path.stem == "Nelson" else columns[0]  # its model is of log y
-    return Fit(path.stem, response, columns[1:], parameters[:2], parameters[2], rss)
+    return Fit(path.stem, response, columns[1:], parameters[:2], *parameters[2:4], rss)
 
 
 def fits(folder: str | Path) -> list[Fit]:

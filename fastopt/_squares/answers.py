@@ -39,7 +39,7 @@ class Answers:
     def summary(self) -> str:
         converged = self.verdicts == Verdict.CONVERGED
         lines = [f"{np.count_nonzero(converged):,} of {converged.size:,} fits converged."]
-        budget = f"{self.settings.budget_name}={self.settings.budget}"
+        budget = self.settings.budget_name
         for verdict in np.unique(self.verdicts[~converged]):
             these = self.verdicts == verdict
             text = TEXTS[REASONS[verdict]].format(budget=budget, inert="a parameter")

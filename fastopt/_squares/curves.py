@@ -52,6 +52,9 @@ class Curves:
         self.known = curve.known_points(xdata, self.m) if omit else np.ones(self.m, bool)
         if not omit:
             curve.check_finite(xdata, "xdata")
+        if self.sigma is not None and self.sigma.ndim == 1 + self.is_covariance:  # the fits share it
+            curve.Curve(xdata, np.zeros(self.m), self.sigma, omit)
+        self.is_weighted = omit or sigma is not None
 
     def _read(self, given: Any, name: str, n: int, free: float | None) -> Array:
         """A list with an entry for each parameter may hold arrays, with a value for each fit."""
@@ -140,12 +143,16 @@ class Curves:
                 fit = [int(i) for i in np.unravel_index(rows[finite.argmin()], self.shape)]
                 curve.check_finite(y[finite.argmin()], f"ydata{fit}")
 
-    def one(self, row: int) -> tuple[curve.Curve, Array, Box | None]:
-        """The data, start and box of one fit. Bad ones raise a ValueError."""
+    def one(self, row: int) -> tuple[curve.Curve, Array, Box | None] | None:
+        """The data, start and box of one fit, or None if they are not finite or too few."""
         index = np.unravel_index(row, self.shape)
         y, x, lower, upper = (self.take(a, range(row, row + 1))[0] for a in (self.y, self.starts, *self.box))
         sigma = self.sigma
         if sigma is not None and sigma.ndim > 1:
             sigma = np.broadcast_to(sigma, self.shape + sigma.shape[-1 - self.is_covariance :])[index]
-        box = start.check_start(Box(lower.copy(), upper.copy()), x, str)
-        return curve.Curve(self.xdata, y, sigma, self.omit), start.flat_start(x, "p0"), box
+        try:
+            x, data = start.flat_start(x, "p0"), curve.Curve(self.xdata, y, sigma, self.omit)
+            box = start.check_start(Box(lower.copy(), upper.copy()), x, str)
+        except ValueError:
+            return None
+        return (data, x, box) if data.y.size >= self.n else None

@@ -28,6 +28,7 @@ RUNAWAY = 30  # times that a variable has grown, to a singular J, since the cost
 MISJUDGED = 1e10  # the most that its growth before then may exceed the guess by
 NOISIEST = 1e-2  # share of the signal; more is taken for a feature of the model
 EPS = sys.float_info.epsilon
+SHARE = 4  # a run from a scan gets one in so many of the points that are left
 FINAL = {Verdict.UNFINISHED: "stopped", Verdict.MAXFEV: "budget", Verdict.BAD_START: "not_finite"}
 
 
@@ -56,13 +57,11 @@ def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
             problem.revise(noise=noise)
             solver = problem.descend(solver.x)
     unused = tuple(j for j in plateau.inert(solver) if solver.x[j] == x0[j])
-    anchored = solver
     for _ in range(ROUNDS):
         solver, reason = _review(problem, solver)
-        anchored = solver if solver.anchor_cost < 0.99 * anchored.anchor_cost else anchored
         if reason == "converged" and solver.verdict != Verdict.CONVERGED:
             guessed = np.where(x0, abs(x0), 1)
-            sizes = abs(anchored.anchor).clip(guessed, MISJUDGED * guessed)
+            sizes = abs(problem.anchor).clip(guessed, MISJUDGED * guessed)
             reason = "runaway" if (abs(solver.x) > RUNAWAY * sizes).any() else reason
         if reason:
             return Fitted(solver, reason, wrong_jac, unused)
@@ -79,15 +78,14 @@ def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:
     if solver.verdict == Verdict.PLATEAU and starts is None:
         return solver, "converged"
     runs = []
-    for start in starts or ():
-        if problem.left > 0:
-            runs.append(problem.descend(start, share=len(starts or ()) - len(runs)))
-            if runs[-1].verdict in (Verdict.CONVERGED, Verdict.UNFINISHED):
-                if runs[-1].here.cost < LOWER * solver.here.cost:
-                    return runs[-1], None
+    for start in starts or ():  # each leaves some of the budget for the rest
+        if problem.left > SHARE:
+            runs.append(problem.descend(start, share=SHARE))
+            if runs[-1].verdict == Verdict.UNFINISHED:
+                return runs[-1], "stopped"
     best = min(runs, key=lambda run: run.here.cost, default=solver)
     if best.here.cost < LOWER * solver.here.cost:
-        return best, None
+        return problem.descend(best.x) if best.verdict == Verdict.MAXFEV else best, None
     return _by_curvature(problem, solver)
 
 

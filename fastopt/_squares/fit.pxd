@@ -27,7 +27,8 @@ cdef struct Variable:
     double gradient       # of ‖r‖²/2
     double norm           # of its column of J,
     double error          # and that column's relative error
-    double scale          # its weight in the trust region's norm; 0 until it has had an effect
+    double peak           # the largest `norm`; 0 until it has had an effect
+    double scale          # its weight in the trust region's norm
     int hold
     int last_hold         # at the last point, with its x, gradient and Gauss–Newton step
     double last_x, last_gradient, last_step
@@ -63,6 +64,7 @@ cdef struct Fit:
     double decrement  # the fall in the cost that the Gauss–Newton step predicts
     double reach, promise  # of the undamped step: its length, and the fall that it predicts
     double radius, damping
+    double stiffness  # the least `scale` times `top`
     double length, predicted  # of the trial step, and the fall that it predicts
     double floor     # of `noise`, for data that is all 0 and so has no scale of its own
     bint central

@@ -38,6 +38,7 @@ cdef struct Lane:
     int request
     Py_ssize_t row
     Py_ssize_t second  # its place among the lanes that have second probes
+    bint was_blind     # whether a variable had no effect at the start
     double freedom     # its points, less its parameters
     double* y
     double* weights    # or NULL
@@ -49,7 +50,8 @@ cdef class Lanes:
     the residuals' variance.
     """
 
-    cdef readonly Py_ssize_t live, admitted
+    cdef readonly Py_ssize_t live, finished
+    cdef Py_ssize_t admitted
     cdef Py_ssize_t first, stop  # of the rows that are loaded
     cdef const double[:, ::1] y, weights
     cdef const double[:, :] starts, lower, upper
@@ -72,15 +74,16 @@ cdef class Lanes:
     cdef const double* given_weights
 
     def __init__(
-        self, settings, Py_ssize_t n, Py_ssize_t m, Py_ssize_t count, answers, bint weighted,
-        bint absolute, double precision, threads,
+        self, settings, curves, answers, Py_ssize_t most, bint absolute, double precision, threads
     ):
+        cdef Py_ssize_t n = curves.n, m = curves.m, count = min(most, curves.count)
+        cdef bint weighted = curves.is_weighted
         cdef Py_ssize_t k, room = (n + 1) * (n + 1)
         cdef Py_ssize_t size = sizeof(Lane) + n * sizeof(Variable)
         size += (2 * room + m * (1 + weighted)) * sizeof(double)
         cdef Lane* lane
         self.settings, self.rules = settings, rules.read(settings, n, m, precision)
-        self.popt, self.pcov, self.costs, self.nfev, self.verdicts = answers
+        self.popt, self.pcov, self.costs, self.nfev, self.verdicts = answers.arrays
         self.absolute, self.robust = absolute, settings.loss is not None
         self.triangle, self.team = Triangle(), Team(threads)
         self.memory, self.order = np.zeros(count * size // 8), np.empty(count, np.intp)
@@ -185,6 +188,8 @@ cdef class Lanes:
             if self.lanes[k].request != DONE:
                 self.lanes[kept], self.lanes[k] = self.lanes[k], self.lanes[kept]
                 kept += 1
+            else:
+                self.finished += self.verdicts[self.lanes[k].row] != Verdict.UNFINISHED
         self.live = kept
 
     def abandon(self):
@@ -250,6 +255,8 @@ cdef class Lanes:
             return
         self.triangle.read_gradient(fit)
         lane.request = marquardt.review(fit, self.triangle)
+        if not fit.nit:
+            lane.was_blind = count_inert(fit) > 0
         self.follow(lane)
 
     cdef inline void follow(self, Lane* lane) noexcept nogil:
@@ -273,7 +280,28 @@ cdef class Lanes:
         for j in range(n):
             self.popt[lane.row, j] = fit.v[j].trial if converged else fit.v[j].x
         self.costs[lane.row], self.verdicts[lane.row] = fit.cost / 2, fit.verdict
+        if not converged and needs_help(lane):
+            self.verdicts[lane.row] = Verdict.UNFINISHED
         lane.request = DONE
+
+
+cdef inline Py_ssize_t count_inert(const Fit* fit) noexcept nogil:
+    cdef Py_ssize_t j, count = 0
+    for j in range(fit.rules.n):
+        count += fit.v[j].error == INFINITY
+    return count
+
+
+cdef bint needs_help(const Lane* lane) noexcept nogil:
+    """Whether the guess or the differences are to blame for a failure, rather than the data."""
+    cdef const Fit* fit = &lane.fit
+    cdef Py_ssize_t j
+    if fit.verdict == Verdict.BAD_START:
+        return False
+    for j in range(fit.rules.n if fit.verdict != Verdict.MAXFEV else 0):
+        if fit.v[j].x == fit.v[j].guess and fit.v[j].lower < fit.v[j].x < fit.v[j].upper:
+            return True
+    return lane.was_blind or count_inert(fit) == fit.rules.n
 
 
 cdef void advance_tiles(void* work, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:

@@ -1,8 +1,7 @@
 """Runs many fits: together in lanes where the model allows that, and else one by one."""
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -22,118 +21,121 @@ from fastopt._squares.model import Model, NotVectorised
 from fastopt._squares.settings import Settings
 
 LIVE = 16_000  # values in a call of the model: enough to hide Python's cost, and few for the cache
+FEWEST = 8  # lanes
 LONGEST = 4096  # points in a fit, above which a call for it alone hides that cost
-STEPS = 100  # the default budget of a fit in lanes, for each parameter and one more
-FTOL = 1e-8  # SciPy's default, which saves each fit a step
-DOUBTFUL = Verdict.PLATEAU, Verdict.STALLED, Verdict.UNEXPLAINED
+# The defaults in lanes, which are about SciPy's. A fit alone has those of `Settings`.
+FTOL = 1e-8
+POINTS = 100  # of the budget, for each parameter and one more
 
 
-def fit(
-    f: Callable[..., Any], curves: Curves, method: Any, jac: Any, absolute: bool, given: dict[str, Any]
-) -> Answers:
-    """An exception leaves with the answers so far as its `result`."""
-    disp = checks.flag("disp", given.pop("disp", False)) or given.pop("verbose", 0)
-    threads = (threads := given.pop("threads", None)) and checks.whole(1)("threads", threads)
-    for name in "callback", "workers":
-        if given.get(name) is not None:
+class Many:
+    """`given` has the keywords of `curve_fit` that are not its own."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        curves: Curves,
+        method: Any,
+        jac: Any,
+        absolute: bool,
+        given: dict[str, Any],
+    ) -> None:
+        self.f, self.curves, self.absolute = f, curves, absolute
+        self.honoured = honouring(f)
+        self.given = given = {name: value for name, value in given.items() if value is not None}
+        self.disp = checks.flag("disp", given.pop("disp", False)) | bool(given.pop("verbose", 0))
+        self.threads = checks.whole(1)("threads", given.pop("threads", checks.UNLIMITED))
+        for name in given.keys() & {"callback", "workers"}:
             raise TypeError(f"{name} is for a single fit; many fits take disp and threads")
-    settings = curve.settings_for(curves.n, method, jac, curves.box if curves.is_bounded else None, given)
-    if not (given.get("maxfev") or given.get("max_nfev")):
-        settings.budget = STEPS * (curves.n + 1)
-    if not given.keys() & {"ftol", "xtol", "gtol"}:
-        settings.ftol = FTOL
-    answers = Answers(curves, settings)
-    try:
-        with ExitStack() as stack:
-            bar = stack.enter_context(tqdm(total=curves.count, unit="fit")) if disp else None
-            for finished in stack.enter_context(closing(_work(f, curves, settings, absolute, threads, answers))):
-                if bar is not None:
-                    bar.update(finished - bar.n)
-    except BaseException as error:
-        attach(error, answers.so_far())
-        raise
-    if disp:
-        print(answers.summary())
-    return answers
+        box = curves.box if curves.is_bounded else None
+        self.settings = curve.settings_for(curves.n, method, jac, box, given)
+        self.answers = Answers(curves, self.settings)
 
-
-def _work(
-    f: Callable[..., Any], curves: Curves, settings: Settings, absolute: bool, threads: int | None, answers: Answers
-) -> Iterator[int]:
-    """Yields the number of finished fits, now and then."""
-    if curves.count and curves.m <= LONGEST and not curves.is_covariance:
+    def run(self) -> Answers:
+        """An exception leaves with the answers so far as its `result`."""
         try:
-            yield from _together(f, curves, settings, absolute, threads, answers)
-        except NotVectorised:
-            answers.verdicts[:], answers.pcov[:] = Verdict.UNFINISHED, np.inf
-        else:
-            for _ in _one_by_one(f, curves, _at_guess(curves, answers), settings, absolute, answers):
-                yield curves.count
-            return
-    yield from _one_by_one(f, curves, range(curves.count), settings, absolute, answers)
+            with ExitStack() as stack:
+                total = self.curves.count
+                bar = stack.enter_context(tqdm(total=total, unit="fit")) if self.disp else None
+                for finished in stack.enter_context(closing(self._work())):
+                    if bar is not None:
+                        bar.update(finished - bar.n)
+        except BaseException as error:
+            attach(error, self.answers.so_far())
+            raise
+        if self.disp:
+            print(self.answers.summary())
+        return self.answers
 
+    def _work(self) -> Generator[int, None, None]:
+        """Yields the number of finished fits, now and then."""
+        curves, answers = self.curves, self.answers
+        rows: Sequence[int] = range(curves.count)
+        if curves.count and curves.m <= LONGEST and not curves.is_covariance:
+            try:
+                with np.errstate(all="ignore"):
+                    yield from self._together()
+                rows = np.flatnonzero(answers.verdicts == Verdict.UNFINISHED).tolist()
+            except NotVectorised:
+                answers.verdicts[:], answers.pcov[:] = Verdict.UNFINISHED, np.inf
+        yield from self._one_by_one(rows)
 
-def _together(
-    f: Callable[..., Any], curves: Curves, settings: Settings, absolute: bool, threads: int | None, answers: Answers
-) -> Iterator[int]:
-    f, xdata = honouring(f), curves.xdata
-    if settings.jac in LIBRARIES:
-        f, xdata = derivatives.in_library(settings.jac, f, xdata)
-    settings = copy.copy(settings)
-    settings.scheme = settings.scheme or "2-point"
-    blocks = map(curves.block, curves.ranges())
-    with np.errstate(all="ignore"):
+    def _together(self) -> Iterator[int]:
+        """It leaves `UNFINISHED` the fits that would get further alone."""
+        curves, most = self.curves, max(LIVE // self.curves.m, FEWEST)
+        f, xdata, settings = self.honoured, curves.xdata, self._lane_settings()
+        if settings.jac in LIBRARIES:
+            f, xdata = derivatives.in_library(settings.jac, f, xdata)
         model = Model(f, xdata, curves.known, curves.take(curves.starts, range(1))[0])
-        count, weighted = min(max(LIVE // curves.m, 8), curves.count), curves.omit or curves.sigma is not None
-        lanes = Lanes(settings, curves.n, curves.m, count, answers.arrays, weighted, absolute, model.precision, threads)
+        lanes = Lanes(settings, curves, self.answers, most, self.absolute, model.precision, self.threads)
+        blocks, loss = map(curves.block, curves.ranges()), settings.loss
         try:
             while True:
                 while lanes.admit() and (block := next(blocks, None)):
                     lanes.load(*block)
-                yield lanes.admitted - lanes.live
+                yield lanes.finished
                 if not lanes.live:
                     return
-                values = model.evaluate(*lanes.ask(), max(count, LIVE // curves.m))
-                if settings.loss is None:
+                values = model.evaluate(*lanes.ask(), most)
+                if loss is None:
                     lanes.tell(values)
                     continue
-                plain, weights, closing = lanes.plain(values[0])
-                residuals, slopes = settings.loss.transform(plain, weights)
-                slopes[closing] = settings.loss.curvature_weights(plain[closing], weights[closing])
+                plain, weights, last = lanes.plain(values[0])
+                residuals, slopes = loss.transform(plain, weights)
+                slopes[last] = loss.curvature_weights(plain[last], weights[last])
                 lanes.tell(values, residuals, slopes)
         finally:
             lanes.abandon()
 
+    def _lane_settings(self) -> Settings:
+        settings = copy.copy(self.settings)
+        settings.scheme = settings.scheme or "2-point"
+        if not self.given.keys() & {"maxfev", "max_nfev"}:
+            settings.budget = POINTS * (self.curves.n + 1)
+        if not self.given.keys() & {"ftol", "xtol", "gtol"}:
+            settings.ftol = FTOL
+        return settings
 
-def _at_guess(curves: Curves, answers: Answers) -> list[int]:
-    """The fits that ended in doubt with a parameter still at its guess. Alone, they get further."""
-    doubtful = np.flatnonzero(np.isin(answers.verdicts, DOUBTFUL))
-    starts = curves.starts if curves.starts.ndim == 1 else curves.starts[np.unravel_index(doubtful, curves.shape)]
-    return [int(row) for row in doubtful[(answers.popt[doubtful] == starts).any(axis=1)]]
+    def _one_by_one(self, rows: Sequence[int]) -> Iterator[int]:
+        """An error at a fit's start fails only that fit, unless it is so for all."""
+        answers, error = self.answers, None
+        for finished, row in enumerate(rows, self.curves.count - len(rows) + 1):
+            try:
+                self._alone(row)
+            except (ValueError, ArithmeticError) as raised:
+                answers.verdicts[row], error = Verdict.BAD_START, raised
+            yield finished
+        if error and (answers.verdicts == Verdict.BAD_START).all():
+            raise error
 
-
-def _one_by_one(
-    f: Callable[..., Any], curves: Curves, rows: Iterable[int], settings: Settings, absolute: bool, answers: Answers
-) -> Iterator[int]:
-    """An error at a fit's start fails only that fit, unless it is so for all."""
-    error = None
-    for count, row in enumerate(rows, 1):
-        answers.verdicts[row], settings = Verdict.BAD_START, copy.copy(settings)
-        answers.popt[row] = curves.take(curves.starts, range(row, row + 1))[0]
-        try:
-            data, x, settings.box = curves.one(row)
-            is_enough = data.y.size >= x.size
-        except ValueError:
-            is_enough = False
-        try:
-            if is_enough:
-                answers.verdicts[row] = Verdict.UNFINISHED
-                problem, fitted, pcov = curve.fit(f, data, x, settings, absolute)
-                answers.popt[row], answers.pcov[row] = fitted.solver.x, math.inf if pcov is None else pcov
-                answers.cost[row], answers.nfev[row] = fitted.solver.here.cost / 2, problem.residuals.calls
-                answers.verdicts[row] = VERDICTS.get(fitted.reason, Verdict.STALLED)
-        except (ValueError, ArithmeticError) as raised:
-            answers.verdicts[row], error = Verdict.BAD_START, raised
-        yield count
-    if error and (answers.verdicts == Verdict.BAD_START).all():
-        raise error
+    def _alone(self, row: int) -> None:
+        answers, settings = self.answers, copy.copy(self.settings)
+        answers.popt[row] = self.curves.take(self.curves.starts, range(row, row + 1))[0]
+        if not (posed := self.curves.one(row)):
+            answers.verdicts[row] = Verdict.BAD_START
+            return
+        data, x, settings.box = posed
+        problem, fitted, pcov = curve.fit(self.f, data, x, settings, self.absolute)
+        answers.popt[row], answers.pcov[row] = fitted.solver.x, np.inf if pcov is None else pcov
+        answers.cost[row], answers.nfev[row] = fitted.solver.here.cost / 2, problem.residuals.calls
+        answers.verdicts[row] = VERDICTS.get(fitted.reason, Verdict.STALLED)

@@ -11,7 +11,5 @@ cdef enum Request:
 cdef void begin(Fit* fit, const double* y) noexcept nogil
 cdef int review(Fit* fit, System system) except -1 nogil
 cdef int judge(Fit* fit, System system, double cost) except -1 nogil
-cdef double gain_ratio(const Fit* fit, double cost) noexcept nogil
-cdef double cost_error(const Fit* fit) noexcept nogil
+cdef bint is_good(const Fit* fit, double cost) noexcept nogil
 cdef bint can_afford(const Fit* fit, long long points) noexcept nogil
-cdef bint is_exact(const Fit* fit) noexcept nogil

@@ -1,5 +1,6 @@
 """The damped normal equations of a sparse Jacobian or an operator, for SciPy's solvers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,9 @@ from fastopt._types import Array
 from fastopt._vectors import dot, scatter
 
 RIDGE = 1e-14  # the least damping, which keeps a singular system solvable
-RTOL = 1e-10  # of conjugate gradients
+RTOL = 1e-6  # of conjugate gradients
 PATIENCE = 300  # their steps, after which a matrix is factorised instead
+ROUGH = 50  # their steps for a rough solution
 DRAWS = 8  # products that estimate an operator's column norms
 
 
@@ -47,24 +49,37 @@ class NormalEquations:
         free, norms = variables["hold"] == 0, variables["norm"]
         self.gains = np.where(free, 1 / np.hypot(norms, damping**0.5 * variables["scale"]), 0)
         self.ridge = damping * (variables["scale"] * self.gains) ** 2 + np.where(free, RIDGE, 1)
-        self.factor: Callable[[Array], Array] | None = None
         fixed = np.where(free, 0, variables["step"])
-        variables["step"] = fixed - self.invert(self.transposed @ (self.r + self.matrix @ fixed))
+        gradient = self.transposed @ (self.r + self.matrix @ fixed)
+        right = self.gains * gradient
+        if not self.is_direct:
+            maxiter = PATIENCE if self.may_factorise else self.maxiter
+            found, is_unfinished = self._iterate(right, self._resolution(variables), maxiter)
+            self.is_direct = is_unfinished and self.may_factorise
+        if self.is_direct:
+            self.factor = self._factorise()
+            found = self.factor(right)
+        variables["step"] = fixed - self.gains * found
 
     def invert(self, vector: Array) -> Array:
+        """Roughly, since it only steers the damping and corrects a step."""
         right = self.gains * vector
-        if not self.is_direct:
-            system = LinearOperator((right.size, right.size), self._multiply, dtype=float)
-            maxiter = PATIENCE if self.may_factorise else self.maxiter
-            found, is_unfinished = cg(system, right, rtol=self.rtol, maxiter=maxiter)
-            if not (is_unfinished and self.may_factorise):
-                return np.asarray(self.gains * found)
-        self.is_direct, self.factor = True, self.factor or self._factorise()
-        return self.gains * self.factor(right)
+        return self.gains * (self.factor(right) if self.is_direct else self._iterate(right, 0, ROUGH)[0])
+
+    def _iterate(self, right: Array, atol: float, maxiter: int | None) -> tuple[Array, bool]:
+        system = LinearOperator((right.size, right.size), self._multiply, dtype=float)
+        found, info = cg(system, right, rtol=self.rtol, atol=atol, maxiter=maxiter)
+        return found, info != 0
 
     def fall(self, variables: Array) -> float:
         change = self.matrix @ variables["step"]
         return -dot(change, 2 * self.r + change)
+
+    def _resolution(self, variables: Array) -> float:
+        """The scaled gradient's error along a direction in which J is singular but for its own."""
+        errors = variables["error"][variables["hold"] == 0]
+        spread = math.sqrt(dot(self.r, self.r) / self.r.size)
+        return 10 * spread * float(np.median(errors)) if errors.size else 0.0
 
     def _multiply(self, v: Array) -> Array:
         product = self.transposed @ (self.matrix @ (self.gains * v))

@@ -31,7 +31,7 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
     """
     found, is_ignored, variables, here = [], True, solver.variables, solver.here
     for j in inert(solver)[:MOST_VARIABLES]:
-        decades = GROWTH if variables["scale"][j] else DECADES
+        decades = GROWTH if variables["peak"][j] else DECADES
         for ray in _rays(solver.x, j, variables["top"][j], decades):
             last = None
             for x in (project(problem.settings.box, x) for x in ray):

@@ -1,6 +1,7 @@
 """One fit as the user posed it, and the runs of Levenberg–Marquardt that are made on it."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from fastopt._squares.jacobian import Jacobian
 from fastopt._squares.normal import NormalEquations
 from fastopt._squares.residuals import Point, Residuals
 from fastopt._squares.settings import Settings
-from fastopt._squares.solver import Solver
+from fastopt._squares.solver import LEVEL, Solver
 from fastopt._squares.sparse import Sparse, group_columns
 from fastopt._types import Array
 
@@ -27,6 +28,8 @@ class Problem:
 
     nfev = njev = nit = spent = 0
     is_sparse = False
+    anchor: Array  # as in `Solver`
+    anchor_cost = math.inf
     watch: Callable[[Solver], bool] | None = None
     pattern: Any = None
     groups: Any = None
@@ -63,6 +66,8 @@ class Problem:
         finally:
             self.nfev, self.njev = self.nfev + solver.nfev, self.njev + solver.njev
             self.nit, self.spent = self.nit + solver.nit, self.spent + solver.spent
+        if solver.anchor_cost < LEVEL * self.anchor_cost:
+            self.anchor, self.anchor_cost = solver.anchor, solver.anchor_cost
         return solver
 
     def jacobian_at(self, x: Array, here: Point) -> Any:

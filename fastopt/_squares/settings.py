@@ -50,7 +50,8 @@ class Settings:
             self.jac, self.scheme = (None, name) if name == "3-point" else (name, None)
         self.box, self.budget = box, 1000 + 100 * n
         self._read(n, {name: value for name, value in given.items() if value is not None})
-        if self.jac == "cs" and self.sparsity is not None:  # a dense J might not fit in memory
+        if self.sparsity is not None and self.jac in (None, "cs"):
+            # No factorisation shows how near a sparse J is to singular, so it must be accurate.
             self.jac, self.scheme = None, "3-point"
         if self.minpack and (box or self.loss or self.sparsity is not None):
             refused = "bounds" if box else "a robust loss" if self.loss else "jac_sparsity"

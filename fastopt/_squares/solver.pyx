@@ -7,7 +7,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport INFINITY, isfinite, sqrt
 
 from fastopt._exact.verdict cimport Verdict
-from fastopt._squares cimport marquardt, rules, spacing
+from fastopt._squares cimport marquardt, rules, spacing, stopping
 from fastopt._squares.fit cimport Fit, Rules, Variable, inside, view
 from fastopt._squares.jacobian cimport Jacobian, trial_point
 from fastopt._squares.marquardt cimport MEASURE, TRY
@@ -15,9 +15,8 @@ from fastopt._squares.residuals cimport Point, Residuals, data, vector
 
 cnp.import_array()
 
-cdef double GOOD = 0.75  # a step with a lower gain ratio is corrected,
-cdef double CURVED = 0.5  # unless the correction is over this share of it
-cdef double LEVEL = 0.99   # of the cost at the `anchor`, above which the cost has levelled off
+cdef double CURVED = 0.25  # a correction over this share of its step is not tried
+LEVEL = 0.99  # of the cost at the `anchor`, above which the cost has levelled off
 
 
 
@@ -110,9 +109,9 @@ cdef class Solver:
         cdef Py_ssize_t j
         cdef double total = 0
         cdef Point second
-        if not (isfinite(trial.cost) and marquardt.can_afford(fit, 1)):
+        if marquardt.is_good(fit, trial.cost) or not isfinite(trial.cost):
             return trial
-        if marquardt.gain_ratio(fit, trial.cost) >= GOOD:
+        if not marquardt.can_afford(fit, 1):
             return trial
         self.jacobian.pull_remainder(fit, self.here, trial)
         self.jacobian.system.invert(fit)
@@ -141,7 +140,7 @@ cdef class Solver:
             return 0
         self.fit.spent += 1
         trial = self.evaluate()
-        if trial.cost <= self.here.cost + marquardt.cost_error(&self.fit):
+        if trial.cost <= self.here.cost + stopping.cost_error(&self.fit):
             self.move(trial)
             if not self.rules.differenced:
                 self.measure()
@@ -158,7 +157,7 @@ cdef class Solver:
 
     @property
     def is_exact(self):
-        return marquardt.is_exact(&self.fit)
+        return stopping.is_exact(&self.fit)
 
     @property
     def verdict(self):

@@ -1,0 +1,177 @@
+"""The steps of a fit. Each is left in the variables' `step`, and keeps them within their bounds."""
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, sqrt
+
+from fastopt._kernels.scalars cimport larger, smaller
+from fastopt._objective.stencil cimport with_room
+from fastopt._squares.fit cimport CUT, Variable, inside
+
+cdef double LEAP = 10      # times itself, the most that the first step may change x by
+cdef double SLACK = 0.2    # by which a damped step's length may miss the radius
+cdef double LEAST = 1e-10  # damping, where there are fewer residuals than variables
+cdef double LINEAR = 1e-3  # a gain ratio this near 1 lets the radius grow faster
+cdef double TAIL = 0.1     # a decrement under this share of the cost is near a minimum
+cdef double FAR = 5        # the most by which acceleration may change the predicted fall
+cdef double STILL = 1e-12  # a squared change in r, under this share of the cost, is no move
+
+
+# The trust region.
+
+
+cdef void open_region(Fit* fit) noexcept nogil:
+    """Make it large enough to remove r, but to change x by from one to `LEAP` times itself."""
+    cdef double own = 0, least = 1e-20 * fit.cost  # no shorter step would change the cost
+    cdef Py_ssize_t j
+    for j in range(fit.rules.n):
+        own += (fit.v[j].scale * fit.v[j].x) ** 2
+    fit.radius = sqrt(max(own, min(fit.cost, LEAP * LEAP * own), least) if own else fit.cost)
+    if not fit.stiffness:
+        fit.stiffness = fit.radius / (LEAP * sqrt(fit.rules.n))
+        rescale(fit)
+        fit.reach = length_of(fit, True)
+
+
+cdef void rescale(Fit* fit) noexcept nogil:
+    """A scale is its column's largest norm. A weak column would let its variable leap onto a
+    plateau, so there is a floor, where the guess has given it a magnitude.
+    """
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(0 if fit.rules.scaled else fit.rules.n):
+        v = &fit.v[j]
+        v.scale = v.peak
+        if v.guess and v.peak * v.top < fit.stiffness and v.peak:
+            v.scale = fit.stiffness / v.top
+
+
+cdef void resize_region(Fit* fit, double cost, double ratio) noexcept nogil:
+    """By the `cost` at the trial point, and the gain `ratio`."""
+    cdef double factor, slope = 0
+    cdef Py_ssize_t j
+    if ratio < 0.25:  # to the minimum of a parabola along the step
+        for j in range(fit.rules.n):
+            slope -= 2 * fit.v[j].gradient * fit.v[j].step
+        factor = smaller(larger(slope / (slope + cost - fit.cost) / 2, 0.1), 0.5)
+        fit.radius, fit.damping = factor * smaller(fit.radius, fit.length), fit.damping / factor
+    elif ratio > 0.75 and 2 * fit.length > fit.radius:
+        factor = 8 if fabs(ratio - 1) < LINEAR else 2
+        fit.radius, fit.damping = factor * fit.length, fit.damping / factor
+
+
+cdef int within_region(Fit* fit, System system, bint solved) except -1 nogil:
+    """`solved` says that the variables have the undamped step. Cuts may turn a step uphill."""
+    if solved and fit.reach <= (1 + SLACK) * fit.radius and fit.rules.m >= fit.rules.n:
+        fit.damping, fit.length, fit.predicted = 0, fit.reach, fit.promise
+    else:
+        release(fit, CUT)
+        damp(fit, system, fit.reach > fit.radius)
+    while cut(fit):
+        damp(fit, system, False)
+    return 0
+
+
+cdef int damp(Fit* fit, System system, bint too_long) except -1 nogil:
+    """Solve for a step that fits the radius, by Hebden's iteration from the last damping.
+
+    `too_long` says that the undamped step is known not to fit.
+    """
+    cdef double least = LEAST if fit.rules.m < fit.rules.n else 0
+    cdef double length, slope, damping = larger(fit.damping, least)
+    cdef Variable* v = fit.v
+    cdef Py_ssize_t j
+    for _ in range(10):
+        release(fit, DEPENDENT)
+        system.solve(fit, damping)
+        fit.damping, length = damping, length_of(fit, True)
+        if length <= (1 + SLACK) * fit.radius:
+            if damping == least or length >= (1 - SLACK) * fit.radius or not length:
+                break
+        too_long |= damping == least
+        for j in range(fit.rules.n):
+            v[j].work = v[j].scale * v[j].scale * v[j].step / length
+        system.invert(fit)
+        slope = 0
+        for j in range(fit.rules.n):
+            slope += v[j].work * v[j].scale * v[j].scale * v[j].step / length
+        damping += (length / fit.radius - 1) / slope
+        if not damping > least:
+            damping = larger(fit.damping / 100, least) if too_long else least
+    fit.length, fit.predicted = length_of(fit, False), system.fall(fit)
+    return 0
+
+
+cdef inline bint cut(Fit* fit) noexcept nogil:
+    """Hold at its bound each variable whose step would cross one. Returns whether any did."""
+    cdef bint found = False
+    cdef Variable* v
+    cdef Py_ssize_t j
+    for j in range(fit.rules.n if fit.rules.bounded else 0):
+        v = &fit.v[j]
+        if not v.hold and not v.lower <= v.x + v.step <= v.upper:
+            v.hold, v.step, found = CUT, inside(v, v.x + v.step) - v.x, True
+            v.step *= 1 + 4 * DBL_EPSILON  # so that rounding does not leave it short
+    return found
+
+
+# Other steps.
+
+
+cdef void accelerate(Fit* fit, double before) noexcept nogil:
+    """Anderson's (1965) mixing of the Gauss–Newton step with the last, in the norm of JᵀJ.
+
+    Large residuals leave those steps converging only linearly. `before` is the last decrement.
+    """
+    cdef bint near = before < TAIL * fit.cost
+    cdef double along = 0, across = 0, slope = 0, change, share
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v = &fit.v[j]
+        change, near = v.step - v.last_step, near and v.hold == v.last_hold
+        along += v.gradient * change
+        across += (v.gradient - v.last_gradient) * change
+        v.work = 0 if v.hold else v.x - v.last_x + change
+        slope += v.gradient * v.work
+        v.last_x, v.last_gradient, v.last_step, v.last_hold = v.x, v.gradient, v.step, v.hold
+    fit.promise = fit.decrement
+    if near and across < 0:
+        share = along / across
+        if fit.decrement / FAR < fit.decrement + share * slope < FAR * fit.decrement:
+            fit.promise += share * slope
+            for j in range(fit.rules.n):
+                fit.v[j].step -= share * fit.v[j].work
+    fit.reach = length_of(fit, True)
+
+
+cdef int project(Fit* fit, System system) except -1 nogil:
+    """Solve for the variables in which r is linear, as Golub and Pereyra (1973) do at each step."""
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v = &fit.v[j]
+        if not v.hold and v.bend * (v.ahead - v.x) ** 2 > 100 * fit.noise:
+            v.hold = CUT
+    system.solve(fit, 0)
+    while cut(fit):
+        system.solve(fit, 0)
+    return 0
+
+
+cdef bint nudge(Fit* fit) noexcept nogil:
+    """Move the variables that are still at their guess, if there are any, by unequal amounts.
+
+    Symmetry may have held them at a saddle or a maximum, which JᵀJ cannot tell from a minimum.
+    """
+    cdef double least = sqrt(larger(fit.rules.ftol, STILL) * fit.cost), change
+    cdef bint found = False
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v, fit.v[j].work = &fit.v[j], 0
+        if not v.hold and v.norm * fabs(v.x - v.guess) <= least:
+            change = smaller(100 * least / v.norm, v.size / 100) * (j + 2) / (j + 3)
+            v.work, found = with_room(change, v.x - v.lower, v.upper - v.x), True
+    for j in range(fit.rules.n if found else 0):
+        fit.v[j].step = fit.v[j].work
+    return found
