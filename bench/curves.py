@@ -1,5 +1,6 @@
 """`curve_fit` and `least_squares`, with no Jacobian given, beside SciPy's and optimistix."""
 
+import errno
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -31,7 +32,11 @@ SOLVERS: dict[str, Callable[..., Any]] = {
 DIGITS = 4  # in every parameter, of a fit that is solved
 LOOPED, CHECKED = 100, 1_000  # fits that a loop of SciPy's is timed on, and compared on
 BOUNDS = [0, 0, -5], [10, 10, 5]
-SINGLE_TARGETS = {"curve_fit": (1.3, 1.3, 1.3), "with bounds": (16, 12, 4), "least_squares": (5.5, 5.5, 2.3)}
+SINGLE_TARGETS = {
+    "curve_fit": (1.3, 1.3, 1.3),
+    "with bounds": (16, 12, 4),
+    "least_squares": (5.5, 5.5, 2.3),
+}
 MANY_TARGETS = dict(zip(curves.MANY, (80, 25, 380), strict=True))
 
 
@@ -81,7 +86,7 @@ def _quietly(part: Callable[[Settings, Report], None]) -> Callable[[Settings, Re
 
 def certified(settings: Settings, report: Report) -> None:
     if not (fits := nist.fits(settings.data / "nist")):
-        raise FileNotFoundError(2, "", str(settings.data / "nist"))
+        raise FileNotFoundError(errno.ENOENT, "", str(settings.data / "nist" / "*.dat"))
     rng, given = np.random.default_rng(0), [(fit, x) for fit in fits for x in fit.starts]
     sets = {
         "NIST's starts": [(fit, x, np.ones(x.size + 1)) for fit, x in given],
@@ -131,7 +136,9 @@ def one(settings: Settings, report: Report) -> None:
             speed = times["SciPy"] / times["fastopt"]
             rows.append({"call": name, "points": points, **times, "speed": speed})
             if points in sizes:
-                report.target(f"{name}, {points:,} points", speed, "≥", targets[sizes.index(points)])
+                report.target(
+                    f"{name}, {points:,} points", speed, "≥", targets[sizes.index(points)]
+                )
     report.table("One fit of a·exp(−b·t) + c", rows)
 
 
@@ -188,7 +195,10 @@ def _optimistix(data: Curves) -> Callable[[], Array]:
 def _excess(data: Curves, popt: Array, theirs: Array) -> Array:
     """Each loss over SciPy's, less 1."""
     count = len(theirs)
-    losses = [((data.model(data.x, *p[:count].T[..., None]) - data.y[:count]) ** 2).sum(1) for p in (popt, theirs)]
+    losses = [
+        ((data.model(data.x, *p[:count].T[..., None]) - data.y[:count]) ** 2).sum(1)
+        for p in (popt, theirs)
+    ]
     return np.asarray(losses[0] / losses[1] - 1)
 
 
@@ -202,7 +212,9 @@ def many(settings: Settings, report: Report) -> None:
             calls["optimistix"] = _optimistix(data)
         times = interleave(calls, settings.repeats(15), warm=False)
         times["a loop"] = times["a loop"].per(looped / count)
-        times["the model's calls"] = Timing.of([_in_model(data) for _ in range(settings.repeats(9))])
+        times["the model's calls"] = Timing.of(
+            [_in_model(data) for _ in range(settings.repeats(9))]
+        )
         speeds.append({"model": name, **times, "speed": times["a loop"] / times["fastopt"]})
         report.target(f"{name}: speed", speeds[-1]["speed"], "≥", MANY_TARGETS[name])
 
@@ -213,7 +225,9 @@ def many(settings: Settings, report: Report) -> None:
         counts = {"higher": excess > 1e-6, "lower": excess < -1e-6, "no covariance": ~known}
         counts["errors off by 1%"] = known & (abs(excess) <= 1e-6) & (abs(ratios - 1).max(1) > 0.01)
         if "optimistix" in calls:
-            counts["optimistix higher"] = ~(_excess(data, calls["optimistix"](), their_popt) <= 1e-6)
+            counts["optimistix higher"] = ~(
+                _excess(data, calls["optimistix"](), their_popt) <= 1e-6
+            )
         answers.append({"model": name, **{key: int(sum(rows)) for key, rows in counts.items()}})
         for key in "higher", "errors off by 1%":
             report.target(f"{name}: {key}", answers[-1][key], "≤", 0)

@@ -10,13 +10,8 @@ import fastopt
 ECHOES = np.linspace(10, 160, 16)  # ms
 
 
-def misfit(p: np.ndarray, signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row of `p` is one pixel's amplitude and T2."""
-    amplitude, t2 = p[:, :1], p[:, 1:]
-    decay = np.exp(-ECHOES / t2)
-    r = amplitude * decay - signal
-    slopes = [(r * decay).sum(1), (r * amplitude * decay * ECHOES / t2**2).sum(1)]
-    return (r**2).sum(1) / 2, np.column_stack(slopes)
+def decay(echoes: np.ndarray, amplitude: np.ndarray, t2: np.ndarray) -> np.ndarray:
+    return amplitude * np.exp(-echoes / t2)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -30,16 +25,14 @@ truth[np.hypot(u / 2, v - 0.45) < 0.12] = 30
 images = (inside * (1 + 0.3 * u))[..., None] * np.exp(-ECHOES / truth[..., None])
 images += np.random.default_rng(0).normal(0, 0.02, images.shape)
 
-signals = images[inside]
-starts = np.tile([1.0, 50.0], (len(signals), 1))
-res = fastopt.minimize_many(misfit, starts, jac=True, data=signals, bounds=[(0, None), (1, 1000)])
-print(res.message)
-print(f"median error in T2: {np.median(abs(res.x[:, 1] / truth[inside] - 1)):.3f}")
+popt, pcov = fastopt.curve_fit(decay, ECHOES, images[inside], [1, 50], bounds=([0, 1], 1000))
+print(f"median error in T2: {np.median(abs(popt[:, 1] / truth[inside] - 1)):.3f}")
 
-maps = np.full((*inside.shape, 2), np.nan)
-maps[inside] = res.x
-panels = {"The last image": images[..., -1], "Amplitude": maps[..., 0], "T2 (ms)": maps[..., 1]}
-figure, axes = plt.subplots(1, 3, figsize=(10, 3), layout="constrained")
+maps = np.full((3, *inside.shape), np.nan)
+maps[:, inside] = *popt.T, np.sqrt(pcov[:, 1, 1])
+titles = "The last image", "Amplitude", "T2 (ms)", "Its standard error"
+panels = dict(zip(titles, [images[..., -1], *maps], strict=True))
+figure, axes = plt.subplots(1, 4, figsize=(12, 2.7), layout="constrained")
 for ax, (title, image) in zip(axes, panels.items(), strict=True):
     figure.colorbar(ax.imshow(image), ax=ax)
     ax.set(title=title, xticks=[], yticks=[])

@@ -108,7 +108,7 @@ def curve_fit(
         jac, kwargs = curve.read_options(jac, kwargs)
     if y.ndim > 1:
         curves = Curves(f, xdata, y, p0, errors, bounds, omit)
-        if nan_policy == "raise" or check_finite and not omit:
+        if nan_policy == "raise" or (check_finite and not omit):
             curves.check_finite()
         answers = Many(f, curves, method, jac, absolute_sigma, kwargs).run()
         if warning := answers.warning():

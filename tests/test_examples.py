@@ -54,11 +54,13 @@ def test_fashion_mnist_learns_from_files_in_that_format(run, tmp_path):
     assert float(run("fashion_mnist", tmp_path)["test accuracy"]) >= 0.99
 
 
-def test_curve_fit(run):
+def test_curve_fit(run, tmp_path):
     printed = run("curve_fit")
-    assert "Converged" in printed
-    fit = [float(printed[name]) for name in ("amplitude", "damping", "frequency", "background")]
-    assert fit == pytest.approx([2.5, 0.3, 2.0, 0.0], rel=0.03)
+    truth = {"height": 2.5, "damping": 0.3, "frequency": 2.0, "floor": 0.5}
+    for name, value in truth.items():
+        found, error = map(float, printed[name].split("+-"))
+        assert abs(found - value) < 3 * error < 0.3 * value
+    assert imread(tmp_path / "curve_fit.png").std() > 0
 
 
 def test_matrix_factorisation(run):

@@ -22,7 +22,7 @@ TEXTS = messages.MESSAGES | {
 
 
 class Answers:
-    """`arrays` are written to as the fits end. A row that has not has no covariance, nor any popt."""
+    """`arrays` are written to as the fits end. Until then, a row has NaN and no covariance."""
 
     def __init__(self, curves: Curves, settings: Settings) -> None:
         k, n = curves.count, curves.n
@@ -58,12 +58,19 @@ class Answers:
         return None
 
     def output(self, full: bool) -> tuple[Any, ...]:
-        popt, pcov, cost, nfev, verdicts = (a.reshape(self.shape + a.shape[1:]) for a in self.arrays)
+        popt, pcov, cost, nfev, verdicts = (
+            a.reshape(self.shape + a.shape[1:]) for a in self.arrays
+        )
         if not full:
             return popt, pcov
         reasons = [REASONS.get(verdict, "") for verdict in sorted(Verdict)]
         ier = np.take([result.status(reason, self.settings) for reason in reasons], verdicts)
-        info = {"reason": np.take(reasons, verdicts), "success": ier > 0, "cost": cost, "nfev": nfev}
+        info = {
+            "reason": np.take(reasons, verdicts),
+            "success": ier > 0,
+            "cost": cost,
+            "nfev": nfev,
+        }
         return popt, pcov, info, self.summary(), ier
 
     def so_far(self) -> Result:

@@ -98,7 +98,7 @@ def default_start(box: Box | None, n: int) -> Array:
     low, high = np.isfinite(box.lower), np.isfinite(box.upper)
     with np.errstate(invalid="ignore"):
         choices = [(box.lower + box.upper) / 2, box.lower + 1, box.upper - 1]
-    return np.select([low & high, low, high], choices, 1.0)
+    return np.asarray(np.select([low & high, low, high], choices, 1.0))
 
 
 def check_policy(nan_policy: Any) -> None:
@@ -155,7 +155,7 @@ class Curve:
             self._weigh(np.asarray(sigma, float))
 
     def _omit(self, known: Array) -> None:
-        """As in SciPy, the model gets fewer points. Where they cannot be told, it gives them all."""
+        """As in SciPy, the model gets fewer points; or if it cannot, its values are dropped."""
         self.y = self.y[known]
         if isinstance(self.xdata, np.ndarray) and self.xdata.shape[-1:] == known.shape:
             self.xdata = self.xdata[..., known]

@@ -31,7 +31,14 @@ class Curves:
     """
 
     def __init__(
-        self, f: Callable[..., Any], xdata: Any, y: Array, p0: Any, sigma: Array | None, bounds: Any, omit: bool
+        self,
+        f: Callable[..., Any],
+        xdata: Any,
+        y: Array,
+        p0: Any,
+        sigma: Array | None,
+        bounds: Any,
+        omit: bool,
     ) -> None:
         self.xdata, self.y, self.omit = xdata, y, omit
         self.shape, self.m, self.count = y.shape[:-1], y.shape[-1], math.prod(y.shape[:-1])
@@ -40,19 +47,30 @@ class Curves:
         self.n = curve.count_parameters(f) if starts is None else np.atleast_1d(starts).shape[-1]
         if not 0 < self.n <= self.m:
             raise curve.too_few(self.n, y.shape)
-        sides = zip(start.sides_of(start.UNBOUNDED if bounds is None else bounds), start.UNBOUNDED, strict=True)
+        sides = zip(
+            start.sides_of(start.UNBOUNDED if bounds is None else bounds),
+            start.UNBOUNDED,
+            strict=True,
+        )
         self.box = Box(
-            *(self._spread(self._read(side, "bounds", self.n, free), "bounds", self.n) for side, free in sides)
+            *(
+                self._spread(self._read(side, "bounds", self.n, free), "bounds", self.n)
+                for side, free in sides
+            )
         )
         starts = curve.default_start(self.box, self.n) if starts is None else starts
         self.starts = self._spread(starts, "p0", self.n)
         self._check_starts(curve.namer(f))
         self.is_covariance = sigma is not None and self._is_covariance(sigma)
-        self.sigma = sigma if sigma is None or self.is_covariance else self._spread(sigma, "sigma", self.m)
+        self.sigma = (
+            sigma if sigma is None or self.is_covariance else self._spread(sigma, "sigma", self.m)
+        )
         self.known = curve.known_points(xdata, self.m) if omit else np.ones(self.m, bool)
         if not omit:
             curve.check_finite(xdata, "xdata")
-        if self.sigma is not None and self.sigma.ndim == 1 + self.is_covariance:  # the fits share it
+        if (
+            self.sigma is not None and self.sigma.ndim == 1 + self.is_covariance
+        ):  # the fits share it
             curve.Curve(xdata, np.zeros(self.m), self.sigma, omit)
         self.is_weighted = omit or sigma is not None
 
@@ -62,7 +80,11 @@ class Curves:
             return curve.as_reals(free if given is None else given, name, None)
         entries = [curve.as_reals(free if entry is None else entry, name) for entry in given]
         shapes = {entry.shape for entry in entries}
-        by_fit = len(shapes) == 1 and len(entries) == self.shape[0] and entries[0].ndim == len(self.shape)
+        by_fit = (
+            len(shapes) == 1
+            and len(entries) == self.shape[0]
+            and entries[0].ndim == len(self.shape)
+        )
         by_parameter = shapes <= {(), self.shape, (*self.shape, 1)}
         if by_fit and by_parameter and n in (0, len(entries)):
             raise ValueError(
@@ -135,7 +157,14 @@ class Curves:
             y = np.where(known, y, np.where(points < self.n, np.nan, 0)[:, None])
         if self.box.lower.ndim > 1 or self.box.upper.ndim > 1:
             starts = np.where(lower < upper, starts, np.nan)
-        return Block(y, weights if weights is None else np.ascontiguousarray(weights), points, starts, lower, upper)
+        return Block(
+            y,
+            weights if weights is None else np.ascontiguousarray(weights),
+            points,
+            starts,
+            lower,
+            upper,
+        )
 
     def check_finite(self) -> None:
         for rows in self.ranges():
@@ -146,10 +175,14 @@ class Curves:
     def one(self, row: int) -> tuple[curve.Curve, Array, Box | None] | None:
         """The data, start and box of one fit, or None if they are not finite or too few."""
         index = np.unravel_index(row, self.shape)
-        y, x, lower, upper = (self.take(a, range(row, row + 1))[0] for a in (self.y, self.starts, *self.box))
+        y, x, lower, upper = (
+            self.take(a, range(row, row + 1))[0] for a in (self.y, self.starts, *self.box)
+        )
         sigma = self.sigma
         if sigma is not None and sigma.ndim > 1:
-            sigma = np.broadcast_to(sigma, self.shape + sigma.shape[-1 - self.is_covariance :])[index]
+            sigma = np.broadcast_to(sigma, self.shape + sigma.shape[-1 - self.is_covariance :])[
+                index
+            ]
         try:
             x, data = start.flat_start(x, "p0"), curve.Curve(self.xdata, y, sigma, self.omit)
             box = start.check_start(Box(lower.copy(), upper.copy()), x, str)

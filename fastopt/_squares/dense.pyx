@@ -72,7 +72,8 @@ cdef class Dense(Jacobian):
         cdef Py_ssize_t first = 0, i, j, m = fit.rules.m
         cdef double* upper = data(self.scratch)  # R, by columns
         cdef double* block = upper + qr.room(width)
-        cdef double square
+        cdef const double* columns = data(self.columns)
+        cdef double square, pivot
         memset(upper, 0, width * width * sizeof(double))
         fit.height = 0
         for j in range(n):
@@ -81,7 +82,7 @@ cdef class Dense(Jacobian):
             rows = min(self.rows, m - first)
             fit.height += copy_rows(values, weights, first, block, rows)
             for j in range(n):
-                square = copy_rows(data(self.columns) + j * m, weights, first, block + j * rows, rows)
+                square = copy_rows(columns + j * m, weights, first, block + j * rows, rows)
                 fit.v[j].norm += square
                 if is_negligible(square):
                     memset(block + j * rows, 0, rows * sizeof(double))
@@ -90,9 +91,10 @@ cdef class Dense(Jacobian):
             first += rows
         for i in range(n):
             fit.v[i].norm = sqrt(fit.v[i].norm)
-            square = fit.factor[i * width + i] = upper[i * width + i] ** 2
+            pivot = upper[i * width + i]
+            square = fit.factor[i * width + i] = pivot * pivot
             for j in range(i + 1, width):
-                fit.factor[i * width + j] = upper[j * width + i] / upper[i * width + i] if square else 0
+                fit.factor[i * width + j] = upper[j * width + i] / pivot if square else 0
         TRIANGLE.read_gradient(fit)
 
     cdef int pull_remainder(self, Fit* fit, Point here, Point trial) except -1:

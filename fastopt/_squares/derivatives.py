@@ -36,7 +36,7 @@ class Given:
         if first and first[0] == x.tobytes():
             return first[1]
         found = self.jac(x)
-        if isinstance(found, np.ndarray) and found.ndim > 2 or isinstance(found, LinearOperator):
+        if (isinstance(found, np.ndarray) and found.ndim > 2) or isinstance(found, LinearOperator):
             if found.shape != self.shape:
                 raise ValueError(f"jac has shape {found.shape}, but it must have {self.shape}")
         else:

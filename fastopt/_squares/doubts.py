@@ -53,7 +53,8 @@ def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
         problem.revise(scheme="2-point")
         solver = problem.descend(solver.x)
     if solver.verdict not in (*FINAL, Verdict.CONVERGED):
-        if (noise := _measure_noise(problem, solver, max(_signal(start), _signal(solver.here)))) > 10 * solver.noise:
+        noise = _measure_noise(problem, solver, max(_signal(start), _signal(solver.here)))
+        if noise > 10 * solver.noise:
             problem.revise(noise=noise)
             solver = problem.descend(solver.x)
     unused = tuple(j for j in plateau.inert(solver) if solver.x[j] == x0[j])
@@ -130,7 +131,7 @@ def _signal(here: Point) -> float:
 
 
 def _way(problem: Problem, solver: Solver, most: Array | float) -> Array:
-    """A direction in which each variable moves by its size, or `most`. A tenth of it is in bounds."""
+    """A direction that moves each variable by its size, or `most`. A tenth of it is in bounds."""
     sizes = np.fmin(np.maximum(solver.variables["top"], abs(solver.x)), most)
     return 10 * inward(problem.settings.box, solver.x, sizes * scatter(sizes.size, 0) / 10)
 
@@ -144,10 +145,15 @@ def _is_contradicted(problem: Problem, solver: Solver) -> bool:
     first = problem.residuals.precision**0.4
     for share in first, first / 100, min(100 * first, 0.1), 1e-2:
         step = project(problem.settings.box, solver.x + share * way) - solver.x
-        gap = problem.residuals.values(solver.x + step) - here.values - solver.jacobian.matrix @ step
+        gap = (
+            problem.residuals.values(solver.x + step) - here.values - solver.jacobian.matrix @ step
+        )
         gap *= here.gains
         changes = step * norms
-        if not math.sqrt(dot(gap, gap)) > MISMATCH * math.sqrt(dot(changes, changes)) + 10 * solver.noise:
+        if (
+            not math.sqrt(dot(gap, gap))
+            > MISMATCH * math.sqrt(dot(changes, changes)) + 10 * solver.noise
+        ):
             return False
     return True
 

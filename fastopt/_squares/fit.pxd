@@ -12,12 +12,11 @@ cdef enum Hold:  # why the linear system does not solve for a variable
     CUT        # its step would cross a bound, and has been cut short
 
 
-cdef enum Jump:  # the two steps that the trust region does not judge, in their order
-    UNTRIED
-    PROJECTING
-    PROJECTED
-    NUDGING
-    NUDGED
+cdef enum Jump:  # a step that the trust region does not judge; see `step.pyx`
+    NO_JUMP
+    PROJECTION
+    SHIFT
+    NUDGE
 
 
 cdef struct Variable:
@@ -68,7 +67,8 @@ cdef struct Fit:
     double length, predicted  # of the trial step, and the fall that it predicts
     double floor     # of `noise`, for data that is all 0 and so has no scale of its own
     bint central
-    Jump jump
+    Jump jump        # what the trial step is
+    int projections, shifts, nudges  # so far
     int repeats      # of the differences at this x
     long long nit, spent
     Verdict verdict

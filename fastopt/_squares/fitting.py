@@ -114,7 +114,9 @@ def _open(problem: Problem, x0: Array) -> Point:
     here = problem.residuals.at(x0.copy())
     if not math.isfinite(here.cost):
         wrong = np.flatnonzero(~np.isfinite(here.values))
-        cause = f"entry {wrong[0]} is {here.values[wrong[0]]}" if wrong.size else "they are too large"
+        cause = (
+            f"entry {wrong[0]} is {here.values[wrong[0]]}" if wrong.size else "they are too large"
+        )
         raise ValueError(f"Residuals are not finite in the initial point: {cause}")
     if not here.values.size:
         raise ValueError("fun returned no residuals")

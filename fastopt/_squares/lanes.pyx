@@ -149,7 +149,8 @@ cdef class Lanes:
                     column[firsts + i * seconds + lane.second] = (
                         lane.fit.v[j].behind if i == j else column[k]
                     )
-        self.ends = [*range(live, firsts + 1, live), *[firsts + (i + 1) * seconds for i in range(n if seconds else 0)]]
+        self.ends = [(i + 1) * live for i in range(n + 1)]
+        self.ends += [firsts + (i + 1) * seconds for i in range(n if seconds else 0)]
         return points, self.ends
 
     def plain(self, cnp.ndarray values):

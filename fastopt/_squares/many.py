@@ -87,7 +87,9 @@ class Many:
         if settings.jac in LIBRARIES:
             f, xdata = derivatives.in_library(settings.jac, f, xdata)
         model = Model(f, xdata, curves.known, curves.take(curves.starts, range(1))[0])
-        lanes = Lanes(settings, curves, self.answers, most, self.absolute, model.precision, self.threads)
+        lanes = Lanes(
+            settings, curves, self.answers, most, self.absolute, model.precision, self.threads
+        )
         blocks, loss = map(curves.block, curves.ranges()), settings.loss
         try:
             while True:

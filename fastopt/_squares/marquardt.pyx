@@ -10,8 +10,7 @@ from fastopt._exact.verdict cimport Verdict
 from fastopt._kernels.scalars cimport larger, smaller
 from fastopt._squares cimport spacing, step, stopping
 from fastopt._squares.fit cimport (
-    BOUND, CUT, FREE, INERT, NUDGED, NUDGING, PROJECTED, PROJECTING, UNTRIED, Variable, inside,
-    is_resolved,
+    BOUND, CUT, FREE, INERT, NO_JUMP, NUDGE, PROJECTION, SHIFT, Variable, inside, is_resolved,
 )
 from fastopt._squares.stopping cimport cost_error
 
@@ -30,10 +29,10 @@ cdef void begin(Fit* fit, const double* y) noexcept nogil:
     fit.floor = -1 if i == fit.rules.m else fit.rules.noise
     for j in range(fit.rules.n):
         fit.v[j].guess, fit.v[j].peak = fit.v[j].x, 0
-    fit.nit = fit.repeats = 0
+    fit.nit = fit.repeats = fit.projections = fit.shifts = fit.nudges = 0
     fit.stiffness = 0
     fit.spent, fit.radius, fit.damping, fit.decrement = 1, 0, 0, INFINITY
-    fit.jump, fit.verdict = UNTRIED, Verdict.UNFINISHED
+    fit.jump, fit.verdict = NO_JUMP, Verdict.UNFINISHED
     spacing.begin(fit)
     measure(fit)
 
@@ -58,7 +57,7 @@ cdef int review(Fit* fit, System system) except -1 nogil:
     step.rescale(fit)
     if undersized:
         step.project(fit, system)
-        fit.jump = PROJECTING
+        fit.jump, fit.projections = PROJECTION, 1
         return try_step(fit)
     system.solve(fit, 0)
     fit.decrement = system.fall(fit)
@@ -75,18 +74,21 @@ cdef int review(Fit* fit, System system) except -1 nogil:
 
 cdef int judge(Fit* fit, System system, double cost) except -1 nogil:
     """With the cost at the trial point: move there, or try a shorter step."""
-    if fit.jump == PROJECTING:
-        fit.jump = PROJECTED
-        return accept(fit, cost) if cost < fit.cost else measure_again(fit)
-    if fit.jump == NUDGING:
-        fit.jump, fit.decrement = NUDGED, INFINITY
-        return accept(fit, cost) if isfinite(cost) else measure_again(fit)
+    if fit.jump:
+        return land(fit, cost)
     cdef double ratio = gain_ratio(fit, cost)
     step.resize_region(fit, cost, ratio)
     if fit.predicted <= fit.rules.ftol * fit.cost + cost_error(fit):
         if ratio <= ACCEPTED or fit.damping and ratio < GOOD:
             return stall(fit, system)
     return accept(fit, cost) if ratio > ACCEPTED else propose(fit, system, False)
+
+
+cdef int land(Fit* fit, double cost) noexcept nogil:
+    """Only a nudge may raise the cost."""
+    cdef bint taken = isfinite(cost) if fit.jump == NUDGE else cost <= fit.cost + cost_error(fit)
+    fit.jump, fit.decrement = NO_JUMP, INFINITY
+    return accept(fit, cost) if taken else measure_again(fit)
 
 
 cdef inline double gain_ratio(const Fit* fit, double cost) noexcept nogil:
@@ -99,7 +101,7 @@ cdef inline double gain_ratio(const Fit* fit, double cost) noexcept nogil:
 
 cdef bint is_good(const Fit* fit, double cost) noexcept nogil:
     """Whether the trial point needs no correction."""
-    return fit.jump in (PROJECTING, NUDGING) or gain_ratio(fit, cost) >= GOOD
+    return fit.jump != NO_JUMP or gain_ratio(fit, cost) >= GOOD
 
 
 cdef inline bint is_undersized(const Fit* fit, double terms) noexcept nogil:
@@ -107,7 +109,7 @@ cdef inline bint is_undersized(const Fit* fit, double terms) noexcept nogil:
 
     The other variables would be dragged far off, to make up for them.
     """
-    if fit.nit or fit.jump != UNTRIED or not fit.rules.differenced:
+    if fit.nit or fit.projections or not fit.rules.differenced:
         return False
     cdef double own = 0
     cdef Py_ssize_t j
@@ -156,9 +158,13 @@ cdef int stall(Fit* fit, System system) except -1 nogil:
 
 
 cdef int conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
-    if stationary and not stopping.is_exact(fit) and fit.jump != NUDGED and step.nudge(fit):
-        fit.jump = NUDGING
-        return try_step(fit)
+    if stationary and not stopping.is_exact(fit):
+        if fit.rules.bounded and fit.shifts < 2 and step.shift(fit):
+            fit.jump, fit.shifts = SHIFT, fit.shifts + 1
+            return try_step(fit)
+        if not fit.nudges and step.nudge(fit):
+            fit.jump, fit.nudges = NUDGE, 1
+            return try_step(fit)
     if fit.rules.differenced and fit.repeats < REPEATS and stopping.sharpen(fit, blur, stationary):
         fit.radius = fit.radius if stationary else 0
         return measure_again(fit)

@@ -14,7 +14,7 @@ FLOAT = np.dtype(float)
 ROUNDINGS = 1e4  # by which a row's values may differ when it is computed alone
 
 
-class NotVectorised(Exception):  # noqa: N818
+class NotVectorised(Exception):
     """The model does not broadcast over columns of parameters, or it mixes their rows."""
 
 
@@ -52,9 +52,14 @@ class Model:
         return values
 
     def _call(self, parameters: Array) -> Array:
-        values = self.f(self.xdata, *parameters)
+        values: Array = self.f(self.xdata, *parameters)
         shape = parameters.shape[1], self.m
-        if not (type(values) is np.ndarray and values.shape == shape and values.dtype is FLOAT and values.flags.carray):
+        if not (
+            type(values) is np.ndarray
+            and values.shape == shape
+            and values.dtype is FLOAT
+            and values.flags.carray
+        ):
             values = as_real(values, "f")[0]
             if values.shape not in (shape, (shape[0], 1)):
                 raise NotVectorised
@@ -82,7 +87,9 @@ class Model:
 
     def _compare(self, together: Array, parameters: Array) -> None:
         try:
-            alone = self.f(self.xdata, *(parameters if self.takes_scalars else parameters[:, None, None]))
+            alone = self.f(
+                self.xdata, *(parameters if self.takes_scalars else parameters[:, None, None])
+            )
         except (ValueError, ArithmeticError):
             return
         if type(alone) is np.ndarray and alone.tobytes() == together.tobytes():

@@ -64,7 +64,9 @@ class NormalEquations:
     def invert(self, vector: Array) -> Array:
         """Roughly, since it only steers the damping and corrects a step."""
         right = self.gains * vector
-        return self.gains * (self.factor(right) if self.is_direct else self._iterate(right, 0, ROUGH)[0])
+        return self.gains * (
+            self.factor(right) if self.is_direct else self._iterate(right, 0, ROUGH)[0]
+        )
 
     def _iterate(self, right: Array, atol: float, maxiter: int | None) -> tuple[Array, bool]:
         system = LinearOperator((right.size, right.size), self._multiply, dtype=float)

@@ -14,6 +14,8 @@ from fastopt._squares.values import as_values
 
 cnp.import_array()
 
+cdef int OWNS_DATA = cnp.NPY_ARRAY_OWNDATA
+
 
 @cython.final
 cdef class Point:
@@ -87,8 +89,8 @@ cdef class Residuals:
     cpdef Point at(self, cnp.ndarray x):
         cdef Point point = Point.__new__(Point)
         point.values = self.values(x)
-        if Py_REFCNT(point.values) > 1 or not cnp.PyArray_CHKFLAGS(point.values, cnp.NPY_ARRAY_OWNDATA):
-            point.values = cnp.PyArray_NewCopy(point.values, cnp.NPY_CORDER)  # fun may change its own
+        if Py_REFCNT(point.values) > 1 or not cnp.PyArray_CHKFLAGS(point.values, OWNS_DATA):
+            point.values = cnp.PyArray_NewCopy(point.values, cnp.NPY_CORDER)  # fun may reuse it
         point.residuals, point.weights = self.plain(point), self.weights
         if self.loss is not None:
             point.residuals, point.weights = self.loss.transform(point.residuals, self.weights)

@@ -29,7 +29,9 @@ def status(reason: str, settings: Settings, is_level: bool = False) -> int:
 def curvature_weights(problem: Problem, fitted: Fitted) -> Array | None:
     """Those of the rows of J under a robust loss, or None without one."""
     residuals, loss = problem.residuals, problem.settings.loss
-    return loss and loss.curvature_weights(residuals.plain(fitted.solver.here), residuals.weights)
+    if loss is None:
+        return None
+    return loss.curvature_weights(residuals.plain(fitted.solver.here), residuals.weights)
 
 
 def optimize_result(problem: Problem, fitted: Fitted, x: Tree) -> Result:

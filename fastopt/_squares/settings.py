@@ -1,13 +1,11 @@
 """Reads the options that `least_squares` and `curve_fit` share, with SciPy's errors."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastopt._input import checks
-from fastopt._input.bounds import read_sides
 from fastopt._input.box import Box
 from fastopt._input.options import SCHEMES
 from fastopt._squares.losses import Loss, read_loss
@@ -40,7 +38,9 @@ class Settings:
     verbose = 0
     budget, budget_name = 0, "max_nfev"
 
-    def __init__(self, n: int, method: Any, jac: Any, box: Box | None, given: dict[str, Any]) -> None:
+    def __init__(
+        self, n: int, method: Any, jac: Any, box: Box | None, given: dict[str, Any]
+    ) -> None:
         """`given` has the other arguments of `least_squares`, where None is the default."""
         if method != "trf":
             self.minpack = _method("method", method) == "lm"
@@ -107,7 +107,5 @@ _CHECKS: dict[str, checks.Check] = {
     "callback": checks.function,
     "verbose": lambda name, value: checks.whole(0, 2)(name, +value),
 }
-OPTIONS = [
-    *"ftol xtol gtol max_nfev maxfev loss f_scale x_scale diff_step jac_sparsity".split(),
-    *_CHECKS,
-]
+OPTIONS = ["ftol", "xtol", "gtol", "max_nfev", "maxfev", "loss", "f_scale", "x_scale", "diff_step"]
+OPTIONS += ["jac_sparsity", *_CHECKS]

@@ -11,13 +11,12 @@ from fastopt._squares cimport marquardt, rules, spacing, stopping
 from fastopt._squares.fit cimport Fit, Rules, Variable, inside, view
 from fastopt._squares.jacobian cimport Jacobian, trial_point
 from fastopt._squares.marquardt cimport MEASURE, TRY
-from fastopt._squares.residuals cimport Point, Residuals, data, vector
+from fastopt._squares.residuals cimport Point, Residuals, data
 
 cnp.import_array()
 
-cdef double CURVED = 0.25  # a correction over this share of its step is not tried
+cdef double CURVED = 0.4  # a correction over this share of its step is not tried
 LEVEL = 0.99  # of the cost at the `anchor`, above which the cost has levelled off
-
 
 
 @cython.final
@@ -54,7 +53,9 @@ cdef class Solver:
         self.fit.factor, self.fit.damped = <double*>(v + n), <double*>(v + n) + room
         for j in range(n):
             v[j].x, v[j].scale = data(x)[j], scales[j] if scales else 0
-            v[j].lower, v[j].upper = lower[j] if lower else -INFINITY, upper[j] if upper else INFINITY
+            v[j].lower, v[j].upper = -INFINITY, INFINITY
+            if lower:
+                v[j].lower, v[j].upper = lower[j], upper[j]
 
     def __dealloc__(self):
         PyMem_Free(self.fit.v)
@@ -147,7 +148,7 @@ cdef class Solver:
         return 0
 
     def invert(self, weights=None):
-        """After the run: (JᵀJ)⁻¹ with any other `weights` on the rows, or None if it is singular."""
+        """At the end: (JᵀJ)⁻¹ with any other `weights` on the rows, or None if it is singular."""
         return self.jacobian.invert(&self.fit, self.here, weights)
 
     @property

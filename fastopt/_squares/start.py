@@ -19,13 +19,15 @@ UNBOUNDED = -math.inf, math.inf
 
 def is_plain(x0: Any) -> bool:
     """Whether it is a NumPy array, or a list of Python's numbers."""
-    return type(x0) is np.ndarray or type(x0) is list and {float, int}.issuperset(map(type, x0))
+    return type(x0) is np.ndarray or (type(x0) is list and {float, int}.issuperset(map(type, x0)))
 
 
 def as_start(x0: Any, name: str) -> Array:
     """A new array of float64, of any shape."""
     array = np.array(x0) if type(x0) is list and is_plain(x0) else x0
-    array = array if type(array) is np.ndarray and array.dtype.kind in "if" else as_numbers(x0, name)
+    array = (
+        array if type(array) is np.ndarray and array.dtype.kind in "if" else as_numbers(x0, name)
+    )
     if array.dtype.kind == "c":
         raise ValueError(f"{name} must be real; give real and imaginary parts as separate entries")
     return np.array(array, float, order="C", ndmin=1)
@@ -49,9 +51,14 @@ def read(x0: Tree, bounds: Any) -> tuple[Array, Layout | None, Box | None]:
     tree = form.build(as_start(leaf, "x0").reshape(np.shape(leaf)) for leaf in leaves)
     layout = Layout(tree)
     if isinstance(bounds, Mapping):
-        bounds = tuple(map(np.concatenate, zip(*read_bounds(bounds, form, layout.leaves), strict=True)))
+        bounds = tuple(
+            map(np.concatenate, zip(*read_bounds(bounds, form, layout.leaves), strict=True))
+        )
     elif bounds is not None:
-        bounds = [_flat_side(side, free, layout) for side, free in zip(sides_of(bounds), UNBOUNDED, strict=True)]
+        bounds = [
+            _flat_side(side, free, layout)
+            for side, free in zip(sides_of(bounds), UNBOUNDED, strict=True)
+        ]
     return layout.flatten(tree, "x0"), layout, read_box(bounds, layout.size)
 
 
@@ -61,14 +68,19 @@ def _flat_side(side: Any, free: float, layout: Layout) -> Any:
         return side
     pairs = zip(layout.form.spread(side, "bounds", None), layout.leaves, strict=True)
     return np.concatenate(
-        [np.broadcast_to(free if limit is None else limit, leaf.shape).ravel() for limit, leaf in pairs]
+        [
+            np.broadcast_to(free if limit is None else limit, leaf.shape).ravel()
+            for limit, leaf in pairs
+        ]
     )
 
 
 def sides_of(bounds: Any) -> tuple[Any, Any]:
     """The lower and the upper limits, as they were given."""
     if hasattr(bounds, "lb"):
-        lower, upper = (side.squeeze() if side.size == 1 else side for side in read_sides(bounds, "bounds"))
+        lower, upper = (
+            side.squeeze() if side.size == 1 else side for side in read_sides(bounds, "bounds")
+        )
         return lower, upper
     if isinstance(bounds, Mapping) or not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError(

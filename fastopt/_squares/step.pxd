@@ -10,6 +10,7 @@ cdef void resize_region(Fit* fit, double cost, double ratio) noexcept nogil
 cdef void accelerate(Fit* fit, double before) noexcept nogil
 cdef int within_region(Fit* fit, System system, bint solved) except -1 nogil
 cdef int project(Fit* fit, System system) except -1 nogil
+cdef bint shift(Fit* fit) noexcept nogil
 cdef bint nudge(Fit* fit) noexcept nogil
 
 

@@ -1,13 +1,14 @@
 """The steps of a fit. Each is left in the variables' `step`, and keeps them within their bounds."""
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabs, isfinite, sqrt
 
 from fastopt._kernels.scalars cimport larger, smaller
 from fastopt._objective.stencil cimport with_room
-from fastopt._squares.fit cimport CUT, Variable, inside
+from fastopt._squares.fit cimport BOUND, CUT, INERT, Variable, inside
 
 cdef double LEAP = 10      # times itself, the most that the first step may change x by
+cdef double STRIDE = 3     # the same for each variable, if they share that step equally
 cdef double SLACK = 0.2    # by which a damped step's length may miss the radius
 cdef double LEAST = 1e-10  # damping, where there are fewer residuals than variables
 cdef double LINEAR = 1e-3  # a gain ratio this near 1 lets the radius grow faster
@@ -27,7 +28,7 @@ cdef void open_region(Fit* fit) noexcept nogil:
         own += (fit.v[j].scale * fit.v[j].x) ** 2
     fit.radius = sqrt(max(own, min(fit.cost, LEAP * LEAP * own), least) if own else fit.cost)
     if not fit.stiffness:
-        fit.stiffness = fit.radius / (LEAP * sqrt(fit.rules.n))
+        fit.stiffness = fit.radius / (STRIDE * sqrt(fit.rules.n))
         rescale(fit)
         fit.reach = length_of(fit, True)
 
@@ -158,6 +159,32 @@ cdef int project(Fit* fit, System system) except -1 nogil:
     return 0
 
 
+cdef bint shift(Fit* fit) noexcept nogil:
+    """Move the inert variables to their farther bounds, or the second time halfway back.
+
+    An amplitude that is held at 0 makes its term's variables inert. With other values of them,
+    it may be free to rise. Returns whether any variable is held, and any has moved.
+    """
+    cdef bint held = False, found = False
+    cdef double target
+    cdef Py_ssize_t j
+    cdef Variable* v
+    for j in range(fit.rules.n):
+        v = &fit.v[j]
+        target = v.lower if v.x - v.lower > v.upper - v.x else v.upper
+        target = (v.lower + v.upper) / 2 if fit.shifts else target
+        v.work = target - v.x if v.hold == INERT and isfinite(target) else 0
+        held, found = held or v.hold == BOUND, found or v.work != 0
+    return take_work(fit, held and found)
+
+
+cdef inline bint take_work(Fit* fit, bint wanted) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(fit.rules.n if wanted else 0):
+        fit.v[j].step = fit.v[j].work
+    return wanted
+
+
 cdef bint nudge(Fit* fit) noexcept nogil:
     """Move the variables that are still at their guess, if there are any, by unequal amounts.
 
@@ -172,6 +199,4 @@ cdef bint nudge(Fit* fit) noexcept nogil:
         if not v.hold and v.norm * fabs(v.x - v.guess) <= least:
             change = smaller(100 * least / v.norm, v.size / 100) * (j + 2) / (j + 3)
             v.work, found = with_room(change, v.x - v.lower, v.upper - v.x), True
-    for j in range(fit.rules.n if found else 0):
-        fit.v[j].step = fit.v[j].work
-    return found
+    return take_work(fit, found)

@@ -4,7 +4,6 @@ Each test is of the Gauss–Newton step, which a small trust region cannot short
 along it, over ‖r‖, is free of units: it is the distance left in standard errors, over √(m − n).
 """
 
-from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 
 from fastopt._kernels.scalars cimport larger

@@ -1,5 +1,6 @@
 """`jac="autograd"`."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import autograd

@@ -1,4 +1,4 @@
-"""Pictures of runs. They need matplotlib, which comes with the `plot` extra."""
+"""Pictures of runs."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,11 +10,10 @@ from fastopt._input.arrays import as_loss
 from fastopt._input.checks import function
 from fastopt._input.layout import Layout
 from fastopt._types import Array
+from fastopt.plot._axes import axes_or_new, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-__all__ = ["history", "paths"]
 
 GRID = 120  # points along each side of a contour plot
 LEVELS = 16
@@ -72,7 +71,7 @@ def history(
     units = [_saved(result, "run").get("per_epoch") if epochs else 1 for result in results]
     if None in units:
         raise ValueError(f"result {units.index(None) + 1} does not record the length of its epoch")
-    ax, panel = _panels(ax, ax is None if rate is None else rate)
+    ax, panel = panels(ax, ax is None if rate is None else rate, "rate")
     for result, record, name, unit in zip(results, records, names, units, strict=True):
         steps, losses = _drawable(record, unit)
         noisy = smooth and _saved(result, "history").get("averaged")
@@ -161,7 +160,7 @@ def paths(
         value = fun(layouts[0].export(point.astype(layouts[0].dtype)), *args)
         return as_loss(value[0] if isinstance(value, tuple | list) else value, "fun")
 
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     _contours(ax, height, region)
     for result, trail, name in zip(results, trails, names, strict=True):
         (line,) = ax.plot(*trail.T, label=name, marker="o", markevery=[-1])
@@ -171,18 +170,6 @@ def paths(
     ax.set(xlim=region[0], ylim=region[1], xlabel="x[0]", ylabel="x[1]")
     ax.legend()
     return ax
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError(
-            "fastopt.plot needs matplotlib: install it, or fastopt's plot extra, fastopt[plot]"
-        ) from error
-    return pyplot.subplots(layout="constrained")[1]
 
 
 def _field(results: Sequence[Any], name: str, remedy: str) -> list[Any]:
@@ -197,22 +184,6 @@ def _field(results: Sequence[Any], name: str, remedy: str) -> list[Any]:
         if name not in result:
             raise ValueError(f"result {k} has no {name}: {remedy}")
     return [result[name] for result in results]
-
-
-def _panels(ax: "Axes | None", rate: "bool | Axes") -> tuple["Axes", "Axes | None"]:
-    """The axes for the loss, and any for the rate."""
-    if not isinstance(rate, bool):
-        return _axes(ax), rate
-    if not rate:
-        return _axes(ax), None
-    ax = _axes(ax)
-    place = ax.get_subplotspec()
-    if place is None:
-        raise ValueError("ax is no subplot, so it cannot be split; give the rate's axes as rate=")
-    grid = place.subgridspec(2, 1, height_ratios=(3, 1))
-    ax.set_subplotspec(grid[0])
-    ax.tick_params(labelbottom=False)
-    return ax, ax.figure.add_subplot(grid[1], sharex=ax)
 
 
 def _saved(result: OptimizeResult, part: str) -> dict[str, Any]:

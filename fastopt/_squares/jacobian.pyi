@@ -1,0 +1,4 @@
+from typing import Any
+
+class Jacobian:
+    matrix: Any
