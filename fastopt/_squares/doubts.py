@@ -19,7 +19,7 @@ from fastopt._squares.problem import Problem
 from fastopt._squares.residuals import Point
 from fastopt._squares.solver import Solver
 from fastopt._types import Array
-from fastopt._vectors import dot, scatter
+from fastopt._vectors import dot, peak, scatter
 
 ROUNDS = 8  # of doubts, each of which has led to a lower point
 MISMATCH = 1e-3  # between `jac` and the change in the values, that shows it to be wrong
@@ -61,12 +61,18 @@ def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
     for _ in range(ROUNDS):
         solver, reason = _review(problem, solver)
         if reason == "converged" and solver.verdict != Verdict.CONVERGED:
-            guessed = np.where(x0, abs(x0), 1)
-            sizes = abs(problem.anchor).clip(guessed, MISJUDGED * guessed)
-            reason = "runaway" if (abs(solver.x) > RUNAWAY * sizes).any() else reason
+            reason = "runaway" if _has_run_away(problem, solver.x, x0) else reason
+        elif reason in ("stalled", "unverified") and solver.here.cost <= EPS**2 * start.cost:
+            # A root at 0 has no rounding of its own to be compared with.
+            reason = "converged" if peak(solver.x) <= EPS**0.4 * peak(x0) else reason
         if reason:
             return Fitted(solver, reason, wrong_jac, unused)
     return Fitted(solver, "unverified", wrong_jac, unused)
+
+
+def _has_run_away(problem: Problem, x: Array, x0: Array) -> bool:
+    guessed = np.where(x0, abs(x0), 1)
+    return bool((abs(x) > RUNAWAY * abs(problem.anchor).clip(guessed, MISJUDGED * guessed)).any())
 
 
 def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:
@@ -77,7 +83,7 @@ def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:
         return solver, "converged"
     starts = plateau.scan(problem, solver)
     if solver.verdict == Verdict.PLATEAU and starts is None:
-        return solver, "converged"
+        return solver, "converged" if len(plateau.inert(solver)) < solver.x.size else "plateau"
     runs = []
     for start in starts or ():  # each leaves some of the budget for the rest
         if problem.left > SHARE:

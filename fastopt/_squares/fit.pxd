@@ -68,7 +68,8 @@ cdef struct Fit:
     double floor     # of `noise`, for data that is all 0 and so has no scale of its own
     bint central
     Jump jump        # what the trial step is
-    int projections, shifts, nudges  # so far
+    int shifts, nudges  # so far
+    long long projected  # the `nit` of the last projection
     int repeats      # of the differences at this x
     long long nit, spent
     Verdict verdict

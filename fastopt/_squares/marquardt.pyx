@@ -29,8 +29,8 @@ cdef void begin(Fit* fit, const double* y) noexcept nogil:
     fit.floor = -1 if i == fit.rules.m else fit.rules.noise
     for j in range(fit.rules.n):
         fit.v[j].guess, fit.v[j].peak = fit.v[j].x, 0
-    fit.nit = fit.repeats = fit.projections = fit.shifts = fit.nudges = 0
-    fit.stiffness = 0
+    fit.nit = fit.repeats = fit.shifts = fit.nudges = 0
+    fit.stiffness, fit.projected = 0, -1
     fit.spent, fit.radius, fit.damping, fit.decrement = 1, 0, 0, INFINITY
     fit.jump, fit.verdict = NO_JUMP, Verdict.UNFINISHED
     spacing.begin(fit)
@@ -56,9 +56,7 @@ cdef int review(Fit* fit, System system) except -1 nogil:
         return end_not_finite(fit)
     step.rescale(fit)
     if undersized:
-        step.project(fit, system)
-        fit.jump, fit.projections = PROJECTION, 1
-        return try_step(fit)
+        return project(fit, system)
     system.solve(fit, 0)
     fit.decrement = system.fall(fit)
     step.accelerate(fit, before)
@@ -85,8 +83,11 @@ cdef int judge(Fit* fit, System system, double cost) except -1 nogil:
 
 
 cdef int land(Fit* fit, double cost) noexcept nogil:
-    """Only a nudge may raise the cost."""
-    cdef bint taken = isfinite(cost) if fit.jump == NUDGE else cost <= fit.cost + cost_error(fit)
+    """A projection must lower the cost, a shift must not raise it, and a nudge may."""
+    cdef double error = cost_error(fit) if fit.jump == SHIFT else -cost_error(fit)
+    cdef bint taken = isfinite(cost) if fit.jump == NUDGE else cost <= fit.cost + error
+    if taken and fit.jump == PROJECTION:
+        fit.radius = 0
     fit.jump, fit.decrement = NO_JUMP, INFINITY
     return accept(fit, cost) if taken else measure_again(fit)
 
@@ -109,7 +110,7 @@ cdef inline bint is_undersized(const Fit* fit, double terms) noexcept nogil:
 
     The other variables would be dragged far off, to make up for them.
     """
-    if fit.nit or fit.projections or not fit.rules.differenced:
+    if fit.nit or fit.projected >= 0 or not fit.rules.differenced:
         return False
     cdef double own = 0
     cdef Py_ssize_t j
@@ -149,9 +150,20 @@ cdef int propose(Fit* fit, System system, bint solved) except -1 nogil:
     return try_step(fit)
 
 
+cdef int project(Fit* fit, System system) except -1 nogil:
+    step.project(fit, system)
+    fit.jump, fit.projected = PROJECTION, fit.nit
+    return try_step(fit)
+
+
 cdef int stall(Fit* fit, System system) except -1 nogil:
-    """No step is both long enough to matter and short enough to succeed."""
+    """No step is both long enough to matter and short enough to succeed.
+
+    Where rounding hides the gain of short steps, the linear variables may still take a long one.
+    """
     step.release(fit, CUT)
+    if fit.central and fit.projected != fit.nit and fit.predicted <= 100 * cost_error(fit):
+        return project(fit, system)
     system.solve(fit, 0)
     cdef double blur = system.blur(fit)
     return conclude(fit, blur, stopping.has_stalled_near(fit, blur))

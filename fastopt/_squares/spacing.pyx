@@ -87,6 +87,8 @@ cdef bint adapt(Fit* fit, double magnitude, double tolerated) noexcept nogil:
             continue
         per_change = 1 / v.norm if v.norm else INFINITY
         lost = fit.noise * per_change  # a change in the variable that r's error hides
+        if tolerated == 0 and lost < FAINT * used and v.bend * used * used < 8 * fit.noise:
+            v.top = larger(v.top, 100 * used / LONGEST)  # r is linear in it: try longer steps
         v.size = larger(fabs(v.x), smaller(0.1 * magnitude * per_change, v.top)) or v.top
         if fit.rules.shares:
             best, error = fit.rules.shares[j] * v.size, lost / used

@@ -48,7 +48,8 @@ def read(x0: Tree, bounds: Any) -> tuple[Array, Layout | None, Box | None]:
         x = flat_start(x0, "x0")
         return x, None, read_box(bounds, x.size)
     leaves = form.leaves(x0, "x0")
-    tree = form.build(as_start(leaf, "x0").reshape(np.shape(leaf)) for leaf in leaves)
+    pairs = zip(leaves, Layout(x0).leaves, strict=True)
+    tree = form.build(as_start(given, "x0").reshape(leaf.shape) for given, leaf in pairs)
     layout = Layout(tree)
     if isinstance(bounds, Mapping):
         bounds = tuple(

@@ -14,6 +14,7 @@ cdef double LEAST = 1e-10  # damping, where there are fewer residuals than varia
 cdef double LINEAR = 1e-3  # a gain ratio this near 1 lets the radius grow faster
 cdef double TAIL = 0.1     # a decrement under this share of the cost is near a minimum
 cdef double FAR = 5        # the most by which acceleration may change the predicted fall
+cdef double SEEN = 1e-3    # the error of a column, above which a bend in it could be missed
 cdef double STILL = 1e-12  # a squared change in r, under this share of the cost, is no move
 
 
@@ -146,12 +147,15 @@ cdef void accelerate(Fit* fit, double before) noexcept nogil:
 
 
 cdef int project(Fit* fit, System system) except -1 nogil:
-    """Solve for the variables in which r is linear, as Golub and Pereyra (1973) do at each step."""
+    """Solve for the variables in which r is linear, as Golub and Pereyra (1973) do at each step.
+
+    Central differences must have shown which they are.
+    """
     cdef Py_ssize_t j
     cdef Variable* v
     for j in range(fit.rules.n):
         v = &fit.v[j]
-        if not v.hold and v.bend * (v.ahead - v.x) ** 2 > 100 * fit.noise:
+        if not v.hold and (v.error > SEEN or v.bend * (v.ahead - v.x) ** 2 > 100 * fit.noise):
             v.hold = CUT
     system.solve(fit, 0)
     while cut(fit):

@@ -41,7 +41,8 @@ class Torch(Bridge):
 
     @staticmethod
     def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
-        return torch.func.jacfwd(function)(x)
+        columns = torch.eye(len(x), dtype=x.dtype)
+        return torch.column_stack([torch.autograd.functional.jvp(function, x, v)[1] for v in columns])
 
     def convert(self, array: Any) -> Any:
         return self._cast(array) if isinstance(array, torch.Tensor) else super().convert(array)
