@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
 from fastopt._input import checks
-from fastopt._input.options import LIBRARIES
 from fastopt._run.result import Result, attach
-from fastopt._squares import curve, messages, result, start
+from fastopt._squares import curve, data, messages, result, start
 from fastopt._squares.curves import Curves
 from fastopt._squares.many import Many
 from fastopt._squares.start import UNBOUNDED
@@ -52,7 +51,7 @@ def curve_fit(
     absolute_sigma : bool, default False
         Take `sigma` as it is. By default `pcov` is scaled by the residuals' variance.
     check_finite : bool, optional
-        Accepted as in SciPy. Data that is not finite is never fitted.
+        With False, `xdata` need not be finite where the model does not need it.
     bounds : (lower, upper), or scipy.optimize.Bounds
         Each side is a number, or takes the forms of `p0`.
     method, jac
@@ -100,10 +99,12 @@ def curve_fit(
            [5. , 1. ]])
     """
     f = checks.function("f", f)
-    curve.check_policy(nan_policy)
-    xdata = curve.read_xdata(xdata, jac in LIBRARIES)
-    y, omit = curve.as_reals(ydata, "ydata", None), nan_policy == "omit"
-    errors = None if sigma is None else curve.as_reals(sigma, "sigma", None)
+    data.check_policy(nan_policy)
+    xdata = data.read_xdata(xdata)
+    y, omit = data.as_reals(ydata, "ydata", None), nan_policy == "omit"
+    errors = None if sigma is None else data.as_reals(sigma, "sigma", None)
+    if not omit and (check_finite is not False or nan_policy):
+        data.check_finite(xdata, "xdata")
     if kwargs:
         jac, kwargs = curve.read_options(jac, kwargs)
     if y.ndim > 1:
@@ -116,7 +117,7 @@ def curve_fit(
         return answers.output(full_output)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")
-    x = None if p0 is None else start.flat_start(p0, "p0")
+    x = None if p0 is None else start.flat_start(start.as_start(p0, "p0").ravel(), "p0")
     n = curve.count_parameters(f) if x is None else x.size
     box = start.read_box(bounds, n)
     x = curve.default_start(box, n) if x is None else x
@@ -124,10 +125,11 @@ def curve_fit(
     settings = curve.settings_for(n, method, jac, box, kwargs)
     if y.size == 1 and not isinstance(jac, str):  # as in SciPy, it stands for every point
         y = np.full(np.size(f(xdata, *x)), y)
-    data = curve.Curve(xdata, y, errors, omit)
-    if settings.minpack and n > data.y.size:
-        raise curve.too_few(n, data.y.shape)
-    problem, fitted, pcov = curve.fit(f, data, x, settings, absolute_sigma)
+    known = data.known_points(xdata, y.size, lambda: f(xdata, *x)) if omit else None
+    points = data.Curve(xdata, y, errors, known)
+    if settings.minpack and n > points.y.size:
+        raise curve.too_few(n, points.y.shape)
+    problem, fitted, pcov = curve.fit(f, points, x, settings, absolute_sigma)
     if fitted.reason != "converged":
         error = RuntimeError(f"Optimal parameters not found: {messages.message(problem, fitted)}")
         attach(error, Result(x=fitted.solver.x, reason=fitted.reason, success=False))

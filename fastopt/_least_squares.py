@@ -1,6 +1,6 @@
 """`least_squares`: SciPy's call for a sum of squared residuals."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -120,7 +120,7 @@ def least_squares(
         "workers": workers,
     }
     settings = Settings(x.size, method, jac, check_start(box, x, name), options)
-    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    args = tuple(args) if isinstance(args, Iterable) else (args,)
     function = fitting.Function(fun, args, name, layout)
     problem, fitted = fitting.fit(function, x, settings)
     return result.optimize_result(problem, fitted, function.form(fitted.solver.x))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastopt._input.box import Box
-from fastopt._squares import curve, start
+from fastopt._squares import curve, data, start
 from fastopt._types import Array
 
 BLOCK = 1 << 16  # entries of the data that are read at a time
@@ -40,45 +40,39 @@ class Curves:
         bounds: Any,
         omit: bool,
     ) -> None:
-        self.xdata, self.y, self.omit = xdata, y, omit
+        self.xdata, self.y = xdata, y
         self.shape, self.m, self.count = y.shape[:-1], y.shape[-1], math.prod(y.shape[:-1])
         names = len(curve.parameters(f))
         starts = None if p0 is None else self._read(p0, "p0", names, None)
+        if names == 1 and starts is not None and starts.shape == self.shape != (1,):
+            starts = starts[..., None]
         self.n = curve.count_parameters(f) if starts is None else np.atleast_1d(starts).shape[-1]
         if not 0 < self.n <= self.m:
             raise curve.too_few(self.n, y.shape)
-        sides = zip(
-            start.sides_of(start.UNBOUNDED if bounds is None else bounds),
-            start.UNBOUNDED,
-            strict=True,
+        lower, upper = start.sides_of(start.UNBOUNDED if bounds is None else bounds)
+        sides = (
+            self._read(lower, "bounds", self.n, -np.inf),
+            self._read(upper, "bounds", self.n, np.inf),
         )
-        self.box = Box(
-            *(
-                self._spread(self._read(side, "bounds", self.n, free), "bounds", self.n)
-                for side, free in sides
-            )
-        )
+        self.box = Box(*(self._spread(side, "bounds", self.n) for side in sides))
         starts = curve.default_start(self.box, self.n) if starts is None else starts
         self.starts = self._spread(starts, "p0", self.n)
         self._check_starts(curve.namer(f))
         self.is_covariance = sigma is not None and self._is_covariance(sigma)
-        self.sigma = (
-            sigma if sigma is None or self.is_covariance else self._spread(sigma, "sigma", self.m)
-        )
-        self.known = curve.known_points(xdata, self.m) if omit else np.ones(self.m, bool)
-        if not omit:
-            curve.check_finite(xdata, "xdata")
-        if (
-            self.sigma is not None and self.sigma.ndim == 1 + self.is_covariance
-        ):  # the fits share it
-            curve.Curve(xdata, np.zeros(self.m), self.sigma, omit)
+        if sigma is not None and not self.is_covariance:
+            sigma = self._spread(sigma, "sigma", self.m)
+        self.sigma, self.known = sigma, None
+        if omit:
+            self.known = data.known_points(xdata, self.m, lambda: f(xdata, *self.start_of(0)))
+        elif self.sigma is not None and self.sigma.ndim == 1 + self.is_covariance:
+            data.Curve(xdata, np.zeros(self.m), self.sigma, None)  # checks one that the fits share
         self.is_weighted = omit or sigma is not None
 
     def _read(self, given: Any, name: str, n: int, free: float | None) -> Array:
         """A list with an entry for each parameter may hold arrays, with a value for each fit."""
         if not isinstance(given, list | tuple):
-            return curve.as_reals(free if given is None else given, name, None)
-        entries = [curve.as_reals(free if entry is None else entry, name) for entry in given]
+            return data.as_reals(free if given is None else given, name, None)
+        entries = [data.as_reals(free if entry is None else entry, name) for entry in given]
         shapes = {entry.shape for entry in entries}
         by_fit = (
             len(shapes) == 1
@@ -92,7 +86,7 @@ class Curves:
                 f"np.array({name}) for the first, and np.stack({name}, axis=-1) for the second"
             )
         if by_fit or not by_parameter or shapes <= {()}:
-            return curve.as_reals(entries, name)
+            return data.as_reals(entries, name)
         columns = (entry.reshape(self.shape) if entry.ndim else entry for entry in entries)
         return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
@@ -142,19 +136,22 @@ class Curves:
             return np.ascontiguousarray(array[rows.start : rows.stop], float)
         return np.ascontiguousarray(array[np.unravel_index(rows, self.shape)], float)
 
+    def start_of(self, row: int) -> Array:
+        return np.array(self.take(self.starts, range(row, row + 1))[0])
+
     def ranges(self) -> Iterator[range]:
         size = -(-BLOCK // self.m)
         return (range(first, min(first + size, self.count)) for first in range(0, self.count, size))
 
     def block(self, rows: range) -> Block:
         y, starts, lower, upper = (self.take(a, rows) for a in (self.y, self.starts, *self.box))
-        weights = None if self.sigma is None else curve.weights_of(self.take(self.sigma, rows))
+        weights = None if self.sigma is None else data.weights_of(self.take(self.sigma, rows))
         points = np.broadcast_to(float(self.m), len(rows))
-        if self.omit:
+        if self.known is not None:
             known = self.known & ~np.isnan(y)
             weights = np.where(known, 1.0 if weights is None else weights, 0)
-            points = known.sum(axis=1, dtype=float)
-            y = np.where(known, y, np.where(points < self.n, np.nan, 0)[:, None])
+            points, y = known.sum(axis=1, dtype=float), np.where(known, y, 0)
+            y[points < self.n], weights[points < self.n] = np.inf, 1
         if self.box.lower.ndim > 1 or self.box.upper.ndim > 1:
             starts = np.where(lower < upper, starts, np.nan)
         return Block(
@@ -170,9 +167,9 @@ class Curves:
         for rows in self.ranges():
             if not (finite := np.isfinite(y := self.take(self.y, rows)).all(axis=1)).all():
                 fit = [int(i) for i in np.unravel_index(rows[finite.argmin()], self.shape)]
-                curve.check_finite(y[finite.argmin()], f"ydata{fit}")
+                data.check_finite(y[finite.argmin()], f"ydata{fit}")
 
-    def one(self, row: int) -> tuple[curve.Curve, Array, Box | None] | None:
+    def one(self, row: int) -> tuple[data.Curve, Array, Box | None] | None:
         """The data, start and box of one fit, or None if they are not finite or too few."""
         index = np.unravel_index(row, self.shape)
         y, x, lower, upper = (
@@ -184,8 +181,8 @@ class Curves:
                 index
             ]
         try:
-            x, data = start.flat_start(x, "p0"), curve.Curve(self.xdata, y, sigma, self.omit)
+            x, points = start.flat_start(x, "p0"), data.Curve(self.xdata, y, sigma, self.known)
             box = start.check_start(Box(lower.copy(), upper.copy()), x, str)
         except ValueError:
             return None
-        return (data, x, box) if data.y.size >= self.n else None
+        return (points, x, box) if points.y.size >= self.n else None

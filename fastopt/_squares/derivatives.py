@@ -45,7 +45,10 @@ class Given:
 
 
 def by_complex_step(fun: Flat) -> Flat:
-    return lambda x: complex_step(fun, x, sys.float_info.epsilon, rows=np.shape(fun(x.copy())))
+    def values(x: Array) -> Array:
+        return np.asarray(fun(x))
+
+    return lambda x: complex_step(values, x, sys.float_info.epsilon, rows=values(x.copy()).shape)
 
 
 def by_library(

@@ -144,7 +144,11 @@ def _way(problem: Problem, solver: Solver, most: Array | float) -> Array:
 
 def _is_contradicted(problem: Problem, solver: Solver) -> bool:
     """Whether J fails to predict the change in the values, over short steps and longer ones."""
-    if not (problem.given or problem.is_sparse) or solver.verdict in FINAL or solver.is_exact:
+    if not (problem.given or problem.is_sparse) or solver.verdict in FINAL:
+        return False
+    if (
+        solver.is_exact and problem.residuals.y is None
+    ):  # a root needs no J, but a curve's errors do
         return False
     here, norms = solver.here, solver.variables["norm"]
     way = _way(problem, solver, _signal(here) / norms)

@@ -45,6 +45,7 @@ cdef struct Rules:  # what the fits of one call share
     bint cosine           # whether `gtol` is on the cosine of r with a column, as in MINPACK
     bint bounded, scaled  # whether the user gave bounds, and the scales
     bint differenced, central
+    bint sparse           # whether the rank of J is unknown
     double precision      # the relative rounding of the model's values
     double noise          # the norm of any noise that has been measured in them
     const double* shares  # of each variable, that the user gave as its difference step; or NULL

@@ -75,7 +75,10 @@ class Many:
             try:
                 with np.errstate(all="ignore"):
                     yield from self._together()
-                rows = np.flatnonzero(answers.verdicts == Verdict.UNFINISHED).tolist()
+                again = answers.verdicts == Verdict.UNFINISHED
+                if curves.known is not None:  # the model may be undefined at an omitted point
+                    again |= (answers.verdicts == Verdict.BAD_START) & np.isnan(answers.cost)
+                rows = np.flatnonzero(again).tolist()
             except NotVectorised:
                 answers.verdicts[:], answers.pcov[:] = Verdict.UNFINISHED, np.inf
         yield from self._one_by_one(rows)
@@ -86,7 +89,7 @@ class Many:
         f, xdata, settings = self.honoured, curves.xdata, self._lane_settings()
         if settings.jac in LIBRARIES:
             f, xdata = derivatives.in_library(settings.jac, f, xdata)
-        model = Model(f, xdata, curves.known, curves.take(curves.starts, range(1))[0])
+        model = Model(f, xdata, curves.known, curves.m, curves.start_of(0))
         lanes = Lanes(
             settings, curves, self.answers, most, self.absolute, model.precision, self.threads
         )
@@ -97,6 +100,7 @@ class Many:
                     lanes.load(*block)
                 yield lanes.finished
                 if not lanes.live:
+                    model.check_extremes(self.answers.popt)
                     return
                 values = model.evaluate(*lanes.ask(), most)
                 if loss is None:
@@ -132,12 +136,12 @@ class Many:
 
     def _alone(self, row: int) -> None:
         answers, settings = self.answers, copy.copy(self.settings)
-        answers.popt[row] = self.curves.take(self.curves.starts, range(row, row + 1))[0]
+        answers.popt[row] = self.curves.start_of(row)
         if not (posed := self.curves.one(row)):
             answers.verdicts[row] = Verdict.BAD_START
             return
-        data, x, settings.box = posed
-        problem, fitted, pcov = curve.fit(self.f, data, x, settings, self.absolute)
+        points, x, settings.box = posed
+        problem, fitted, pcov = curve.fit(self.f, points, x, settings, self.absolute)
         answers.popt[row], answers.pcov[row] = fitted.solver.x, np.inf if pcov is None else pcov
         answers.cost[row], answers.nfev[row] = fitted.solver.here.cost / 2, problem.residuals.calls
         answers.verdicts[row] = VERDICTS.get(fitted.reason, Verdict.STALLED)

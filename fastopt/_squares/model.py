@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastopt._squares.data import FLOAT, as_reals, is_column
 from fastopt._squares.values import as_real, as_values
 from fastopt._types import Array
+from fastopt._vectors import GOLDEN
 
-FLOAT = np.dtype(float)
 ROUNDINGS = 1e4  # by which a row's values may differ when it is computed alone
 
 
@@ -21,10 +22,13 @@ class NotVectorised(Exception):
 class Model:
     """Parameters have shape (n, k, 1), and values (k, m). Points that are not `known` get 0."""
 
-    def __init__(self, f: Callable[..., Any], xdata: Any, known: Array, first: Array) -> None:
-        """`first` is one fit's start."""
-        self.f, self.xdata, self.m, self.rounds = f, xdata, known.size, 0
-        self.unknown = None if known.all() else ~known
+    def __init__(
+        self, f: Callable[..., Any], xdata: Any, known: Array | None, m: int, first: Array
+    ) -> None:
+        """`first` is one fit's start. pandas' columns do not broadcast, so rows get an array."""
+        self.f, self.xdata, self.m, self.rounds = f, xdata, m, 0
+        self.shared = as_reals(xdata, "xdata") if is_column(xdata) else xdata
+        self.unknown = None if known is None or known.all() else ~known
         fresh = np.empty(0)
         self.takes_scalars, self.unshared = True, sys.getrefcount(fresh)
         try:
@@ -40,19 +44,28 @@ class Model:
 
     def evaluate(self, points: Array, ends: list[int], most: int) -> list[Array]:
         """The values of groups of points, from calls of up to `most` rows that each take whole
-        groups. One row of the first group is also computed alone.
+        groups. One row, from anywhere in them, is also computed alone.
         """
-        values, first, row = [], 0, self.rounds % ends[0]
+        values, first, row = [], 0, int((self.rounds + 1) * GOLDEN % 1 * ends[-1])
         for end, following in zip(ends, [*ends[1:], math.inf], strict=True):
             if following - first > most:
                 values.append(self._guarded(points[:, first:end]))
+                if first <= row < end:
+                    self._compare(values[-1][row - first], points[:, row, 0])
                 first = end
-        self._compare(values[0][row], points[:, row, 0])
         self.rounds += 1
         return values
 
+    def check_extremes(self, popt: Array) -> None:
+        """A model that takes a maximum over the rows, or the like, may go wrong only for these."""
+        if (finite := np.isfinite(popt).all(axis=1)).any():
+            popt = popt if finite.all() else popt[finite]
+            rows = popt[[pick(column) for column in popt.T for pick in (np.argmin, np.argmax)]]
+            for values, row in zip(self._guarded(rows.T[..., None]), rows, strict=True):
+                self._compare(values, row)
+
     def _call(self, parameters: Array) -> Array:
-        values: Array = self.f(self.xdata, *parameters)
+        values: Array = self.f(self.shared, *parameters)
         shape = parameters.shape[1], self.m
         if not (
             type(values) is np.ndarray

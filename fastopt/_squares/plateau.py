@@ -10,7 +10,7 @@ from fastopt._squares.problem import Problem
 from fastopt._squares.residuals import Point
 from fastopt._squares.solver import Solver
 from fastopt._types import Array
-from fastopt._vectors import dot
+from fastopt._vectors import dot, scatter
 
 MOST_VARIABLES = 20  # that are scanned
 MOST_STARTS = 4
@@ -43,8 +43,22 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
                     found += [(point.cost, x)] * math.isfinite(point.cost)
                     break
                 last = x[j], point
+    for x in _together(problem, solver) if is_ignored else ():
+        point = problem.residuals.at(x.copy())
+        if _distance(point, here) > 10 * solver.noise:
+            is_ignored = False
+            found.append((point.cost, x))
     found.sort(key=lambda pair: pair[0])
     return None if is_ignored else [x for _, x in found[:MOST_STARTS]]
+
+
+def _together(problem: Problem, solver: Solver) -> Iterator[Array]:
+    """All of them move at once, for those that act only through a product."""
+    variables = solver.variables
+    sizes = np.where(variables["error"] > FAINT, variables["top"], 0)
+    signed = scatter(sizes.size, 0)
+    for shares in abs(signed), -abs(signed), abs(signed) * (-1) ** np.cumsum(sizes > 0):
+        yield project(problem.settings.box, solver.x + shares * sizes)
 
 
 def _distance(a: Point, b: Point) -> float:

@@ -13,6 +13,7 @@ cdef Rules read(settings, Py_ssize_t n, Py_ssize_t m, double precision) except *
         n=n, m=m, ftol=settings.ftol, xtol=settings.xtol, gtol=settings.gtol,
         cosine=settings.minpack, bounded=settings.box is not None,
         scaled=settings.scales is not None, differenced=settings.scheme is not None,
-        central=settings.scheme == "3-point", precision=precision, noise=settings.noise,
-        shares=data(settings.shares), budget=settings.budget, probes_count=settings.probes_count,
+        sparse=False, central=settings.scheme == "3-point", precision=precision,
+        noise=settings.noise, shares=data(settings.shares), budget=settings.budget,
+        probes_count=settings.probes_count,
     )

@@ -48,7 +48,7 @@ cdef class Solver:
         self.x, self.here, self.nfev = x, here, 1
         self.anchor, self.anchor_cost = x, here.cost
         self.rules = rules.read(settings, n, self.residuals.m, self.residuals.precision)
-        self.rules.budget = budget
+        self.rules.budget, self.rules.sparse = budget, not room
         self.fit.rules, self.fit.v, self.fit.cost = &self.rules, v, here.cost
         self.fit.factor, self.fit.damped = <double*>(v + n), <double*>(v + n) + room
         for j in range(n):

@@ -113,5 +113,5 @@ cdef bint adapt(Fit* fit, double magnitude, double tolerated) noexcept nogil:
                 if error > tolerated:
                     repeat |= error > 5 * best / v.size
             error = smaller(error, FAINT / 2)
-        v.h, v.error = copysign(best, v.h), error if error < FAINT else INFINITY
+        v.h, v.error = copysign(best or used, v.h), error if error < FAINT else INFINITY
     return repeat

@@ -7,6 +7,8 @@ from fastopt._kernels.scalars cimport larger, smaller
 from fastopt._objective.stencil cimport with_room
 from fastopt._squares.fit cimport BOUND, CUT, INERT, Variable, inside
 
+from fastopt import _vectors
+
 cdef double LEAP = 10      # times itself, the most that the first step may change x by
 cdef double STRIDE = 3     # the same for each variable, if they share that step equally
 cdef double SLACK = 0.2    # by which a damped step's length may miss the radius
@@ -15,6 +17,7 @@ cdef double LINEAR = 1e-3  # a gain ratio this near 1 lets the radius grow faste
 cdef double TAIL = 0.1     # a decrement under this share of the cost is near a minimum
 cdef double FAR = 5        # the most by which acceleration may change the predicted fall
 cdef double SEEN = 1e-3    # the error of a column, above which a bend in it could be missed
+cdef double GOLDEN = _vectors.GOLDEN
 cdef double STILL = 1e-12  # a squared change in r, under this share of the cost, is no move
 
 
@@ -193,6 +196,8 @@ cdef bint nudge(Fit* fit) noexcept nogil:
     """Move the variables that are still at their guess, if there are any, by unequal amounts.
 
     Symmetry may have held them at a saddle or a maximum, which JᵀJ cannot tell from a minimum.
+    It may also have kept two variables alike. That makes J singular, which goes unseen in a
+    sparse one, so there all are moved.
     """
     cdef double least = sqrt(larger(fit.rules.ftol, STILL) * fit.cost), change
     cdef bint found = False
@@ -200,7 +205,8 @@ cdef bint nudge(Fit* fit) noexcept nogil:
     cdef Variable* v
     for j in range(fit.rules.n):
         v, fit.v[j].work = &fit.v[j], 0
-        if not v.hold and v.norm * fabs(v.x - v.guess) <= least:
-            change = smaller(100 * least / v.norm, v.size / 100) * (j + 2) / (j + 3)
+        if not v.hold and (fit.rules.sparse or v.norm * fabs(v.x - v.guess) <= least):
+            change = smaller(100 * least / v.norm, v.size / 100) / sqrt(fit.rules.n)
+            change *= 0.5 + (j * GOLDEN) % 1
             v.work, found = with_room(change, v.x - v.lower, v.upper - v.x), True
     return take_work(fit, found)

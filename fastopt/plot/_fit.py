@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastopt._input.arrays import as_numbers
 from fastopt._input.checks import function
+from fastopt._squares.data import FLOAT, as_reals, is_column, read_xdata
 from fastopt._types import Array
 from fastopt.plot._axes import panels
 
@@ -62,23 +62,22 @@ def fit(
     >>> ax = fastopt.plot.fit(line, x, y, *fastopt.curve_fit(line, x, y))
     """
     f = function("f", f)
-    y, p = as_numbers(ydata, "ydata").astype(float), np.atleast_1d(np.asarray(popt, float))
+    y, p = as_reals(ydata, "ydata"), np.atleast_1d(np.asarray(popt, float))
     if y.ndim != 1 or p.ndim != 1:
         raise ValueError(
             f"plot.fit draws one fit, but ydata has shape {y.shape} and popt has shape {p.shape}; "
             "of many fits, pass one row of each"
         )
-    if isinstance(xdata, list | tuple | np.ndarray) or np.ndim(xdata) == 1:
-        xdata = as_numbers(xdata, "xdata").astype(float)
-    is_axis = np.shape(xdata) == y.shape
-    x = xdata if is_axis else np.arange(y.size)
-    grid, order = x, np.argsort(x)
+    xdata = read_xdata(xdata)
+    is_axis = (is_column(xdata) or getattr(xdata, "dtype", 0) is FLOAT) and xdata.shape == y.shape
+    grid = x = as_reals(xdata, "xdata") if is_axis else np.arange(y.size)
     with np.errstate(all="ignore"):
-        misfit = y - f(xdata, *p)
-        if is_axis and _takes(f, finer := np.linspace(np.nanmin(x), np.nanmax(x), GRID), p):
-            xdata, grid, order = finer, finer, np.arange(GRID)
+        fitted = np.broadcast_to(f(xdata, *p), y.shape)
+        if is_axis and (finer := _finer(lambda at: f(at, *p), x, fitted)) is not None:
+            xdata = grid = finer
+        order, misfit = np.argsort(grid), y - fitted
         curve = np.broadcast_to(f(xdata, *p), grid.shape)[order]
-        spread = None if pcov is None else _spread(lambda q: f(xdata, *q), p, pcov)
+        spread = None if pcov is None else _spread(lambda q: np.asarray(f(xdata, *q)), p, pcov)
     errors = None if sigma is None else _errors(sigma, y)
 
     ax, panel = panels(ax, residuals, "residuals")
@@ -102,16 +101,18 @@ def fit(
     return ax
 
 
-def _takes(f: Callable[..., Any], grid: Array, p: Array) -> bool:
-    """A model may be tied to the data's own points, as by a fixed kernel or background."""
+def _finer(model: Callable[[Array], Any], x: Array, fitted: Array) -> Array | None:
+    """More points, unless the model is tied to the data's own, as by a sum or a convolution."""
+    grid = np.union1d(np.linspace(np.nanmin(x), np.nanmax(x), GRID), x)
     try:
-        return np.shape(f(grid, *p)) in ((), grid.shape)
-    except (ValueError, IndexError):
-        return False
+        found = np.broadcast_to(model(grid), grid.shape)[np.searchsorted(grid, x)]
+    except (ValueError, IndexError, AttributeError):
+        return None
+    return grid if np.allclose(found, fitted, rtol=1e-6, atol=0, equal_nan=True) else None
 
 
 def _errors(sigma: ArrayLike, y: Array) -> Array:
-    given = as_numbers(sigma, "sigma").astype(float)
+    given = as_reals(sigma, "sigma")
     if given.size > 1 and given.shape not in (y.shape, 2 * y.shape):
         raise ValueError(f"sigma has shape {given.shape}, but ydata has shape {y.shape}")
     is_covariance = given.size > 1 and given.ndim == 2

@@ -244,3 +244,41 @@ def test_a_library_may_differentiate_the_model(library, rows):
     found = curve_fit(lambda t, a, b, c: a * xp.exp(-b * t) + c, T, y, jac=library)
     expected = [np.broadcast_to(part, rows + part.shape) for part in scipys()]
     assert_same_fit(found, expected, 1e-2)  # JAX may be in float32
+
+
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        (lambda x, a, b: a * (x - x.iloc[0]) / x.std() + b, pd.Series(T)),
+        (lambda x, a, b: np.array([a, b])[x.g] * x.t, pd.DataFrame({"t": T, "g": [0, 1] * 20})),
+        (lambda x, a, b: a * x + b, np.arange(40).astype("timedelta64[s]")),
+        (lambda x, a, b: a * np.exp(-x) + b, np.append(T[:-1], np.inf)),
+    ],
+)
+def test_the_model_gets_xdata_as_from_scipy(model, x):
+    call = model, x, Y, [[1, 1]]
+    expected = optimize.curve_fit(*call, check_finite=False)
+    assert_same_fit(curve_fit(*call, check_finite=False), expected)
+    assert_same_fit([part[0] for part in curve_fit(model, x, [Y], check_finite=False)], expected)
+
+
+def test_a_nan_in_an_unused_column_omits_nothing():
+    table = pd.DataFrame({"t": T, "note": np.where(T > 1, np.nan, 1)})
+    found = curve_fit(lambda x, a, b, c: decay(x.t, a, b, c), table, Y, nan_policy="omit")
+    assert_same_fit(found, scipys())
+
+
+@pytest.mark.parametrize("rows", [(), (1,)])
+@pytest.mark.parametrize(
+    "model", [lambda t, a, b: a * (1 - np.exp(-b * t)), lambda t, a, b: a * a * t - b]
+)
+def test_a_guess_of_zeros_at_which_the_slopes_vanish(model, rows):
+    y = np.broadcast_to(noisy(model(T, 2, 1), 1e-4), (*rows, 40))
+    assert_allclose(abs(curve_fit(model, T, y, [0, 0])[0].ravel()), [2, 1], rtol=1e-3)
+
+
+def test_a_wrong_jac_does_not_give_the_errors_of_an_exact_fit():
+    y = decay(T, 2, 1, 0.5)
+    with pytest.warns(OptimizeWarning, match="jac"):
+        found = curve_fit(decay, T, y, None, 1, True, jac=lambda *p: decay_jac(*p) * [1, 1.5, 1])
+    assert_same_fit(found, scipys(y, absolute_sigma=True))

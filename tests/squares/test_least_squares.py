@@ -204,3 +204,14 @@ def test_bad_input_is_named(fun, options, words):
 def test_a_dense_jacobian_that_would_not_fit_is_refused_at_once():
     with pytest.raises(ValueError, match="Give jac_sparsity"):
         least_squares(np.negative, np.ones(100_000))
+
+
+def test_two_variables_that_start_alike_part_under_a_sparse_jacobian():
+    def fun(x):
+        return [x.sum(), x.sum() + 4 - (x[0] - x[1]) ** 2]
+
+    assert least_squares(fun, [0, 0], jac_sparsity=np.ones((2, 2))).cost < 1e-20
+
+
+def test_the_complex_step_takes_a_list():
+    assert_allclose(least_squares(rosenbrock, [-1.2, 1], "cs").x, 1)

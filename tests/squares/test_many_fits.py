@@ -228,3 +228,19 @@ def test_an_amplitude_at_zero_is_freed_by_another_rate():
     with warnings.catch_warnings(action="error"):
         popt, _ = curve_fit(model, T, y[None], [0, 0.01], bounds=(0, 20))
     assert np.sum((model(T, *popt[0]) - y) ** 2) < 0.6 * y @ y
+
+
+def test_mixing_that_spoils_only_an_extreme_row_is_found():
+    def model(t, a, b, c):
+        return decay(t, a * (0.9 if np.min(a) > 5 else 1), b, c)
+
+    rows = decays(300)
+    rows[150] = noisy(decay(T, 8, 1, 0))
+    assert_array_equal(curve_fit(model, T, rows)[0][150], curve_fit(model, T, rows[150])[0])
+
+
+def test_a_model_may_be_undefined_at_an_omitted_point():
+    rows = np.where(T == 0, np.nan, [np.log(T + (T == 0)) * 2 + 1, np.nan * T])
+    with pytest.warns(OptimizeWarning, match="1 of 2"):
+        popt, _ = curve_fit(lambda t, a, b: a * np.log(t) + b, T, rows, nan_policy="omit")
+    assert_allclose(popt[0], [2, 1])

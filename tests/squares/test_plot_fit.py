@@ -41,7 +41,12 @@ def test_no_band_without_a_usable_covariance(pcov):
 
 
 @pytest.mark.parametrize(
-    ("model", "x"), [(lambda x, a: a * x[0] + x[1], (T, Y)), (lambda x, a: a * x + Y, T)]
+    ("model", "x"),
+    [
+        (lambda x, a: a * x[0] + x[1], (T, Y)),
+        (lambda x, a: a * x + Y, T),
+        (lambda x, a: a * x + np.resize(Y, x.size), T),
+    ],
 )
 def test_a_model_of_several_predictors_or_tied_to_its_points(model, x):
     ax = plot.fit(model, x, Y + T, [2], [[0.01]])

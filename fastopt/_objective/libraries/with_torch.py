@@ -42,7 +42,9 @@ class Torch(Bridge):
     @staticmethod
     def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
         columns = torch.eye(len(x), dtype=x.dtype)
-        return torch.column_stack([torch.autograd.functional.jvp(function, x, v)[1] for v in columns])
+        return torch.column_stack(
+            [torch.autograd.functional.jvp(function, x, v)[1] for v in columns]
+        )
 
     def convert(self, array: Any) -> Any:
         return self._cast(array) if isinstance(array, torch.Tensor) else super().convert(array)
