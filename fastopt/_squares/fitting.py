@@ -71,8 +71,8 @@ def fit(function: Function, x0: Array, settings: Settings) -> tuple[Problem, Fit
         fun, given = function.viewed(fun), given and function.viewed(given)
     residuals = Residuals(fun, args, spread, function.y, function.weights, settings.loss)
     problem = Problem(residuals, None, settings, function.name)
-    if settings.callback or settings.verbose > 1:
-        problem.watch = _Watch(problem, function)
+    watch = _Watch(problem, function) if settings.callback or settings.verbose > 1 else None
+    problem.watch = watch
     try:
         with np.errstate(all="ignore"):  # trial steps and probes go where the model may overflow
             here = _open(problem, x0)
@@ -84,6 +84,8 @@ def fit(function: Function, x0: Array, settings: Settings) -> tuple[Problem, Fit
     finally:
         if workers:
             workers.close()
+    if watch and fitted.reason != "stopped":
+        watch.close(fitted.solver)
     if fitted.wrong_jac:
         warnings.warn(messages.WRONG_JAC, OptimizeWarning, stacklevel=3)
     if settings.verbose:
@@ -145,6 +147,8 @@ def _choose_jacobian(problem: Problem, function: Function, given: Any, x0: Array
 class _Watch:
     """Prints each step, and tells the callback of it."""
 
+    last: Array | None = None
+
     def __init__(self, problem: Problem, function: Function) -> None:
         self.problem, self.function, self.callback = problem, function, problem.settings.callback
         self.wants_result = self.callback is not None and wants_result(self.callback)
@@ -152,7 +156,15 @@ class _Watch:
             print(f"{'Iteration':>10}{'Total nfev':>12}{'Cost':>14}")
 
     def __call__(self, solver: Solver) -> bool:
-        nit, nfev = self.problem.nit + solver.nit, self.problem.nfev + solver.nfev
+        return self._tell(solver, self.problem.nit + solver.nit, self.problem.nfev + solver.nfev)
+
+    def close(self, solver: Solver) -> None:
+        """The last point that it is told of is the answer."""
+        if self.last is not None and self.last is not solver.x:
+            self._tell(solver, self.problem.nit, self.problem.nfev)
+
+    def _tell(self, solver: Solver, nit: int, nfev: int) -> bool:
+        self.last = solver.x
         x, here = self.function.form(solver.x.copy()), solver.here
         value = here.cost / 2
         if self.problem.settings.verbose > 1:

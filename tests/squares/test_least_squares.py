@@ -215,3 +215,9 @@ def test_two_variables_that_start_alike_part_under_a_sparse_jacobian():
 
 def test_the_complex_step_takes_a_list():
     assert_allclose(least_squares(rosenbrock, [-1.2, 1], "cs").x, 1)
+
+
+def test_a_callbacks_last_point_is_the_answer():
+    points = []
+    res = least_squares(misfit, [1, 1, 1], callback=points.append)
+    assert_array_equal(points[-1], res.x)
