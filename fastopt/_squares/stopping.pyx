@@ -13,6 +13,7 @@ from fastopt._squares.fit cimport BOUND, DEPENDENT, INERT, Rules, Variable, insi
 cdef double SMALL = 1e-4     # such a change: enough for a run that can get no further
 cdef double SHARP = 1e-6     # the most of it that the error of J should leave
 cdef double NEAR = 1e-3      # share of the cost; a larger decrement is never put down to that error
+cdef double FAR = 0.01       # share of a variable's size; a longer step that gains nothing is flat
 cdef double VANISHED = 1e-60  # share of a variable's largest size: a step to a minimum at 0
 
 
@@ -76,10 +77,13 @@ cdef bint sharpen(Fit* fit, double blur, bint stationary) noexcept nogil:
 
 cdef Verdict conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
     """Only an accurate J of full rank can show a minimum. The trial point is put one step on."""
-    cdef bint inert = False, last_step = stationary and is_resolved(blur)
+    cdef bint inert = False, flat = False, last_step = stationary and is_resolved(blur)
     cdef Py_ssize_t j
     cdef Variable* v
-    last_step &= is_within_error(fit, SMALL) and (fit.reach <= fit.radius or not fit.nit)
+    for j in range(fit.rules.n if has_stalled_near(fit, blur) else 0):
+        flat |= fabs(fit.v[j].step) > FAR * fit.v[j].size
+    last_step &= not flat and is_within_error(fit, SMALL)
+    last_step &= fit.reach <= fit.radius or not fit.nit
     for j in range(fit.rules.n):
         v = &fit.v[j]
         v.trial, inert = inside(v, v.x + v.step) if last_step else v.x, inert or v.hold == INERT
@@ -87,6 +91,6 @@ cdef Verdict conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
         return Verdict.STALLED
     if is_exact(fit):
         return Verdict.CONVERGED
-    if has_dependent(fit) or not is_resolved(blur):
+    if flat or has_dependent(fit) or not is_resolved(blur):
         return Verdict.UNEXPLAINED
     return Verdict.PLATEAU if inert else Verdict.CONVERGED

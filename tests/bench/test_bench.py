@@ -83,3 +83,11 @@ def test_chase_counts_the_evaluations_to_the_goal():
 
     assert chase(mgh.quadratic(3, condition=1), halving).evaluations == 15
     assert chase(mgh.quadratic(3, condition=1), halving, budget=14).evaluations == np.inf
+
+
+def test_curves_compares_its_fits_with_scipys(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optimistix", None)
+    main(["curves", "--only", "many", "--sizes", "4", "--rounds", "1", "--out", str(tmp_path)])
+    tables = json.loads((tmp_path / "curves.json").read_text())["tables"]
+    rows = tables["Of the first 4, beside SciPy's losses and errors"]
+    assert [row["higher"] for row in rows[:2]] == [0, 0]
