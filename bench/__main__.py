@@ -15,6 +15,8 @@ sections, and their parts for --only:
   compiled     minibatch                     a compiled fun beside a NumPy one
   gradients    jax, torch, autograd          jac="..." beside a hand-written bridge
   constraints  cutest, times, large          beside SLSQP and trust-constr
+  interfaces   calls, training, estimators, others
+                                             every way in, beside the strongest peer
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, fields, dense, hopping,
                minibatch, known, raw, rows, fits, verdicts, networks, patience, bowls, spsa
@@ -41,6 +43,7 @@ SECTIONS = (
     "compiled",
     "gradients",
     "constraints",
+    "interfaces",
     "mpi",
     "convergence",
 )

@@ -114,7 +114,7 @@ def certified(settings: Settings, report: Report) -> None:
             report.target("calls", ours["calls"], "≤", 7000)
 
 
-def _single_calls(points: int, library: Any) -> dict[str, Callable[[], Any]]:
+def single_calls(points: int, library: Any) -> dict[str, Callable[[], Any]]:
     t, start = np.linspace(0, 4, points), [1, 1, 0]
     y = curves.decay(t, 2.5, 1.3, 0.5) + np.random.default_rng(0).normal(0, 0.05, points)
     fit = partial(library.curve_fit, curves.decay, t, y, start)
@@ -129,7 +129,7 @@ def one(settings: Settings, report: Report) -> None:
     sizes = 16, 1_000, 1_000_000
     rows = []
     for points in settings.choose(settings.sizes, sizes, sizes[:2]):
-        ours, theirs = (_single_calls(points, library) for library in (fastopt, optimize))
+        ours, theirs = (single_calls(points, library) for library in (fastopt, optimize))
         for name, targets in SINGLE_TARGETS.items():
             calls = {"fastopt": ours[name], "SciPy": theirs[name]}
             times = interleave(calls, settings.repeats(21 if points < 1e5 else 7))
