@@ -27,7 +27,7 @@ MODULES = [
     module.name
     for module in pkgutil.walk_packages(fastopt.__path__, "fastopt.")
     # This CPU may lack their instructions, and this environment their libraries.
-    if not re.search(r"_avx|\.with_", module.name)
+    if not re.search(r"_avx|\.with_|\.jax_", module.name)
 ]
 
 

@@ -1,8 +1,7 @@
 """`jac="jax"`."""
 
 import warnings
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from fastopt._input.box import Box
 from fastopt._input.layout import Layout
 from fastopt._objective.feeds import Feed
 from fastopt._objective.libraries.bridge import Bridge, listed, mapped
+from fastopt._objective.libraries.jax_programs import compiled, fingerprint
 from fastopt._types import Array, Tree
 
 GROWTH = 4  # of the count of calls, from one comparison of traces to the next
@@ -45,7 +45,8 @@ class Jax(Bridge):
         self.arrays: list[Any] = []
         mapped(self._collect, self.constants)
         self.eager = jax.value_and_grad(self._parts, has_aux=True)
-        self.jitted = None if jax.config.jax_disable_jit else jax.jit(self._program)
+        self.jitted = not jax.config.jax_disable_jit
+        self.programs: dict[Any, Callable[..., Any]] = {}  # by the shapes and types of a call
         self.calls = self.due = 0
         self.specimen: Any = None  # the shapes and types of the first call
         self.fingerprint: list[Any] = []
@@ -94,21 +95,30 @@ class Jax(Bridge):
         if self.jitted:
             try:
                 obstacle = self._change(leaves, batch) if self.calls == self.due else None
-                answer = None if obstacle else self.jitted(leaves, batch, self.arrays)
+                answer = None if obstacle else self._run(leaves, batch)
             except Exception as error:  # if the jit is not to blame, it is raised again below
                 obstacle = f"tracing it raised {type(error).__name__}"
             self.calls += 1
-        (_, value), gradients = answer or self.eager(
-            *mapped(self._placed, (leaves, batch)), self.arrays
-        )
+        if not answer:
+            found = self.eager(*mapped(self._placed, (leaves, batch)), self.arrays)
+            answer = [found[0][1], *found[1]]
         if obstacle:
-            self.jitted = None
+            self.jitted = False
             warnings.warn(
                 f"From call {self.calls} on, fun runs without jax.jit, and is slower: {obstacle}. "
                 "Under `with jax.disable_jit()` it does so from the start, with no warning.",
                 stacklevel=1,
             )
-        return np.asarray(value).item(), [np.asarray(g).conj() for g in gradients]
+        value, *gradients = map(np.asarray, answer)
+        return value.item(), [g.conj() if g.dtype.kind == "c" else g for g in gradients]
+
+    def _run(self, leaves: list[Array], batch: tuple[Any, ...]) -> list[Any]:
+        """The value, and then the gradients."""
+        flat, nesting = jax.tree_util.tree_flatten((leaves, batch, self.arrays))
+        key = nesting, *[(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in flat]
+        if not (program := self.programs.get(key)):
+            program = self.programs[key] = compiled(self._program, leaves, batch, self.arrays)
+        return list(program(*flat))
 
     def _parts(self, leaves: Any, batch: Any, arrays: list[Any]) -> tuple[Any, Any]:
         """The real part of the loss, and all of it."""
@@ -122,7 +132,8 @@ class Jax(Bridge):
             return self._parts(*arguments)
 
     def _program(self, *arguments: Any) -> Any:
-        return jax.value_and_grad(self._traced, has_aux=True)(*arguments)
+        (_, value), gradients = jax.value_and_grad(self._traced, has_aux=True)(*arguments)
+        return value, gradients
 
     def _change(self, leaves: list[Array], batch: tuple[Any, ...]) -> str | None:
         """What is wrong, if `fun` no longer gives the program that it first did."""
@@ -136,8 +147,7 @@ class Jax(Bridge):
 
     def _trace(self) -> list[Any]:
         anew = jax.make_jaxpr(lambda *given: self._traced(*given))  # JAX caches by function
-        program = anew(*self.specimen, self.arrays)
-        return [str(program), *_checksums(program)]
+        return fingerprint(anew(*self.specimen, self.arrays))
 
     def _collect(self, array: Any) -> Any:
         if _is_numeric(array):
@@ -151,17 +161,6 @@ class Jax(Bridge):
 
 def _is_numeric(array: Any) -> bool:
     return not isinstance(array, np.ndarray) or array.dtype.kind in "biufc"
-
-
-def _checksums(program: Any) -> Iterator[int]:
-    """Of the arrays that a program holds, which its text leaves out."""
-    for array in program.consts:
-        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-        yield zlib.crc32(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
-    for equation in program.eqns:
-        for inner in equation.params.values():
-            if hasattr(inner, "consts"):
-                yield from _checksums(inner)
 
 
 BRIDGE = Jax

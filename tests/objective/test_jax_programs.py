@@ -1,0 +1,55 @@
+"""A second call reuses a compiled program only if it is the same."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastopt
+
+jax = pytest.importorskip("jax")
+programs = pytest.importorskip("fastopt._objective.libraries.jax_programs")
+STATE = {}
+
+
+def shifted_rule(x):
+    """Its derivative alone reads the state."""
+    square = jax.custom_jvp(lambda x: x**2)
+    square.defjvp(lambda x, t: (x[0] ** 2, 2 * (x[0] - STATE["centre"]) * t[0]))
+    return square(x).sum()
+
+
+def called_back(x):
+    centre = STATE["centre"]
+    shape = jax.ShapeDtypeStruct((), np.float32)
+    return ((x - jax.pure_callback(lambda: np.float32(centre), shape)) ** 2).sum()
+
+
+def in_a_branch(x):
+    centres = np.full(2, STATE["centre"], np.float32)
+    return jax.jit(lambda x: jax.lax.cond(x[0] < 9, lambda: (x - centres) ** 2, lambda: x))(x).sum()
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: ((x - STATE["centre"]) ** 2).sum(),
+        lambda x: ((x - np.full(2, STATE["centre"], np.float32)) ** 2).sum(),
+        shifted_rule,
+        called_back,
+        in_a_branch,
+    ],
+)
+def test_a_later_call_follows_what_has_changed(fun):
+    for STATE["centre"] in 1.0, 3.0, 3.0000005:
+        res = fastopt.minimize(fun, np.zeros(2), jac="jax", method="gd", lr=0.5, maxiter=1)
+        assert_allclose(res.x, np.float32(STATE["centre"]), rtol=2e-8)
+
+
+def test_the_same_program_is_compiled_once_whatever_its_data():
+    def fit(y):
+        return fastopt.minimize(lambda x: ((x - y) ** 2).sum(), np.zeros(3), jac="jax").x
+
+    fit(np.ones(3, np.float32))
+    misses = programs._kept.cache_info().misses
+    assert_allclose(fit(np.float32([1, 2, 3])), [1, 2, 3], rtol=1e-4)
+    assert programs._kept.cache_info().misses == misses
