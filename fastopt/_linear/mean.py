@@ -53,6 +53,7 @@ class MeanLoss:
             rows += np.random.default_rng(0).integers(thinning, size=len(rows))
         self.passes = passes = Passes(model, threads, rows, shift)
         self.shape = passes.shape
+        self.last_gram: tuple[Array, Array] | None = None  # with the features that it is over
         counts = np.array([passes.count, passes.entries, passes.pairs])
         self.rows, self.entries, self.pairs = ranks.add_up(counts).tolist()
 
@@ -80,6 +81,15 @@ class MeanLoss:
     def curvature(self, point: Point, damping: float) -> "Curvature":
         by_row = self.passes.curvatures(point.margins, point.slopes, damping, 1 / self.rows)
         return Curvature(self, by_row)
+
+    def gram(self, by_row: Array, kept: Array | None) -> Array:
+        """A new array. The squared loss has one Hessian everywhere, so its last is kept."""
+        if self.model.spec.loss != "squared" or self.shape[0] ** 2 > self.entries:
+            return self.ranks.add_up(self.passes.gram(by_row, kept))
+        features = np.arange(self.shape[0])[slice(None) if kept is None else kept]
+        if self.last_gram is None or not np.array_equal(self.last_gram[0], features):
+            self.last_gram = features, self.ranks.add_up(self.passes.gram(by_row, kept))
+        return self.last_gram[1].copy()
 
     def bend(self, point: Point) -> Array:
         """The curvature along each class's intercept."""
@@ -124,7 +134,7 @@ class Curvature:
         """Over the flattened weights. Softmax's is a Laplacian, with an edge for two classes."""
         passes, (width, classes) = self._passes(), self.loss.shape
         if classes == 1:
-            return self.loss.ranks.add_up(passes.gram(self.by_row, kept))
+            return self.loss.gram(self.by_row, kept)
         width = width if kept is None else int(kept.sum())
         blocks = np.zeros((width, classes, width, classes))
         for j, k in combinations(range(classes), 2):
