@@ -1,14 +1,16 @@
 """The user's `data`: arrays with equally many rows."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastopt._input.arrays import as_array
+from fastopt._kernels.gather import gather_rows
 from fastopt._types import Array
 
 
@@ -59,21 +61,26 @@ def as_column(value: Any, name: str) -> Any:
     return array
 
 
-def _slice(column: Any, rows: range) -> Any:
-    """SciPy's own slicing of a sparse matrix takes three times as long."""
-    if isinstance(column, np.ndarray):
-        return np.array(column[rows.start : rows.stop], order="C")
-    starts = column.indptr[rows.start : rows.stop + 1]
-    stored = slice(starts[0], starts[-1])
-    arrays = column.data[stored].copy(), column.indices[stored].copy(), starts - starts[0]
-    return type(column)(arrays, (len(rows), column.shape[1]))
+@lru_cache(8)
+def _empty(kind: Any, shape: tuple[int, int]) -> Any:
+    return kind(shape)
+
+
+def _csr_rows(matrix: Any, rows: Array | range) -> Any:
+    """SciPy's indexing and its constructor check again what `as_csr` has, and take far longer."""
+    taken = copy.copy(_empty(matrix.__class__, (len(rows), matrix.shape[1])))
+    places = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+    taken.data, taken.indices, taken.indptr = gather_rows(
+        matrix.data, matrix.indices, matrix.indptr, places
+    )
+    return taken
 
 
 def _take(column: Any, rows: Array | range) -> Any:
-    if isinstance(rows, range):
-        return _slice(column, rows)
     if not isinstance(column, np.ndarray):
-        return column[rows]
+        return _csr_rows(column, rows)
+    if isinstance(rows, range):
+        return np.array(column[rows.start : rows.stop], order="C")
     if column.flags.c_contiguous and column.flags.aligned:  # else take() would copy all of it
         return column.take(rows, axis=0)
     return np.ascontiguousarray(column[rows])

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import fastopt
 from tests.problems import (
     TARGET,
     Spy,
@@ -237,3 +238,18 @@ def test_a_function_draws_batches_from_the_seeded_generator():
     assert_allclose(res.x, TARGET, atol=0.15)
     assert res.fun == pytest.approx(1.5, abs=0.4)
     assert abs(res.jac).max() < 0.4
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csr_matrix])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.complex128])
+def test_sparse_batches_are_the_rows_that_scipy_takes(kind, dtype):
+    dense = np.random.default_rng(0).poisson(0.4, (50, 7)).astype(dtype)
+    matrix = kind(dense)
+    matrix, dense = matrix[:, [6, 0, 5, 1, 4, 2, 3]], dense[:, [6, 0, 5, 1, 4, 2, 3]]  # unsorted
+    matrix.data = np.repeat(matrix.data, 2)[::2]
+    batches = list(fastopt.minibatches((matrix, np.arange(50)), 16, rng=0))
+    for batch, rows in batches:
+        assert not batch.has_sorted_indices or len(rows) < 16
+        batch.check_format()
+        assert (type(batch), batch.dtype) == (kind, dtype)
+        assert np.array_equal(batch.toarray(), dense[rows])
