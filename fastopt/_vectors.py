@@ -65,6 +65,8 @@ def detached(values: Array) -> Array:
 
 def peak(values: float | Array) -> float:
     """The largest size of any entry; NaN if one is."""
+    if isinstance(values, float):
+        return abs(float(values))
     array = np.asarray(values)
     return max(float(array.max()), -float(array.min()))
 

@@ -71,6 +71,8 @@ def as_scalar(value: Any, name: str = "fun") -> Any:
 
 
 def as_loss(value: Any, name: str = "fun") -> float:
+    if isinstance(value, float):  # NumPy's float64 too
+        return float(value)
     scalar = as_scalar(value, name)
     if abs(scalar.imag) > IMAGINARY * abs(scalar.real) and np.isfinite(scalar):
         raise TypeError(f"{name} must return a real number, not {scalar}")
