@@ -9,6 +9,7 @@ import pytest
 import fastopt
 from bench.__main__ import main
 from bench.convergence.smooth import chase
+from bench.interfaces.contest import loosest
 from bench.peers import steppers
 from bench.peers.rules import RULES
 from bench.problems import mgh
@@ -91,3 +92,9 @@ def test_curves_compares_its_fits_with_scipys(tmp_path, monkeypatch):
     tables = json.loads((tmp_path / "curves.json").read_text())["tables"]
     rows = tables["Of the first 4, beside SciPy's losses and errors"]
     assert [row["higher"] for row in rows[:2]] == [0, 0]
+
+
+def test_a_peer_gets_its_loosest_accurate_tolerance_or_is_left_out():
+    peers = {"good": lambda tol: tol, "poor": lambda tol: 1}
+    found = loosest(peers, lambda error: error < 2e-5)
+    assert {name: call() for name, call in found.items()} == {"good": 10.0**-5}
