@@ -5,10 +5,10 @@ of squares by its true curvature.
 """
 
 import math
-import sys
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from fastopt._exact.verdict import Verdict
 from fastopt._input.box import inward, project
@@ -27,7 +27,7 @@ LOWER = 1 - 1e-6  # the share of a cost that a lower one is under
 RUNAWAY = 30  # times that a variable has grown, to a singular J, since the cost levelled off
 MISJUDGED = 1e10  # the most that its growth before then may exceed the guess by
 NOISIEST = 1e-2  # share of the signal; more is taken for a feature of the model
-EPS = sys.float_info.epsilon
+EPS = float(np.finfo(float).eps)
 SHARE = 4  # a run from a scan gets one in so many of the points that are left
 FINAL = {Verdict.UNFINISHED: "stopped", Verdict.MAXFEV: "budget", Verdict.BAD_START: "not_finite"}
 
@@ -132,8 +132,7 @@ def _by_curvature(problem: Problem, solver: Solver) -> tuple[Solver, str | None]
 
 def _signal(here: Point) -> float:
     """The size of the model's values and of the residuals."""
-    values = here.values * here.gains
-    return math.sqrt(here.cost + dot(values, values))
+    return math.hypot(math.sqrt(here.cost), norm(here.values * here.gains))
 
 
 def _way(problem: Problem, solver: Solver, most: Array | float) -> Array:
@@ -146,24 +145,17 @@ def _is_contradicted(problem: Problem, solver: Solver) -> bool:
     """Whether J fails to predict the change in the values, over short steps and longer ones."""
     if not (problem.given or problem.is_sparse) or solver.verdict in FINAL:
         return False
-    if (
-        solver.is_exact and problem.residuals.y is None
-    ):  # a root needs no J, but a curve's errors do
-        return False
+    if solver.is_exact and problem.residuals.y is None:
+        return False  # a root needs no J, though a curve's errors do
     here, norms = solver.here, solver.variables["norm"]
     way = _way(problem, solver, _signal(here) / norms)
     first = problem.residuals.precision**0.4
     for share in first, first / 100, min(100 * first, 0.1), 1e-2:
-        step = project(problem.settings.box, solver.x + share * way) - solver.x
-        gap = (
-            problem.residuals.values(solver.x + step) - here.values - solver.jacobian.matrix @ step
-        )
-        gap *= here.gains
-        changes = step * norms
-        if (
-            not math.sqrt(dot(gap, gap))
-            > MISMATCH * math.sqrt(dot(changes, changes)) + 10 * solver.noise
-        ):
+        point = project(problem.settings.box, solver.x + share * way)
+        step = point - solver.x
+        change = problem.residuals.values(point) - here.values
+        gap = norm((change - solver.jacobian.matrix @ step) * here.gains)
+        if not gap > MISMATCH * norm(step * norms) + 10 * solver.noise:
             return False
     return True
 

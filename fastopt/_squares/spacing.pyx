@@ -1,7 +1,7 @@
 """The steps of the Jacobian's differences. Each balances its column's rounding and truncation.
 
 The balance is Gill, Murray, Saunders and Wright's (1983), with norms in place of absolute values.
-It is struck from the last Jacobian, and so costs no calls of its own.
+It is found from the last Jacobian, and so costs no calls of its own.
 """
 
 from libc.float cimport DBL_EPSILON
@@ -22,6 +22,7 @@ cdef void begin(Fit* fit) noexcept nogil:
     cdef double share = sqrt(fit.rules.precision)
     for j in range(fit.rules.n):
         v = &fit.v[j]
+        v.error = 0
         v.size = v.top = fabs(v.x) or smaller(1.0, v.upper - v.lower)
         v.h = v.size * (fit.rules.shares[j] if fit.rules.shares else share)
     fit.central = False

@@ -244,3 +244,9 @@ def test_a_model_may_be_undefined_at_an_omitted_point():
     with pytest.warns(OptimizeWarning, match="1 of 2"):
         popt, _ = curve_fit(lambda t, a, b: a * np.log(t) + b, T, rows, nan_policy="omit")
     assert_allclose(popt[0], [2, 1])
+
+
+def test_any_memory_layout_gives_the_same_bits(laid_out):
+    given = ROWS, np.tile(P0, (21, 1)), SIGMA
+    found = curve_fit(decay, laid_out(T), *map(laid_out, given), bounds=(-9, laid_out(UPPER)))
+    assert_array_equal(found[0], curve_fit(decay, T, *given, bounds=(-9, UPPER))[0])
