@@ -117,7 +117,7 @@ def curve_fit(
         return answers.output(full_output)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")
-    x = None if p0 is None else start.flat_start(start.as_start(p0, "p0").ravel(), "p0")
+    x = None if p0 is None else start.checked(start.as_start(p0, "p0").ravel(), "p0")
     n = curve.count_parameters(f) if x is None else x.size
     box = start.read_box(bounds, n)
     x = curve.default_start(box, n) if x is None else x

@@ -215,17 +215,13 @@ def from_values(
 
 
 def complex_step(
-    fun: Callable[[Array], Any],
-    x: Array,
-    precision: float,
-    prepare: Any = None,
-    rows: tuple[int, ...] = (),
+    fun: Callable[[Array], Any], x: Array, precision: float, prepare: Any = None
 ) -> Array:
-    """The gradient along the last axis of `x` (Squire and Trapp, 1998). Any tiny step will do.
+    """Each value's gradient along the last axis of `x` (Squire and Trapp, 1998).
 
-    A `fun` whose values have the shape `rows` gets a gradient for each.
+    Any tiny step will do.
     """
-    steps, g = precision * np.maximum(abs(x), precision), np.empty(rows + x.shape, x.dtype)
+    steps, slopes = precision * np.maximum(abs(x), precision), []
     if prepare:
         prepare(list(enumerate(x + steps * 1j)))
     for i in range(x.shape[-1]):
@@ -234,5 +230,5 @@ def complex_step(
         value = fun(z)
         if not np.iscomplexobj(value):
             raise TypeError("the complex step ('cs') needs a fun that keeps x's imaginary part")
-        g[..., i] = value.imag / steps[..., i]
-    return g
+        slopes.append(value.imag / steps[..., i])
+    return np.stack(slopes, axis=-1).astype(x.dtype, copy=False)

@@ -118,7 +118,7 @@ class Curves:
     def _check_starts(self, name: Callable[[int], str]) -> None:
         """A NaN among one fit's own fails only that fit."""
         if self.starts.ndim == 1:
-            start.flat_start(self.starts, "p0")
+            start.checked(np.array(self.starts, float), "p0")
         x, lower, upper = np.broadcast_arrays(self.starts, *self.box)
         for index in np.argwhere((x < lower) | (x > upper) | (lower >= upper))[:1]:
             at = tuple(index.tolist())
@@ -181,7 +181,7 @@ class Curves:
                 index
             ]
         try:
-            x, points = start.flat_start(x, "p0"), data.Curve(self.xdata, y, sigma, self.known)
+            x, points = start.checked(x.copy(), "p0"), data.Curve(self.xdata, y, sigma, self.known)
             box = start.check_start(Box(lower.copy(), upper.copy()), x, str)
         except ValueError:
             return None

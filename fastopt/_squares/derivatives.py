@@ -45,10 +45,7 @@ class Given:
 
 
 def by_complex_step(fun: Flat) -> Flat:
-    def values(x: Array) -> Array:
-        return np.asarray(fun(x))
-
-    return lambda x: complex_step(values, x, sys.float_info.epsilon, rows=values(x.copy()).shape)
+    return lambda x: complex_step(lambda z: np.asarray(fun(z)), x, sys.float_info.epsilon)
 
 
 def by_library(

@@ -86,17 +86,15 @@ class Model:
         """As for one fit, an error at a trial point makes only that point's values NaN."""
         try:
             return self._call(parameters.copy())
-        except (ValueError, ArithmeticError) as error:
-            if not self.rounds:
-                raise NotVectorised from error
-            if parameters.shape[1] == 1:
-                return np.full((1, self.m), np.nan)
-            halves = np.array_split(parameters, 2, axis=1)
-            return np.concatenate([self._guarded(half) for half in halves])
         except Exception as error:
             if not self.rounds:
                 raise NotVectorised from error
-            raise
+            if not isinstance(error, ValueError | ArithmeticError):
+                raise
+        if parameters.shape[1] == 1:
+            return np.full((1, self.m), np.nan)
+        halves = np.array_split(parameters, 2, axis=1)
+        return np.concatenate([self._guarded(half) for half in halves])
 
     def _compare(self, together: Array, parameters: Array) -> None:
         try:

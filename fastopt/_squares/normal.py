@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import diags_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
 
 from fastopt._squares.settings import Settings
@@ -90,7 +91,9 @@ class NormalEquations:
     def _factorise(self) -> Callable[[Array], Array]:
         if self.gram is None:
             self.gram = self.transposed @ self.matrix
-        system = _diagonal(self.gains) @ self.gram @ _diagonal(self.gains) + _diagonal(self.ridge)
+        system = diags_array(self.gains) @ self.gram @ diags_array(self.gains) + diags_array(
+            self.ridge
+        )
         factor = splu(
             system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
         )
@@ -101,9 +104,5 @@ def weighted(matrix: Any, weights: Array | None) -> Any:
     """Any kind of Jacobian, with its rows multiplied by the weights."""
     if weights is None or isinstance(matrix, np.ndarray):
         return matrix if weights is None else matrix * weights[:, None]
-    diagonal = _diagonal(weights)
+    diagonal = diags_array(weights)
     return (diagonal if sparse.issparse(matrix) else aslinearoperator(diagonal)) @ matrix
-
-
-def _diagonal(entries: Array) -> Any:
-    return sparse.diags_array(entries)

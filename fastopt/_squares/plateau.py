@@ -16,13 +16,13 @@ MOST_VARIABLES = 20  # that are scanned
 MOST_STARTS = 4
 DECADES = 30  # that a variable is scanned over, each way,
 GROWTH = 2  # but only these upwards if it has had an effect: far larger values can hang a model
-FAINT = 0.01
+UNRESOLVED = 0.01  # the relative error of a column of J, above which its variable is scanned
 EFFECT = 1e-3  # the share of the residuals by which they must change
 
 
 def inert(solver: Solver) -> list[int]:
     """The variables whose columns of J are lost in their errors."""
-    return [int(j) for j in np.flatnonzero(solver.variables["error"] > FAINT)]
+    return [int(j) for j in np.flatnonzero(solver.variables["error"] > UNRESOLVED)]
 
 
 def scan(problem: Problem, solver: Solver) -> list[Array] | None:
@@ -55,7 +55,7 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
 def _together(problem: Problem, solver: Solver) -> Iterator[Array]:
     """All of them move at once, for those that act only through a product."""
     variables = solver.variables
-    sizes = np.where(variables["error"] > FAINT, variables["top"], 0)
+    sizes = np.where(variables["error"] > UNRESOLVED, variables["top"], 0)
     signed = scatter(sizes.size, 0)
     for shares in abs(signed), -abs(signed), abs(signed) * (-1) ** np.cumsum(sizes > 0):
         yield project(problem.settings.box, solver.x + shares * sizes)

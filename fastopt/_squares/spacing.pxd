@@ -10,6 +10,11 @@ cdef bint are_long(const Fit* fit) noexcept nogil
 cdef void turn_central(Fit* fit) noexcept nogil
 
 
+cdef inline bint is_curved(const Fit* fit, const Variable* v) noexcept nogil:
+    """Whether central differences at x have shown a second derivative, above r's error."""
+    return v.bend * (v.ahead - v.x) * (v.ahead - v.x) > 100 * fit.noise
+
+
 cdef inline void forward_column(
     const Variable* v, const double* here, const double* ahead, double* column, Py_ssize_t m
 ) noexcept nogil:

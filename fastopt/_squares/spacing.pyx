@@ -1,7 +1,6 @@
 """The steps of the Jacobian's differences. Each balances its column's rounding and truncation.
 
-The balance is Gill, Murray, Saunders and Wright's (1983), with norms in place of absolute values.
-It is found from the last Jacobian, and so costs no calls of its own.
+Both errors are estimated from the last Jacobian, so that costs no calls of its own.
 """
 
 from libc.float cimport DBL_EPSILON
@@ -97,7 +96,7 @@ cdef bint adapt(Fit* fit, double magnitude, double tolerated) noexcept nogil:
             best, error, repeat = used / 100, INFINITY, True
         elif not lost < FAINT * used:
             best, error = smaller(1000 * used, LONGEST * v.size), INFINITY
-            if fit.central and v.bend * used * used > 100 * fit.noise:  # r is stationary
+            if fit.central and is_curved(fit, v):  # r is stationary
                 best = used
             repeat |= best > 2 * used and (fit.rules.noise > 0 or tolerated == 0)
         else:

@@ -33,8 +33,8 @@ def as_start(x0: Any, name: str) -> Array:
     return np.array(array, float, order="C", ndmin=1)
 
 
-def flat_start(x0: Any, name: str) -> Array:
-    x = as_start(x0, name)
+def checked(x: Array, name: str) -> Array:
+    """One fit's start, from `as_start`."""
     if x.ndim > 1 or not x.size:
         raise ValueError(f"{name} must have one dimension and some entries, not shape {x.shape}")
     if not is_finite(x):
@@ -45,7 +45,7 @@ def flat_start(x0: Any, name: str) -> Array:
 def read(x0: Tree, bounds: Any) -> tuple[Array, Layout | None, Box | None]:
     """The flat start of `least_squares`; its layout, if it is nested; and its box."""
     if is_plain(x0) or not (form := Form(x0)).kind:
-        x = flat_start(x0, "x0")
+        x = checked(as_start(x0, "x0"), "x0")
         return x, None, read_box(bounds, x.size)
     leaves = form.leaves(x0, "x0")
     pairs = zip(leaves, Layout(x0).leaves, strict=True)

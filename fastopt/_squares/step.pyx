@@ -6,6 +6,7 @@ from libc.math cimport fabs, isfinite, sqrt
 from fastopt._kernels.scalars cimport larger, smaller
 from fastopt._objective.stencil cimport with_room
 from fastopt._squares.fit cimport BOUND, CUT, INERT, Variable, inside
+from fastopt._squares.spacing cimport is_curved
 
 from fastopt import _vectors
 
@@ -158,7 +159,7 @@ cdef int project(Fit* fit, System system) except -1 nogil:
     cdef Variable* v
     for j in range(fit.rules.n):
         v = &fit.v[j]
-        if not v.hold and (v.error > SEEN or v.bend * (v.ahead - v.x) ** 2 > 100 * fit.noise):
+        if not v.hold and (v.error > SEEN or is_curved(fit, v)):
             v.hold = CUT
     system.solve(fit, 0)
     while cut(fit):
