@@ -75,12 +75,12 @@ cdef class Dense(Jacobian):
         cdef const double* columns = data(self.columns)
         cdef double square, pivot
         memset(upper, 0, width * width * sizeof(double))
-        fit.height = 0
+        fit.squared_values = 0
         for j in range(n):
             fit.v[j].norm = 0
         while first < m:
             rows = min(self.rows, m - first)
-            fit.height += copy_rows(values, weights, first, block, rows)
+            fit.squared_values += copy_rows(values, weights, first, block, rows)
             for j in range(n):
                 square = copy_rows(columns + j * m, weights, first, block + j * rows, rows)
                 fit.v[j].norm += square

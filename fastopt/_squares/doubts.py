@@ -137,7 +137,7 @@ def _signal(here: Point) -> float:
 
 def _way(problem: Problem, solver: Solver, most: Array | float) -> Array:
     """A direction that moves each variable by its size, or `most`. A tenth of it is in bounds."""
-    sizes = np.fmin(np.maximum(solver.variables["top"], abs(solver.x)), most)
+    sizes = np.fmin(np.maximum(solver.variables["max_abs"], abs(solver.x)), most)
     return 10 * inward(problem.settings.box, solver.x, sizes * scatter(sizes.size, 0) / 10)
 
 

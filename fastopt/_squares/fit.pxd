@@ -26,13 +26,13 @@ cdef struct Variable:
     double gradient       # of ‖r‖²/2
     double norm           # of its column of J,
     double error          # and that column's relative error
-    double peak           # the largest `norm`; 0 until it has had an effect
+    double max_norm       # the largest `norm`; 0 until it has had an effect
     double scale          # its weight in the trust region's norm
     int hold
     int last_hold         # at the last point, with its x, gradient and Gauss–Newton step
     double last_x, last_gradient, last_step
     # For differences.
-    double top            # its largest magnitude so far
+    double max_abs        # its largest magnitude so far
     double size           # its magnitude, or more near 0
     double h              # the next difference's step, with a sign
     double ahead, behind  # where it is probed
@@ -59,14 +59,14 @@ cdef struct Fit:
     double* factor   # of [J r], in the form that `triangle.pyx` describes,
     double* damped   # and the same with the damping and the holds
     double cost      # ‖r‖²
-    double height    # the squared norm of the model's values
+    double squared_values  # the squared norm of the model's values
     double noise     # the norm of r's error
     double decrement  # the fall in the cost that the Gauss–Newton step predicts
-    double reach, promise  # of the undamped step: its length, and the fall that it predicts
+    double full_length, full_fall  # of the undamped step: its length, and the fall that it predicts
     double radius, damping
-    double stiffness  # the least `scale` times `top`
+    double scale_floor  # the least `scale` times `max_abs`
     double length, predicted  # of the trial step, and the fall that it predicts
-    double floor     # of `noise`, for data that is all 0 and so has no scale of its own
+    double floor     # of `noise`. For data that is all 0 it is -1, until the first J sets it.
     bint central
     Jump jump        # what the trial step is
     int shifts, nudges  # so far
@@ -83,6 +83,6 @@ cdef inline double inside(const Variable* v, double value) noexcept nogil:
     return smaller(larger(value, v.lower), v.upper)
 
 
-cdef inline bint is_resolved(double blur) noexcept nogil:
+cdef inline bint is_resolved(double j_error) noexcept nogil:
     """Whether a J with that relative error can show a minimum, and give standard errors."""
-    return blur <= 0.03
+    return j_error <= 0.03

@@ -16,7 +16,7 @@ cdef class Jacobian:
         return 0
 
     cdef int measure(self, Fit* fit, Point here) except -1:
-        """At the trial point. Give the variables their norms and gradients, and the `height`."""
+        """At the trial point. Set the variables' norms and gradients, and `squared_values`."""
         raise NotImplementedError
 
     cdef int pull_remainder(self, Fit* fit, Point here, Point trial) except -1:

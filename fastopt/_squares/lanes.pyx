@@ -38,7 +38,7 @@ cdef struct Lane:
     int request
     Py_ssize_t row
     Py_ssize_t second  # its place among the lanes that have second probes
-    bint was_blind     # whether a variable had no effect at the start
+    bint began_inert     # whether a variable had no effect at the start
     double freedom     # its points, less its parameters
     double* y
     double* weights    # or NULL
@@ -246,7 +246,7 @@ cdef class Lanes:
             if fit.nit == nit:
                 self.follow(lane)
                 return
-        fit.cost, fit.height = squares[n * WIDTH], squares[(n + 1) * WIDTH]
+        fit.cost, fit.squared_values = squares[n * WIDTH], squares[(n + 1) * WIDTH]
         for i in range(n):
             fit.v[i].norm = sqrt(squares[i * WIDTH])
             for j in range(i * (n + 2), (i + 1) * (n + 1)):
@@ -257,7 +257,7 @@ cdef class Lanes:
         self.triangle.read_gradient(fit)
         lane.request = marquardt.review(fit, self.triangle)
         if not fit.nit:
-            lane.was_blind = count_inert(fit) > 0
+            lane.began_inert = count_inert(fit) > 0
         self.follow(lane)
 
     cdef inline void follow(self, Lane* lane) noexcept nogil:
@@ -281,7 +281,7 @@ cdef class Lanes:
         for j in range(n):
             self.popt[lane.row, j] = fit.v[j].trial if converged else fit.v[j].x
         self.costs[lane.row], self.verdicts[lane.row] = fit.cost / 2, fit.verdict
-        if not converged and needs_help(lane):
+        if not converged and may_succeed_alone(lane):
             self.verdicts[lane.row] = Verdict.UNFINISHED
         lane.request = DONE
 
@@ -293,7 +293,7 @@ cdef inline Py_ssize_t count_inert(const Fit* fit) noexcept nogil:
     return count
 
 
-cdef bint needs_help(const Lane* lane) noexcept nogil:
+cdef bint may_succeed_alone(const Lane* lane) noexcept nogil:
     """Whether the guess or the differences are to blame for a failure, rather than the data."""
     cdef const Fit* fit = &lane.fit
     cdef Py_ssize_t j
@@ -302,7 +302,7 @@ cdef bint needs_help(const Lane* lane) noexcept nogil:
     for j in range(fit.rules.n if fit.verdict != Verdict.MAXFEV else 0):
         if fit.v[j].x == fit.v[j].guess and fit.v[j].lower < fit.v[j].x < fit.v[j].upper:
             return True
-    return lane.was_blind or count_inert(fit) == fit.rules.n
+    return lane.began_inert or count_inert(fit) == fit.rules.n
 
 
 cdef void advance_tiles(void* work, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:

@@ -28,9 +28,9 @@ cdef void begin(Fit* fit, const double* y) noexcept nogil:
         i += 1
     fit.floor = -1 if i == fit.rules.m else fit.rules.noise
     for j in range(fit.rules.n):
-        fit.v[j].guess, fit.v[j].peak = fit.v[j].x, 0
+        fit.v[j].guess, fit.v[j].max_norm = fit.v[j].x, 0
     fit.nit = fit.repeats = fit.shifts = fit.nudges = 0
-    fit.stiffness, fit.projected = 0, -1
+    fit.scale_floor, fit.projected = 0, -1
     fit.spent, fit.radius, fit.damping, fit.decrement = 1, 0, 0, INFINITY
     fit.jump, fit.verdict = NO_JUMP, Verdict.UNFINISHED
     spacing.begin(fit)
@@ -61,11 +61,12 @@ cdef int review(Fit* fit, System system) except -1 nogil:
     fit.decrement = system.fall(fit)
     step.accelerate(fit, before)
     if stopping.is_stationary(fit, system, before):
-        return conclude(fit, system.blur(fit), True)
+        return conclude(fit, system.j_error(fit), True)
     if not fit.radius:
         step.open_region(fit)
-    if fit.rules.differenced and not fit.central and fit.nit >= LATE and fit.reach > fit.radius:
-        if stopping.has_dependent(fit) or not is_resolved(system.blur(fit)):
+    cdef bint is_forward = fit.rules.differenced and not fit.central
+    if is_forward and fit.nit >= LATE and fit.full_length > fit.radius:
+        if stopping.has_dependent(fit) or not is_resolved(system.j_error(fit)):
             spacing.turn_central(fit)
     return propose(fit, system, True)
 
@@ -73,7 +74,7 @@ cdef int review(Fit* fit, System system) except -1 nogil:
 cdef int judge(Fit* fit, System system, double cost) except -1 nogil:
     """With the cost at the trial point: move there, or try a shorter step."""
     if fit.jump:
-        return land(fit, cost)
+        return judge_jump(fit, cost)
     cdef double ratio = gain_ratio(fit, cost)
     step.resize_region(fit, cost, ratio)
     if fit.predicted <= fit.rules.ftol * fit.cost + cost_error(fit):
@@ -82,7 +83,7 @@ cdef int judge(Fit* fit, System system, double cost) except -1 nogil:
     return accept(fit, cost) if ratio > ACCEPTED else propose(fit, system, False)
 
 
-cdef int land(Fit* fit, double cost) noexcept nogil:
+cdef int judge_jump(Fit* fit, double cost) noexcept nogil:
     """A projection must lower the cost, a shift must not raise it, and a nudge may."""
     cdef double error = cost_error(fit) if fit.jump == SHIFT else -cost_error(fit)
     cdef bint taken = isfinite(cost) if fit.jump == NUDGE else cost <= fit.cost + error
@@ -129,12 +130,12 @@ cdef inline bint choose_holds(Fit* fit) noexcept nogil:
             return False
         if not fit.rules.differenced:
             v.error = 4 * fit.rules.precision + 64 * DBL_EPSILON if v.norm else INFINITY
-            v.size = v.top = larger(v.top, fabs(v.x))
+            v.size = v.max_abs = larger(v.max_abs, fabs(v.x))
         v.step, v.hold = 0, FREE
         if v.error == INFINITY:
             v.hold = INERT
             continue
-        v.peak = larger(v.peak, v.norm)
+        v.max_norm = larger(v.max_norm, v.norm)
         if v.x == v.lower and v.gradient > 0 or v.x == v.upper and v.gradient < 0:
             v.hold = BOUND
     return True
@@ -143,7 +144,7 @@ cdef inline bint choose_holds(Fit* fit) noexcept nogil:
 cdef int propose(Fit* fit, System system, bint solved) except -1 nogil:
     step.within_region(fit, system, solved)
     while not fit.predicted > 0:
-        fit.radius = smaller(fit.radius, fit.reach) / 4
+        fit.radius = smaller(fit.radius, fit.full_length) / 4
         if not DBL_EPSILON * cost_error(fit) < fit.radius * fit.radius < INFINITY:
             return stall(fit, system)
         step.within_region(fit, system, False)
@@ -165,11 +166,11 @@ cdef int stall(Fit* fit, System system) except -1 nogil:
     if fit.central and fit.projected != fit.nit and fit.predicted <= 100 * cost_error(fit):
         return project(fit, system)
     system.solve(fit, 0)
-    cdef double blur = system.blur(fit)
-    return conclude(fit, blur, stopping.has_stalled_near(fit, blur))
+    cdef double j_error = system.j_error(fit)
+    return conclude(fit, j_error, stopping.has_stalled_near(fit, j_error))
 
 
-cdef int conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
+cdef int conclude(Fit* fit, double j_error, bint stationary) noexcept nogil:
     if stationary and not stopping.is_exact(fit):
         if fit.rules.bounded and fit.shifts < 2 and step.shift(fit):
             fit.jump, fit.shifts = SHIFT, fit.shifts + 1
@@ -177,10 +178,11 @@ cdef int conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
         if not fit.nudges and step.nudge(fit):
             fit.jump, fit.nudges = NUDGE, 1
             return try_step(fit)
-    if fit.rules.differenced and fit.repeats < REPEATS and stopping.sharpen(fit, blur, stationary):
+    cdef bint may_repeat = fit.rules.differenced and fit.repeats < REPEATS
+    if may_repeat and stopping.refine_differences(fit, j_error, stationary):
         fit.radius = fit.radius if stationary else 0
         return measure_again(fit)
-    return end(fit, stopping.conclude(fit, blur, stationary))
+    return end(fit, stopping.conclude(fit, j_error, stationary))
 
 
 # The requests, and what the budget counts for them.

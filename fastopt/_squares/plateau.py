@@ -31,8 +31,8 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
     """
     found, is_ignored, variables, here = [], True, solver.variables, solver.here
     for j in inert(solver)[:MOST_VARIABLES]:
-        decades = GROWTH if variables["peak"][j] else DECADES
-        for ray in _rays(solver.x, j, variables["top"][j], decades):
+        decades = GROWTH if variables["max_norm"][j] else DECADES
+        for ray in _rays(solver.x, j, variables["max_abs"][j], decades):
             last = None
             for x in (project(problem.settings.box, x) for x in ray):
                 if x[j] == (solver.x[j] if last is None else last[0]):
@@ -55,7 +55,7 @@ def scan(problem: Problem, solver: Solver) -> list[Array] | None:
 def _together(problem: Problem, solver: Solver) -> Iterator[Array]:
     """All of them move at once, for those that act only through a product."""
     variables = solver.variables
-    sizes = np.where(variables["error"] > UNRESOLVED, variables["top"], 0)
+    sizes = np.where(variables["error"] > UNRESOLVED, variables["max_abs"], 0)
     signed = scatter(sizes.size, 0)
     for shares in abs(signed), -abs(signed), abs(signed) * (-1) ** np.cumsum(sizes > 0):
         yield project(problem.settings.box, solver.x + shares * sizes)

@@ -22,7 +22,7 @@ cdef void begin(Fit* fit) noexcept nogil:
     for j in range(fit.rules.n):
         v = &fit.v[j]
         v.error = 0
-        v.size = v.top = fabs(v.x) or smaller(1.0, v.upper - v.lower)
+        v.size = v.max_abs = fabs(v.x) or smaller(1.0, v.upper - v.lower)
         v.h = v.size * (fit.rules.shares[j] if fit.rules.shares else share)
     fit.central = False
     if fit.rules.central:
@@ -57,7 +57,7 @@ cdef void place(Fit* fit) noexcept nogil:
 
 cdef inline double signal(const Fit* fit) noexcept nogil:
     """A change in r over which it is taken to be nearly linear in each variable."""
-    return sqrt(fit.cost + 1e-4 * fit.height)
+    return sqrt(fit.cost + 1e-4 * fit.squared_values)
 
 
 cdef bint are_long(const Fit* fit) noexcept nogil:
@@ -81,15 +81,15 @@ cdef bint adapt(Fit* fit, double magnitude, double tolerated) noexcept nogil:
     cdef bint repeat = False
     for j in range(fit.rules.n):
         v = &fit.v[j]
-        used, v.top = fabs(v.ahead - v.x), larger(v.top, fabs(v.x))
+        used, v.max_abs = fabs(v.ahead - v.x), larger(v.max_abs, fabs(v.x))
         if not isfinite(v.norm):  # the edge of the model's domain: try the other side, then nearer
             v.h, repeat = -used if v.h > 0 else used / 100, True
             continue
         per_change = 1 / v.norm if v.norm else INFINITY
         lost = fit.noise * per_change  # a change in the variable that r's error hides
         if tolerated == 0 and lost < FAINT * used and v.bend * used * used < 8 * fit.noise:
-            v.top = larger(v.top, 100 * used / LONGEST)  # r is linear in it: try longer steps
-        v.size = larger(fabs(v.x), smaller(0.1 * magnitude * per_change, v.top)) or v.top
+            v.max_abs = larger(v.max_abs, 100 * used / LONGEST)  # r is linear: try longer steps
+        v.size = larger(fabs(v.x), smaller(0.1 * magnitude * per_change, v.max_abs)) or v.max_abs
         if fit.rules.shares:
             best, error = fit.rules.shares[j] * v.size, lost / used
         elif fit.central and v.bend * used * used > signal(fit):  # it stepped over a feature

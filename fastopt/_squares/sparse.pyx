@@ -54,7 +54,7 @@ cdef class Sparse(Jacobian):
         else:
             self.matrix = self.given(trial_point(fit))
         self.delegated.equations.load(self.matrix, here.weights, here.residuals, variables)
-        fit.height = np.square(here.values * here.gains).sum()
+        fit.squared_values = np.square(here.values * here.gains).sum()
         return 0
 
     cdef int take_differences(self, Fit* fit, Point here, variables) except -1:

@@ -32,10 +32,10 @@ cdef void open_region(Fit* fit) noexcept nogil:
     for j in range(fit.rules.n):
         own += (fit.v[j].scale * fit.v[j].x) ** 2
     fit.radius = sqrt(max(own, min(fit.cost, LEAP * LEAP * own), least) if own else fit.cost)
-    if not fit.stiffness:
-        fit.stiffness = fit.radius / (STRIDE * sqrt(fit.rules.n))
+    if not fit.scale_floor:
+        fit.scale_floor = fit.radius / (STRIDE * sqrt(fit.rules.n))
         rescale(fit)
-        fit.reach = length_of(fit, True)
+        fit.full_length = length_of(fit, True)
 
 
 cdef void rescale(Fit* fit) noexcept nogil:
@@ -46,9 +46,9 @@ cdef void rescale(Fit* fit) noexcept nogil:
     cdef Variable* v
     for j in range(0 if fit.rules.scaled else fit.rules.n):
         v = &fit.v[j]
-        v.scale = v.peak
-        if v.guess and v.peak * v.top < fit.stiffness and v.peak:
-            v.scale = fit.stiffness / v.top
+        v.scale = v.max_norm
+        if v.guess and v.max_norm * v.max_abs < fit.scale_floor and v.max_norm:
+            v.scale = fit.scale_floor / v.max_abs
 
 
 cdef void resize_region(Fit* fit, double cost, double ratio) noexcept nogil:
@@ -67,11 +67,11 @@ cdef void resize_region(Fit* fit, double cost, double ratio) noexcept nogil:
 
 cdef int within_region(Fit* fit, System system, bint solved) except -1 nogil:
     """`solved` says that the variables have the undamped step. Cuts may turn a step uphill."""
-    if solved and fit.reach <= (1 + SLACK) * fit.radius and fit.rules.m >= fit.rules.n:
-        fit.damping, fit.length, fit.predicted = 0, fit.reach, fit.promise
+    if solved and fit.full_length <= (1 + SLACK) * fit.radius and fit.rules.m >= fit.rules.n:
+        fit.damping, fit.length, fit.predicted = 0, fit.full_length, fit.full_fall
     else:
         release(fit, CUT)
-        damp(fit, system, fit.reach > fit.radius)
+        damp(fit, system, fit.full_length > fit.radius)
     while cut(fit):
         damp(fit, system, False)
     return 0
@@ -140,14 +140,14 @@ cdef void accelerate(Fit* fit, double before) noexcept nogil:
         v.work = 0 if v.hold else v.x - v.last_x + change
         slope += v.gradient * v.work
         v.last_x, v.last_gradient, v.last_step, v.last_hold = v.x, v.gradient, v.step, v.hold
-    fit.promise = fit.decrement
+    fit.full_fall = fit.decrement
     if near and across < 0:
         share = along / across
         if fit.decrement / FAR < fit.decrement + share * slope < FAR * fit.decrement:
-            fit.promise += share * slope
+            fit.full_fall += share * slope
             for j in range(fit.rules.n):
                 fit.v[j].step -= share * fit.v[j].work
-    fit.reach = length_of(fit, True)
+    fit.full_length = length_of(fit, True)
 
 
 cdef int project(Fit* fit, System system) except -1 nogil:

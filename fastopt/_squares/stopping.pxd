@@ -7,15 +7,15 @@ from fastopt._squares.system cimport System
 
 
 cdef bint is_stationary(Fit* fit, System system, double before) noexcept nogil
-cdef bint has_stalled_near(const Fit* fit, double blur) noexcept nogil
-cdef bint sharpen(Fit* fit, double blur, bint stationary) noexcept nogil
+cdef bint has_stalled_near(const Fit* fit, double j_error) noexcept nogil
+cdef bint refine_differences(Fit* fit, double j_error, bint stationary) noexcept nogil
 cdef bint has_dependent(const Fit* fit) noexcept nogil
-cdef Verdict conclude(Fit* fit, double blur, bint stationary) noexcept nogil
+cdef Verdict conclude(Fit* fit, double j_error, bint stationary) noexcept nogil
 
 
 cdef inline double magnitude(const Fit* fit) noexcept nogil:
     """The norm of the terms that make up the model's values, which may cancel."""
-    cdef double total = fit.height
+    cdef double total = fit.squared_values
     cdef Py_ssize_t j
     for j in range(fit.rules.n):
         if isfinite(fit.v[j].norm):

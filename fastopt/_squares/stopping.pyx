@@ -11,7 +11,7 @@ from fastopt._squares cimport spacing
 from fastopt._squares.fit cimport BOUND, DEPENDENT, INERT, Rules, Variable, inside, is_resolved
 
 cdef double SMALL = 1e-4     # such a change: enough for a run that can get no further
-cdef double SHARP = 1e-6     # the most of it that the error of J should leave
+cdef double ACCURATE = 1e-6     # the most of it that the error of J should leave
 cdef double NEAR = 1e-3      # share of the cost; a larger decrement is never put down to that error
 cdef double FAR = 0.01       # share of a variable's size; a longer step that gains nothing is flat
 cdef double VANISHED = 1e-60  # share of a variable's largest size: a step to a minimum at 0
@@ -23,7 +23,7 @@ cdef bint is_stationary(Fit* fit, System system, double before) noexcept nogil:
         return True
     if not before / 4 < fit.decrement < NEAR * fit.cost + cost_error(fit):
         return False
-    return is_within_error(fit, system.blur(fit))
+    return is_within_error(fit, system.j_error(fit))
 
 
 cdef inline bint meets_tolerances(const Fit* fit) noexcept nogil:
@@ -36,20 +36,20 @@ cdef inline bint meets_tolerances(const Fit* fit) noexcept nogil:
         return True
     for j in range(rules.n):
         v = &fit.v[j]
-        still &= fabs(v.step) <= rules.xtol * fabs(v.x) + VANISHED * v.top
+        still &= fabs(v.step) <= rules.xtol * fabs(v.x) + VANISHED * v.max_abs
         if level and v.hold != BOUND:
             unit = v.norm * sqrt(fit.cost) if rules.cosine else 1
             level = fabs(v.gradient) <= rules.gtol * unit
     return still or level
 
 
-cdef inline bint is_within_error(const Fit* fit, double blur) noexcept nogil:
-    return fit.decrement <= blur * blur * fit.cost + cost_error(fit)
+cdef inline bint is_within_error(const Fit* fit, double j_error) noexcept nogil:
+    return fit.decrement <= j_error * j_error * fit.cost + cost_error(fit)
 
 
-cdef bint has_stalled_near(const Fit* fit, double blur) noexcept nogil:
+cdef bint has_stalled_near(const Fit* fit, double j_error) noexcept nogil:
     """Whether a fit that no step improves is as good as stationary."""
-    return is_within_error(fit, SMALL + blur)
+    return is_within_error(fit, SMALL + j_error)
 
 
 cdef bint has_dependent(const Fit* fit) noexcept nogil:
@@ -61,13 +61,13 @@ cdef bint has_dependent(const Fit* fit) noexcept nogil:
     return False
 
 
-cdef bint sharpen(Fit* fit, double blur, bint stationary) noexcept nogil:
+cdef bint refine_differences(Fit* fit, double j_error, bint stationary) noexcept nogil:
     """Make the differences more accurate, if the verdict needs that and it can be done."""
     cdef bint needed = not stationary or has_dependent(fit)
     cdef Py_ssize_t j
-    needed |= blur > larger(SHARP, sqrt(fit.rules.ftol))
+    needed |= j_error > larger(ACCURATE, sqrt(fit.rules.ftol))
     for j in range(fit.rules.n):  # but not for a column that has been seen, and is now exactly 0
-        needed |= fit.v[j].hold == INERT and (fit.v[j].norm > 0 or fit.v[j].peak == 0)
+        needed |= fit.v[j].hold == INERT and (fit.v[j].norm > 0 or fit.v[j].max_norm == 0)
     if fit.central:
         return needed and spacing.adapt(fit, magnitude(fit), 0)
     if needed or not is_exact(fit) and spacing.are_long(fit):
@@ -75,15 +75,15 @@ cdef bint sharpen(Fit* fit, double blur, bint stationary) noexcept nogil:
     return fit.central
 
 
-cdef Verdict conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
+cdef Verdict conclude(Fit* fit, double j_error, bint stationary) noexcept nogil:
     """Only an accurate J of full rank can show a minimum. The trial point is put one step on."""
-    cdef bint inert = False, flat = False, last_step = stationary and is_resolved(blur)
+    cdef bint inert = False, flat = False, last_step = stationary and is_resolved(j_error)
     cdef Py_ssize_t j
     cdef Variable* v
-    for j in range(fit.rules.n if has_stalled_near(fit, blur) else 0):
+    for j in range(fit.rules.n if has_stalled_near(fit, j_error) else 0):
         flat |= fabs(fit.v[j].step) > FAR * fit.v[j].size
     last_step &= not flat and is_within_error(fit, SMALL)
-    last_step &= fit.reach <= fit.radius or not fit.nit
+    last_step &= fit.full_length <= fit.radius or not fit.nit
     for j in range(fit.rules.n):
         v = &fit.v[j]
         v.trial, inert = inside(v, v.x + v.step) if last_step else v.x, inert or v.hold == INERT
@@ -91,6 +91,6 @@ cdef Verdict conclude(Fit* fit, double blur, bint stationary) noexcept nogil:
         return Verdict.STALLED
     if is_exact(fit):
         return Verdict.CONVERGED
-    if flat or has_dependent(fit) or not is_resolved(blur):
+    if flat or has_dependent(fit) or not is_resolved(j_error):
         return Verdict.UNEXPLAINED
     return Verdict.PLATEAU if inert else Verdict.CONVERGED

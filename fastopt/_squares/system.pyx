@@ -17,6 +17,6 @@ cdef class System:
         """‖r‖² − ‖r + Jp‖², for the variables' steps."""
         raise NotImplementedError
 
-    cdef double blur(self, Fit* fit) noexcept nogil:
+    cdef double j_error(self, Fit* fit) noexcept nogil:
         """After a solve with no damping: the relative error of J in its weakest directions."""
         return 0

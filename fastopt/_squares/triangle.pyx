@@ -78,7 +78,7 @@ cdef inline void substitute(Fit* fit, Py_ssize_t first) noexcept nogil:
 
 
 cdef inline double invert_column(Fit* fit, Py_ssize_t j) noexcept nogil:
-    """Leave a column of the inverse in `work`, and return that variable's share of the blur."""
+    """Leave a column of the inverse in `work`, and return that variable's term of `j_error`."""
     cdef Py_ssize_t i
     for i in range(fit.rules.n):
         fit.v[i].work = i == j
@@ -128,7 +128,7 @@ cdef class Triangle(System):
             total -= row[i] * change * (2 * row[n] + change)
         return total
 
-    cdef double blur(self, Fit* fit) noexcept nogil:
+    cdef double j_error(self, Fit* fit) noexcept nogil:
         """A column's error counts as many times as correlation inflates its standard error."""
         cdef Py_ssize_t j
         cdef double total = 0
