@@ -268,7 +268,7 @@ class AugmentedLagrangian(ConstrainedSteps):
 class DriverState:
     """Saves the driver and the metric, once they have begun."""
 
-    version = 1
+    version = 2
 
     def __init__(self, steps: AugmentedLagrangian) -> None:
         self.steps = steps

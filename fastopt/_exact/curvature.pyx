@@ -11,11 +11,11 @@ cdef class Curvature(Stored):
     """`measure`, `find_weakest` and `resume` return whether an evaluation is wanted."""
 
     cdef void* allocate(self, size_t state, Py_ssize_t doubles) except NULL:
-        """`reserve`, for a struct that begins with a `Measured`."""
+        """`reserve`. The caller points `found` into the struct that this returns."""
         cdef Py_ssize_t n = self.here.n, flags = padded(n // 8 + 1)
-        self.found = <Measured*>self.reserve(state, flags + n + doubles)
+        cdef void* head = self.reserve(state, flags + n + doubles)
         self.influence, self.stiffness = <unsigned char*>self.take(flags), self.take(n)
-        return self.found
+        return head
 
     cdef bint measure(self, Tolerance tolerance) noexcept nogil:
         """Put Newton's step in `direction`. It leaves out what has no measurable curvature."""

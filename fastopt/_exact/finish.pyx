@@ -257,7 +257,7 @@ cdef class Polished(Backtracking):
 class DriverState:
     """Saves a run's driver while it is in use."""
 
-    version = 5
+    version = 6
 
     def __init__(self, Polished descent):
         self.descent = descent

@@ -38,6 +38,7 @@ cdef class Hessian(Curvature):
         cdef Py_ssize_t n = model.here.n
         self.here, self.model = model.here, model
         self.state = <Probing*>self.allocate(sizeof(Probing), 2 * n * n + 3 * n)
+        self.found = &self.state.found
         self.steps, self.errors, self.work = self.take(n), self.take(n), self.take(n)
         self.matrix, self.basis = self.take(n * n), self.take(n * n)
 

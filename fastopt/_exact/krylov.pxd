@@ -10,8 +10,8 @@ cdef enum Run:
 
 
 cdef struct Iteration:
-    Py_ssize_t falling  # the sketch, from 1, along which f curves down off a bound; or 0
     Measured found
+    Py_ssize_t falling  # the sketch, from 1, along which f curves down off a bound; or 0
     Run run
     Py_ssize_t products  # in this run
     double length        # of the probe

@@ -30,6 +30,7 @@ cdef class Krylov(Curvature):
     def __init__(self, Model model):
         self.here, self.model = model.here, model
         self.state = <Iteration*>self.allocate(sizeof(Iteration), 0)
+        self.found = &self.state.found
 
     cdef bint measure(self, Tolerance tolerance) noexcept nogil:
         self.state.found = Measured(tolerance, False, False, False, 0, 0)

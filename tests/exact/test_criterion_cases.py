@@ -177,3 +177,21 @@ def test_these_checks_resume_from_any_request(fun, n):
     whole, broken = (way(fun, np.zeros(n)) for way in (driver.solve, driver.solve_with_breaks))
     assert broken.verdict == whole.verdict
     np.testing.assert_equal((broken.x, broken.inverse()), (whole.x, whole.inverse()))
+
+
+@pytest.mark.parametrize("n", [60, 300])
+@pytest.mark.parametrize("softest", [1e-4, 1e-6])
+def test_a_few_soft_directions_are_followed_to_the_end(n, softest):
+    """They have little part in the gradient, so one conjugate-gradient step does not show them."""
+    rng = np.random.default_rng(n)
+    axes, least = np.linalg.qr(rng.normal(size=(n, n)))[0], rng.uniform(1, 2, n)
+    hessian = (axes * np.r_[softest * rng.uniform(1, 3, 5), rng.uniform(0.1, 1, n - 5)]) @ axes.T
+
+    def fun(x):
+        g = hessian @ (x - least)
+        return 1 + (x - least) @ g / 2, g
+
+    x0 = least + axes @ np.r_[np.full(5, 0.1), rng.normal(size=n - 5)]
+    res = fastopt.minimize(fun, x0, jac=True, method="lbfgs")
+    assert res.reason == "converged"
+    assert_allclose(res.x, least, rtol=1e-5)
