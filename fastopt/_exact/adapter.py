@@ -38,7 +38,7 @@ class Adapter:
         """The driver that takes a run's steps."""
         problem, size, joined = self.problem, self.problem.layout.size, self.objective.joined
         dense = size <= max(problem.method.most_dense, DENSE * joined)
-        krylov = joined and size > FEW_VARIABLES and not problem.measures_inverse
+        krylov = False if problem.measures_inverse else (joined and size > FEW_VARIABLES) or None
         rough = self.objective.is_rough
         return self._driver(problem.pairs, dense, problem.tolerances, rough, krylov)
 
@@ -48,7 +48,7 @@ class Adapter:
     def examine(self, budget: Budget, judge: bool = True) -> Driver | None:
         """A driver that has judged x, and not moved it. STALLED means that it is no minimum yet."""
         # From forward differences, it turns to central ones of its own, and so does not rely on g.
-        driver = self._driver(0, False, self.problem.tolerances._replace(gtol=None), True)
+        driver = self._driver(0, False, self.problem.tolerances._replace(gtol=None), True, False)
         f, g = self.descent.f, self.descent.g
         if self.is_provisional:
             f, g = self._evaluate(self.descent.x, budget, True)
@@ -104,7 +104,7 @@ class Adapter:
         return f, np.asarray(g, float)
 
     def _driver(
-        self, pairs: int, dense: bool, tolerances: Tolerances, forward: bool, krylov: bool = False
+        self, pairs: int, dense: bool, tolerances: Tolerances, forward: bool, krylov: bool | None
     ) -> Driver:
         layout, box, regulariser = self.problem.layout, self.problem.box, self.descent.regulariser
         decay = regulariser.decay_weights() if regulariser.penalised else None

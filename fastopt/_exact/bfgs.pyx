@@ -6,16 +6,12 @@ from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from fastopt._exact.iterate cimport Iterate, Secant
-from fastopt._exact.linalg cimport add_multiple, inner
+from fastopt._exact.linalg cimport add_multiple, inner, triangle
 from fastopt._exact.model cimport Memory
 
 cdef double SOFTENING = 4  # the most that one update scales the inverse up by
 cdef double TREND = 10  # the most that values of f may correct a measured curvature by
 cdef double WALL = 1e-3  # the share of the level that a step down a steep wall gains, at least
-
-
-cdef inline Py_ssize_t triangle(Py_ssize_t n) noexcept nogil:
-    return n * (n + 1) // 2
 
 
 @cython.final

@@ -44,15 +44,18 @@ cdef struct Evidence:
     double length      # of a probe of curvature,
     double ahead       # and what the first found
     double discord     # between those probes and the measurement, as a share of it
+    bint followed      # whether f changed as the gradient says, over the stride
     int doubts
 
 
 @cython.final
 cdef class Certificate(Stored):
     cdef Iterate here
-    cdef Curvature curvature
+    cdef Curvature curvature, spare
     cdef Evidence* state
 
+    cdef void exchange(self) noexcept nogil
+    cdef bint has_checked_gradient(self) noexcept nogil
     cdef void follow_step(self) noexcept nogil
     cdef Answer begin(self, Tolerance tolerance) noexcept nogil
     cdef Answer resume(self) noexcept nogil

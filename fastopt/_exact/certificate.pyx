@@ -16,6 +16,10 @@ from libc.math cimport INFINITY, cbrt, copysign, fabs, isfinite, sqrt
 from fastopt._exact.curvature cimport DEAD, LIVE, Measured
 from fastopt._exact.iterate cimport Step, scatter
 from fastopt._kernels.jobs cimport inward, l1_slope
+from fastopt._kernels cimport swap  # no-cython-lint
+
+cdef extern from *:
+    void swap_curvatures "swap_owners"(Curvature, Curvature) nogil
 
 cdef double BEYOND = 30  # the multiple of Newton's step at which the slope must have turned
 cdef double CONTRACTION = 1e-2  # of the promised fall over one step, where Newton's method works
@@ -26,9 +30,18 @@ cdef double TRAPEZOID = 0.02  # the error of that rule over the stride, as a sha
 
 @cython.final
 cdef class Certificate(Stored):
-    def __init__(self, Curvature curvature):
-        self.here, self.curvature = curvature.here, curvature
+    """It may have a `spare` way to measure the curvature."""
+
+    def __init__(self, Curvature curvature, Curvature spare=None):
+        self.here, self.curvature, self.spare = curvature.here, curvature, spare
         self.state = <Evidence*>self.reserve(sizeof(Evidence), 0)
+
+    cdef void exchange(self) noexcept nogil:
+        swap_curvatures(self.curvature, self.spare)
+
+    cdef bint has_checked_gradient(self) noexcept nogil:
+        """Whether the last test found f to follow the gradient over its stride, with no doubt."""
+        return self.state.followed and not self.state.doubts
 
     cdef void follow_step(self) noexcept nogil:
         """x has moved. Only a closing step is so short that the measurement still holds."""
@@ -39,6 +52,7 @@ cdef class Certificate(Stored):
     cdef Answer begin(self, Tolerance tolerance) noexcept nogil:
         cdef Evidence* s = self.state
         s.tolerance, s.doubts, s.discord, s.closing = tolerance, 0, INFINITY, False
+        s.followed = False
         if s.measured:
             return self.test_decrement()
         s.test, s.closing_steps, s.fall, s.reach = CURVATURE, 0, INFINITY, INFINITY
@@ -75,7 +89,7 @@ cdef class Certificate(Stored):
             s.doubts, s.fall = STALL, INFINITY
             return DOUBT
         cdef Step step = self.here.aim(self.here.v.direction)
-        cdef double before = s.fall
+        cdef double before = s.fall, reached = s.reach
         s.measured, s.fall, s.reach = True, fabs(step.slope) / 2, step.reach
         cdef bint contracted = s.closing_steps and s.fall < CONTRACTION * before
         cdef bint negligible = s.fall <= self.negligible() and s.reach <= s.tolerance.reach
@@ -87,6 +101,8 @@ cdef class Certificate(Stored):
         s.closing_steps += s.closing
         if s.closing or not negligible:
             return CONTINUE
+        # The stiff directions may have had most of the fall, and hide a soft one that is slow.
+        contracted &= s.reach < sqrt(CONTRACTION) * reached
         if contracted or s.reach <= BEYOND * self.here.at.accuracy:
             return self.find_weakest()
         s.test = OVERSHOOT
@@ -168,6 +184,7 @@ cdef class Certificate(Stored):
             last += step * (self.here.v.g_point[i] + l1_slope(&self.here.v, i))
         cdef double change = self.here.value_at_point() - self.here.value()
         cdef double allowed = TRAPEZOID * fabs(last - first) / 2 + 2 * self.here.noise()
+        self.state.followed = fabs(change - (first + last) / 2) <= allowed
         if isfinite(change) and fabs(change - (first + last) / 2) > allowed:
             self.state.doubts |= MISMATCH
         return self.conclude()

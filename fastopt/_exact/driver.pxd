@@ -1,6 +1,7 @@
 cimport cython
 
 from fastopt._exact.certificate cimport Answer, Certificate
+from fastopt._exact.dense_krylov cimport DenseKrylov
 from fastopt._exact.evaluation cimport Evaluation, Wanted
 from fastopt._exact.inquiry cimport Inquiry
 from fastopt._exact.iterate cimport Iterate, Step
@@ -52,6 +53,7 @@ cdef struct Run:
     bint stalled       # whether the test that is running excuses what a stall leaves
     bint distrusted    # whether the model is to be reset once x has been revised
     bint modelled      # whether the step being searched along is the model's
+    bint by_products   # whether the certificate is using them, in place of the whole Hessian
     double lowest      # value so far
     double first       # value at the start
     double stalled_at  # value at the last restart
@@ -69,6 +71,7 @@ cdef class Driver(Stored):
     cdef LineSearch search
     cdef Progress progress
     cdef Certificate certificate
+    cdef DenseKrylov products
     cdef Inquiry inquiry
     cdef readonly object finding
     cdef Run* run
@@ -98,6 +101,9 @@ cdef class Driver(Stored):
     cdef bint meets_gtol(self) noexcept nogil
     cdef Request test(self, bint stuck) noexcept nogil
     cdef Request certify(self, bint stalled) noexcept nogil
+    cdef void use_products(self, bint wanted) noexcept nogil
+    cdef void forget_products(self) noexcept nogil
+    cdef Request certify_by_hessian(self) noexcept nogil
     cdef Request heed(self, Answer answer) noexcept nogil
     cdef Request doubt(self, int doubts) noexcept nogil
     cdef Request act_on(self, finding) except *

@@ -31,6 +31,7 @@ class Driver(Stored):
     is_testing: bool
     is_measuring: bool
     estimate: Array | tuple[Array, list[Array]]
+    has_checked_gradient: bool
     is_due: bool
     is_fresh: bool
     least_curvature: float
@@ -59,7 +60,7 @@ class Driver(Stored):
         maxiter: int = ...,
         maxfev: int = ...,
         calls: int = 1,
-        krylov: bool = False,
+        krylov: bool | None = None,
         team: Team | None = None,
     ) -> None: ...
     def start(

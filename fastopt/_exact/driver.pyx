@@ -15,6 +15,7 @@ from fastopt._exact.certificate cimport (
     CURVATURE, DOUBT, INVERSE, KINK, PASS, PROBE, STALL, WEAKEST,
 )
 from fastopt._exact.curvature cimport Tolerance
+from fastopt._exact.dense_krylov cimport CHEAP
 from fastopt._exact.evaluation cimport FIRST_GRADIENT, GRADIENT
 from fastopt._exact.hessian cimport Hessian
 from fastopt._exact.inquiry cimport go_to
@@ -54,21 +55,23 @@ cdef class Driver(Stored):
     `differences` is "2-point" or "3-point" if the caller gives only values, and "given" if its
     gradient is itself from differences. `precision` is the relative rounding of x, and with
     `narrow` every point is a float32. A `gtol` of 0 or more is the test, until the run is stuck.
-    An answer from the caller counts as so many `calls`. With `krylov`, even a small problem's
-    curvature is measured by conjugate gradients, which is cheaper with a good preconditioner.
+    An answer from the caller counts as so many `calls`. `krylov` says whether a small problem's
+    curvature is measured by conjugate gradients or as a whole. With None they are tried first.
     """
 
     def __init__(
         self, Py_ssize_t n, *, box=None, l1=None, decay=None, int memory=10, bint dense=False,
         differences=None, double precision=DBL_EPSILON, bint narrow=False, tolerances=Tolerances(),
-        maxiter=UNLIMITED, maxfev=UNLIMITED, calls=1, bint krylov=False, Team team=None,
+        maxiter=UNLIMITED, maxfev=UNLIMITED, calls=1, krylov=None, Team team=None,
     ):
         self.here = Iterate(n, box, l1, memory, precision, narrow, bool(differences), team)
         self.evaluation = Evaluation(self.here, differences not in (None, "given"), decay)
         self.evaluation.state.central = self.central = differences == "3-point"
         self.model = DenseBFGS(self.here) if dense or n <= SMALL else LimitedBFGS(self.here, memory)
         self.krylov = krylov or n > SMALL
-        self.certificate = Certificate(Krylov(self.model) if self.krylov else Hessian(self.model))
+        self.products = DenseKrylov(self.model) if krylov is None and CHEAP < n <= SMALL else None
+        curvature = Krylov(self.model) if self.krylov else Hessian(self.model)
+        self.certificate = Certificate(curvature, self.products)
         self.sizes, self.search = Sizes(self.here), LineSearch()
         gtol = -1 if tolerances.gtol is None else tolerances.gtol
         self.progress = Progress(self.here, max(tolerances.tol, DBL_EPSILON), gtol >= 0)
@@ -81,6 +84,7 @@ cdef class Driver(Stored):
 
     cdef void begin(self, const double* x0) noexcept nogil:
         """Begin a problem, whose answer owes nothing to any before it."""
+        self.forget_products()
         self.wipe()
         self.here.clear()
         self.model.wipe()
@@ -295,7 +299,25 @@ cdef class Driver(Stored):
             tolerance.fall = 10 * self.progress.tol * self.here.fallen() + self.here.noise()
             tolerance.final_fall = INFINITY
         self.run.stalled = stalled
+        if self.products is not None and not self.certificate.state.measured:
+            self.use_products(self.products.is_worth_trying() and not self.run.stuck)
         return self.heed(self.certificate.begin(tolerance))
+
+    cdef void use_products(self, bint wanted) noexcept nogil:
+        if wanted != self.run.by_products:
+            self.certificate.exchange()
+            self.run.by_products, self.certificate.state.measured = wanted, False
+
+    cdef void forget_products(self) noexcept nogil:
+        if self.products is not None:
+            self.use_products(False)
+            self.products.wipe()
+
+    cdef Request certify_by_hessian(self) noexcept nogil:
+        """As if the products had never been tried."""
+        self.products.give_up()
+        self.certificate.state.measured, self.progress.state.f = False, INFINITY
+        return self.certify(False)
 
     cdef Request heed(self, Answer answer) noexcept nogil:
         """Do as the certificate says. After a stall, it excuses what rounding may have left."""
@@ -303,6 +325,8 @@ cdef class Driver(Stored):
             return self.evaluate(CERTIFYING)
         if self.run.inverse == SOUGHT:
             return self.conclude_inverse()
+        if self.run.by_products and self.certificate.state.doubts:
+            return self.certify_by_hessian()
         if answer == PASS:
             self.run.inverse = SINGULAR if self.certificate.state.doubts else UNSOUGHT
             return self.conclude(Verdict.CONVERGED)
@@ -320,7 +344,7 @@ cdef class Driver(Stored):
             return self.doubt(STALL)
         if self.progress.has_improved(-step.slope / 2, step.reach, self.certificate.negligible()):
             return self.search_along(step, TRIALS)
-        return self.certify(True)
+        return self.certify_by_hessian() if self.run.by_products else self.certify(True)
 
     cdef Request doubt(self, int doubts) noexcept nogil:
         self.run.stage, self.run.doubts = DOUBTING, doubts
@@ -399,6 +423,7 @@ cdef class Driver(Stored):
         if self.run.inverse == SINGULAR:
             return
         self.run.inverse = SOUGHT
+        self.use_products(False)
         any_step.fall = any_step.reach = any_step.final_fall = INFINITY
         if self.evaluation.is_forward():
             self.evaluation.state.central = True
@@ -430,6 +455,7 @@ cdef class Driver(Stored):
         Given `sizes`, it does not measure them. With `fixed`, it only judges x.
         """
         cdef Evaluation evaluation = self.evaluation
+        self.forget_products()
         self.wipe()
         evaluation.state.central = self.central  # g may be from forward differences
         self.run.stalled_at, self.run.provisional, self.run.fixed = INFINITY, provisional, fixed
@@ -552,12 +578,14 @@ cdef class Driver(Stored):
         self.model.restart()
 
     def _parts(self):
-        return {
+        parts = {
             "run": self, "iterate": self.here, "evaluation": self.evaluation, "sizes": self.sizes,
             "bfgs" if self.is_dense else "lbfgs": self.model, "search": self.search,
             "progress": self.progress, "certificate": self.certificate,
-            "curvature": self.certificate.curvature,
+            "curvature": self.certificate.spare if self.run.by_products
+            else self.certificate.curvature,
         }
+        return parts if self.products is None else parts | {"products": self.products}
 
     def save(self):
         """The whole state, as views of float64 arrays whose bits are to be kept."""
@@ -576,8 +604,11 @@ cdef class Driver(Stored):
         parts = self._parts()
         if any(np.shape(state.get(name)) != part.storage.shape for name, part in parts.items()):
             raise ValueError("the state was saved by another solver")
+        self.use_products(False)
         for name, part in parts.items():
             part.storage[:] = state[name]
+        if self.run.by_products:
+            self.certificate.exchange()
         self.evaluation.begin(self.evaluation.state.wanted)
         if self.run.inverse in (SOUGHT, MEASURED):
             self.run.inverse, self.run.request = UNSOUGHT, DONE
@@ -614,6 +645,11 @@ cdef class Driver(Stored):
     @property
     def is_testing(self):
         return self.run.stage in (CERTIFYING, DOUBTING) or self.run.request == DONE
+
+    @property
+    def has_checked_gradient(self):
+        """Whether `fun` has followed its gradient near x, more closely than any noise would."""
+        return self.certificate.has_checked_gradient()
 
     @property
     def is_due(self):

@@ -81,7 +81,8 @@ class ExactJudge(Judge):
         if met := self._tolerance():
             return met
         ending = self._verdict()
-        if ending and not self.objective.deterministic:
+        is_smooth = self.passed and self.passed.has_checked_gradient
+        if ending and not (self.objective.deterministic or is_smooth):
             self._check_determinism(ending)
         return ending
 

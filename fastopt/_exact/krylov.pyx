@@ -5,7 +5,6 @@ negative curvature that the gradient has no part in: it cannot converge without 
 O'Neill and Wright, 2020).
 """
 
-cimport cython
 from libc.math cimport fabs, isfinite, pow, sqrt
 from libc.string cimport memset
 
@@ -23,7 +22,6 @@ cdef double FAR_OUT = 1.25  # a power of the precision
 cdef int SKETCHES = 2
 
 
-@cython.final
 cdef class Krylov(Curvature):
     """The search direction and the residual are a pair that is borrowed from the model."""
 
@@ -111,14 +109,18 @@ cdef class Krylov(Curvature):
         cdef double* way = self.model.borrow_pair()
         cdef double* residual = way + self.here.v.stride
         cdef Py_ssize_t i
-        for i in range(self.here.n):
-            if run == SEARCHING:
-                residual[i] = scatter(i, SKETCHES) / sqrt(self.here.v.diagonal[i])
-            else:
-                residual[i], self.here.v.direction[i] = self.here.v.slope[i], 0
-            way[i] = 0
+        memset(way, 0, self.here.n * sizeof(double))
+        if run == SEARCHING:
+            self.draw_residual(residual)
+        for i in range(self.here.n if run == SOLVING else 0):
+            residual[i], self.here.v.direction[i] = self.here.v.slope[i], 0
         self.state.run, self.state.products = run, 0
         return self.turn()
+
+    cdef void draw_residual(self, double* residual) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.here.n):
+            residual[i] = scatter(i, SKETCHES) / sqrt(self.here.v.diagonal[i])
 
     cdef bint iterate(self) noexcept nogil:
         """Step along the search direction."""

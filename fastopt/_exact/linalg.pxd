@@ -11,5 +11,11 @@ cdef inline void add_multiple(double* y, double a, const double* x, Py_ssize_t n
         y[i] += a * x[i]
 
 
+cdef inline Py_ssize_t triangle(Py_ssize_t n) noexcept nogil:
+    """The entries in a lower triangle that is packed by rows, and so where its row n begins."""
+    return n * (n + 1) // 2
+
+
+cdef bint cholesky(const double* a, double* factor, Py_ssize_t n) noexcept nogil
 cdef void equilibrate(double* a, double* scales, double* work, Py_ssize_t n) noexcept nogil
 cdef void diagonalise(double* a, double* vectors, Py_ssize_t n) noexcept nogil

@@ -6,6 +6,22 @@ from libc.math cimport copysign, fabs, sqrt
 cdef int SWEEPS = 30  # either iteration needs about 10
 
 
+cdef bint cholesky(const double* a, double* factor, Py_ssize_t n) noexcept nogil:
+    """Both are packed lower triangles. Returns whether `a` is positive definite."""
+    cdef Py_ssize_t i, j
+    cdef double* row
+    for i in range(n):
+        row = factor + triangle(i)
+        for j in range(i + 1):
+            row[j] = a[triangle(i) + j] - inner(row, factor + triangle(j), j)
+            if j < i:
+                row[j] /= factor[triangle(j) + j]
+        if not row[i] > 0:
+            return False
+        row[i] = sqrt(row[i])
+    return True
+
+
 cdef void equilibrate(double* a, double* scales, double* work, Py_ssize_t n) noexcept nogil:
     """Scale rows and columns alike until each peaks near 1 (Ruiz, 2001), and `scales` with them."""
     cdef Py_ssize_t i, j

@@ -2,6 +2,7 @@
 
 from libc.math cimport NAN, fabs, fmax, isfinite
 
+from fastopt._kernels.swap cimport swap_arrays, swap_owners
 from fastopt._objective.objective cimport Objective
 from fastopt._objective.rounding cimport noticeable, rounding
 from fastopt._run.descent cimport Alarm
@@ -13,14 +14,6 @@ from fastopt._objective import determinism
 from fastopt._vectors import WATCHED
 
 cnp.import_array()
-
-cdef extern from *:
-    """
-    #define swap_owners(a, b) do { void* t = (a); (a) = (b); (b) = t; } while (0)
-    """
-    # Exchanges two attributes. No count of references changes, so it needs no GIL.
-    void swap_owners(object, object) nogil
-    void swap_arrays "swap_owners"(cnp.ndarray, cnp.ndarray) nogil
 
 cpdef enum:
     CALM = 3        # small steps in a row that meet ftol or xtol; one may be a turning point

@@ -29,6 +29,7 @@ cdef class Lane:
             differences=None if settings.scheme == "cs" else settings.scheme,
             precision=settings.precision, narrow=answers.narrow, tolerances=settings.tolerances,
             maxiter=settings.maxiter, maxfev=settings.maxfev, calls=settings.calls,
+            krylov=False if answers.inverses else None,
         )
         self.point = self.driver.evaluation.point
 

@@ -105,7 +105,9 @@ cdef bint judge(Stencil* s, double bend) noexcept nogil:
     if s.guided and s.noise:  # few steps are both long enough and short enough
         jitter, factor = DEVIATIONS * s.noise * height, 4
     cdef bint bent = s.guided and bend > max(BENT * height, 100 * jitter)
-    cdef bint noticed = s.change > 100 * s.rounding * fabs(s.f) + jitter or not isfinite(s.slope)
+    # Near a minimum every change is small, and a longer forward step would only add its bias.
+    cdef double least = 2 if s.guided and not s.central and s.level < INFINITY else 100
+    cdef bint noticed = s.change > least * s.rounding * fabs(s.f) + jitter or not isfinite(s.slope)
     if bent and 400 * s.rounding * fabs(s.x[s.i]) < s.h <= s.first:
         s.h /= factor
     elif not noticed and s.first <= s.h < s.longest:  # x[i] may be near zero rather than small

@@ -94,7 +94,8 @@ def _explain_variables(site: Site) -> Probing[Finding]:
         walled |= _has_wall(sides)
     # No variable is unused if it has a true slope, and nor are all: the scan has missed a well.
     effects = abs(site.slope * site.extent)[site.faint & (site.slope != 0)]
-    used = (effects < UNROUNDED * site.height).any() and not site.has_vanished
+    used = (effects < UNROUNDED * site.height).any()
+    used &= not (site.has_vanished or site.differenced)  # differences cannot see so faint a one
     if not walled and (used or (site.dead[site.free].all() and not site.f < site.f0)):
         return Finding(Verdict.PLATEAU)
     if 1 < flat.sum() <= MOST_FLOORS:  # one variable's walls, or its plateau, may hide another's
