@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fastopt._kernels.small import peak as peak
 from fastopt._types import Array
 
 WATCHED = 1 << 14
@@ -63,14 +64,6 @@ def detached(values: Array) -> Array:
         return np.broadcast_to(values, values.shape)
 
 
-def peak(values: float | Array) -> float:
-    """The largest size of any entry; NaN if one is."""
-    if isinstance(values, float):
-        return abs(float(values))
-    array = np.asarray(values)
-    return max(float(array.max()), -float(array.min()))
-
-
 def dot(a: Array, b: Array) -> float:
     """The inner product in double. BLAS is avoided: its threads would change the rounding."""
     return float(np.einsum("i,i->", a, b, dtype=float))
@@ -83,8 +76,8 @@ def extent(x: Array, reach: float) -> float:
 
 def magnitudes(x: Array, reach: float, precision: float = 0.0) -> Array:
     """Each variable's size before anything is measured: |x|, or the extent where x is about 0."""
-    top = extent(x, reach)
-    return np.where(abs(x) > precision * top, abs(x), top).astype(float)
+    top, sizes = extent(x, reach), abs(x)
+    return np.where(sizes > precision * top, sizes, top).astype(float, copy=False)
 
 
 @lru_cache(16)

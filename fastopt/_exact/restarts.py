@@ -15,6 +15,7 @@ from fastopt._types import Array
 from fastopt._vectors import extent, magnitudes, peak
 
 FIRST_STEP = 1e-2  # as a share of the variables' size
+LEAST_SCALE = {t().itemsize: np.sqrt(np.finfo(t).tiny) for t in (np.float32, np.float64)}
 SHORTEST = 100  # steps between two restarts
 
 
@@ -52,8 +53,8 @@ class Restarts(Saved):
         size, scale = self._units(unit)
         slope = descent.regulariser.residual(x, descent.g, out=descent.other)
         if scale is not None:
-            unit = float(scale.max())
-            scale = (scale / unit).clip(np.sqrt(np.finfo(x.dtype).tiny)).astype(x.dtype)
+            unit = peak(scale)
+            scale = np.maximum(scale / unit, LEAST_SCALE[x.itemsize], dtype=x.dtype)
             slope *= scale
         direction.normalise(peak(slope))
         direction.reset()

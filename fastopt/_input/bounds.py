@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -57,19 +58,20 @@ def _read(bounds: Any, leaves: list[Leaf], name: str) -> Box:
         try:
             whole = side.size in (1, size) or len(leaves) > 1
             shaped = side.reshape(-1) if whole else np.broadcast_to(side, leaves[0].shape).ravel()
-            flat.append(np.broadcast_to(shaped, size))
+            flat.append(shaped if shaped.size == size else np.broadcast_to(shaped, size))
         except ValueError:
             raise ValueError(f"{name} has {side.size} entries for {size} parameters") from None
     box = Box(*flat)
-    wrong = np.flatnonzero(~has_room(box))
-    if wrong.size:
-        k = wrong[0]
+    if not (room := has_room(box)).all():
+        k = room.argmin()
         raise ValueError(f"{name} leave no room at entry {k}: ({box.lower[k]}, {box.upper[k]})")
     return box
 
 
 def rounded(box: Box, dtype: np.dtype[Any]) -> Box:
     """The box in this precision, rounded so that it does not grow."""
+    if box.lower.dtype == box.upper.dtype == dtype:
+        return box
     with np.errstate(over="ignore"):
         lower, upper = (side.astype(np.finfo(dtype).dtype) for side in box)
         inner = np.nextafter(lower, np.inf, out=lower.copy(), where=lower < box.lower)
@@ -105,6 +107,6 @@ def read_bounds(bounds: Any, form: Form, leaves: list[Leaf]) -> list[Box]:
         return [_inward(_read(item, [leaf], f"bounds{leaf.path}"), leaf) for item, leaf in pairs]
     if not hasattr(bounds, "lb") and not np.iterable(bounds):
         raise TypeError(f"bounds must be (low, high) pairs or a Bounds, not {bounds!r}")
-    cuts = np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1]
-    lowers, uppers = (np.split(side, cuts) for side in _read(bounds, leaves, "bounds"))
-    return [_inward(Box(*box), leaf) for *box, leaf in zip(lowers, uppers, leaves, strict=True)]
+    lower, upper = _read(bounds, leaves, "bounds")
+    cuts = pairwise(accumulate([math.prod(leaf.shape) for leaf in leaves], initial=0))
+    return [_inward(Box(lower[i:j], upper[i:j]), a) for (i, j), a in zip(cuts, leaves, strict=True)]

@@ -1,5 +1,7 @@
 """Maps the user's `x0`, in whatever form, to one flat real vector and back."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from fastopt._input.arrays import as_gradient, as_numbers
 from fastopt._input.box import Box
 from fastopt._input.form import Form
 from fastopt._input.rows import Rows
+from fastopt._kernels.small import join, model_of, views
 from fastopt._types import Array, Tree
 
 
@@ -32,6 +35,13 @@ def working_type(array: Array) -> np.dtype[Any]:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
+@cache
+def _common_type(dtypes: frozenset[np.dtype[Any]]) -> tuple[np.dtype[Any], float]:
+    """The real type that holds all of these, and the rounding of the narrowest."""
+    kinds = [np.finfo(dtype) for dtype in dtypes]
+    return np.result_type(*(kind.dtype for kind in kinds)), max(float(kind.eps) for kind in kinds)
+
+
 def describe(form: Form, arrays: list[Array]) -> list[Leaf]:
     """The leaves for these arrays. A complex entry takes two places."""
     leaves, start = [], 0
@@ -44,7 +54,10 @@ def describe(form: Form, arrays: list[Array]) -> list[Leaf]:
 
 
 class Layout:
-    """The form, shapes and types of `x0`. With mixed precisions the flat vector is float64."""
+    """The form, shapes and types of `x0`. With mixed precisions the flat vector is float64.
+
+    `models` has an array like each leaf, if the leaves are all just pieces of that vector.
+    """
 
     def __init__(self, x0: Tree, finite: bool = True) -> None:
         self.form = Form(x0)
@@ -59,10 +72,11 @@ class Layout:
         self.size: int = self.leaves[-1].place.stop if arrays else 0
         if not self.size:
             raise ValueError("x0 is empty")
-        kinds = [np.finfo(leaf.dtype) for leaf in self.leaves]
-        self.dtype: np.dtype[Any] = np.result_type(*{kind.dtype for kind in kinds})
-        self.precision = max(float(kind.eps) for kind in kinds)
-        self.is_complex = any(leaf.dtype.kind == "c" for leaf in self.leaves)
+        dtypes = frozenset([leaf.dtype for leaf in self.leaves])
+        self.dtype, self.precision = _common_type(dtypes)
+        self.is_complex = "c" in [dtype.kind for dtype in dtypes]
+        is_uniform = dtypes == {self.dtype}
+        self.models = [model_of(a.shape, a.dtype) for a in self.leaves] if is_uniform else None
         # The shape, if the user's form is just the flat vector reshaped.
         self.shape = self.leaves[0].shape if not (self.form.kind or self.is_complex) else None
 
@@ -82,11 +96,15 @@ class Layout:
         """`flat` in the user's form, as views where the types allow."""
         if self.shape is not None:
             return flat.reshape(self.shape)
+        return self.form.build(iter(self.split(flat)))
+
+    def split(self, flat: Array) -> list[Array]:
+        """The same, as a list of the leaves."""
+        if self.models and flat.dtype == self.dtype:
+            return views(flat, self.models)
         if flat.dtype.kind == "c":  # a complex step from real parameters
-            return self.form.build(self._view(flat, leaf) for leaf in self.leaves)
-        return self.form.build(
-            self._view(flat, leaf).astype(leaf.dtype, copy=False) for leaf in self.leaves
-        )
+            return [self._view(flat, leaf) for leaf in self.leaves]
+        return [self._view(flat, leaf).astype(leaf.dtype, copy=False) for leaf in self.leaves]
 
     def export(self, flat: Array) -> Tree:
         """A copy of `flat` in the user's form."""
@@ -94,8 +112,13 @@ class Layout:
 
     def flatten(self, tree: Tree, name: str, out: Array | None = None) -> Array:
         """A flat copy of a tree in the user's form, such as a gradient. A None in it is 0."""
+        return self.join(self.form.leaves(tree, name), name, out)
+
+    def join(self, given: Sequence[Any], name: str, out: Array | None = None) -> Array:
+        """The same, from a list of the leaves."""
         out = np.empty(self.size, self.dtype) if out is None else out
-        given = self.form.leaves(tree, name)
+        if self.models and join(given, self.models, out):
+            return out
         for leaf, value in zip(self.leaves, given, strict=True):
             view = self._view(out, leaf)
             if value is None and any(other is not None for other in given):
@@ -104,8 +127,6 @@ class Layout:
                 rows, values = value.summed(leaf.shape, view.dtype, name + leaf.path)
                 view[...] = 0
                 view[rows] = values
-            elif type(value) is np.ndarray and (value.shape, value.dtype) == leaf[1:3]:
-                view[...] = value
             else:
                 view[...] = as_gradient(value, leaf.shape, view.dtype, name + leaf.path)
         return out

@@ -163,13 +163,19 @@ def merged(options: Mapping[str, Any], keywords: Mapping[str, Any], tol: Any) ->
     return given
 
 
+@cache
+def _general(table: Any) -> list[str]:
+    """Its options that are no method's own."""
+    return [name for name in table.__annotations__ if name not in MethodOptions.__annotations__]
+
+
 def checked(given: Mapping[str, Any], table: Any, method: str, fields: list[str]) -> Options:
     """Clean values for the options of `table`. The method checks its `fields` itself.
 
     None means left out.
     """
     hyper = MethodOptions.__annotations__
-    valid = [*fields, *(name for name in table.__annotations__ if name not in hyper)]
+    valid = [*fields, *_general(table)]
     clean = {}
     for name, value in given.items():
         if value is None:

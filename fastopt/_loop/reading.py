@@ -28,7 +28,7 @@ from fastopt._objective.hessian import GivenHessian, read_hessian
 from fastopt._objective.ranks import Solo
 from fastopt._objective.sampler import Sampler
 from fastopt._run.problem import Problem
-from fastopt._state import State, check_identity, plain
+from fastopt._state import State, check_identity
 from fastopt._step.leaves import identify, read_rates, with_options
 from fastopt._types import Array, Tree
 from fastopt._vectors import peak
@@ -135,7 +135,7 @@ def read_problem(
         checkpointed=checkpointed,
         reach=begun["reach"] if "reach" in begun else peak(start.x),
         seed=seed,
-        identity=MappingProxyType(plain(identity)),
+        identity=MappingProxyType(identity),
         checksums=tuple(
             ranks.gather(tuple(map(checksums.of_column, table.columns if table else ())))
         ),

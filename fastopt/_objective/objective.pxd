@@ -30,3 +30,18 @@ cdef class Objective:
     cdef int hold(self, cnp.ndarray gradient) except -1
     cdef cnp.ndarray release(self)
     cdef cnp.ndarray room(self)
+
+
+cdef class Function(Objective):
+    cdef object fun, jac
+    cdef tuple args
+    cdef readonly tuple arguments
+    cdef cnp.ndarray copy, model
+    cdef const char* copied  # the point that `copy` holds already, or NULL
+    cdef bint adopted
+
+    cpdef call(self, cnp.ndarray x)
+    cdef bint clean(self, gradient) except -1
+    cdef bint is_free(self) noexcept nogil
+    cdef object handout(self, const char* x)
+    cdef object shaped(self, cnp.ndarray flat)

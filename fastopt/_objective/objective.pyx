@@ -2,7 +2,9 @@
 
 cimport numpy as cnp
 from cpython.ref cimport PyObject
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
+
+from fastopt._kernels.small cimport is_like
 
 from contextlib import nullcontext
 
@@ -220,18 +222,11 @@ cdef class Objective:
 cdef class Function(Objective):
     """The user's `fun` and `jac`. They get a copy of x, and may keep it or overwrite it."""
 
-    cdef object fun, jac
-    cdef tuple args
-    cdef readonly tuple arguments
-    cdef cnp.ndarray copy, model
-    cdef const char* copied  # the point that `copy` holds already, or NULL
-    cdef bint adopted
-
     def __init__(self, layout, feed, fun, jac, tuple args):
         super().__init__(layout, feed)
         self.fun, self.jac, self.args = fun, jac, args
         if layout.shape is not None:  # what a gradient that needs no conversion looks like
-            self.model = np.broadcast_to(layout.dtype.type(0), layout.shape)
+            self.model = layout.models[0]
         self.arguments = None if feed.varies else feed.arguments(None) + args
 
     def value(self, x, batch=None):
@@ -244,15 +239,13 @@ cdef class Function(Objective):
     def close(self):
         self.gradient = self.copy = None
 
-    def choose(self, batch):
-        """Make `batch` the one that `call` uses."""
-        self.select(batch)
-
-    def call(self, x):
+    cpdef call(self, cnp.ndarray x):
         """Whatever `fun` returns at a flat `x`, which may be complex for a complex step."""
         self.afford()
         self.nfev += 1
-        return self.fun(self.layout.export(x), *self.arguments)
+        if self.model is None:
+            return self.fun(self.layout.export(x), *self.arguments)
+        return self.fun(self.shaped(cnp.PyArray_NewCopy(x, cnp.NPY_CORDER)), *self.arguments)
 
     cdef int select(self, batch) except -1:
         if self.feed.varies:
@@ -292,18 +285,7 @@ cdef class Function(Objective):
         return 0
 
     cdef bint clean(self, gradient) except -1:
-        if self.model is None or not cnp.PyArray_CheckExact(gradient):
-            return False
-        cdef cnp.ndarray g = <cnp.ndarray>gradient
-        cdef int ndim = cnp.PyArray_NDIM(self.model)
-        return (
-            cnp.PyArray_TYPE(g) == cnp.PyArray_TYPE(self.model)
-            and cnp.PyArray_ISCARRAY_RO(g)
-            and cnp.PyArray_NDIM(g) == ndim
-            and not memcmp(
-                cnp.PyArray_DIMS(g), cnp.PyArray_DIMS(self.model), ndim * sizeof(cnp.npy_intp)
-            )
-        )
+        return self.model is not None and is_like(gradient, self.model)
 
     cdef bint is_free(self) noexcept nogil:
         """Whether there is a copy that the user has not kept. Steps on `fun` hold the GIL."""
@@ -322,8 +304,9 @@ cdef class Function(Objective):
         elif x != self.copied:
             memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
         self.copied = NULL
-        if self.model is None:
-            return self.layout.unflatten(self.copy)
+        return self.layout.unflatten(self.copy) if self.model is None else self.shaped(self.copy)
+
+    cdef object shaped(self, cnp.ndarray flat):
         cdef cnp.PyArray_Dims shape
         shape.ptr, shape.len = cnp.PyArray_DIMS(self.model), cnp.PyArray_NDIM(self.model)
-        return cnp.PyArray_Newshape(self.copy, &shape, cnp.NPY_CORDER)
+        return cnp.PyArray_Newshape(flat, &shape, cnp.NPY_CORDER)

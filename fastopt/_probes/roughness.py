@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -16,13 +16,13 @@ NODES = np.arange(1, 9) + np.random.default_rng(0).uniform(-0.25, 0.25, 8)
 ZOOMS = 8  # by a factor of four each, on what may be a jump
 
 
-def _difference_operators() -> list[Array]:
+def _difference_operators() -> Array:
     """The divided differences of each order, scaled to leave the variance of white noise at 1."""
     rows, operators = np.eye(NODES.size), []
     for order in range(1, NODES.size):
         rows = np.diff(rows, axis=0) / (NODES[order:] - NODES[:-order])[:, None]
         operators.append(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    return operators
+    return np.vstack(operators)
 
 
 OPERATORS = _difference_operators()
@@ -32,7 +32,7 @@ def table(x: Array, spacing: Array) -> Probing[Array]:
     """The values at the `NODES`."""
     values = np.empty(NODES.size)
     for k, node in enumerate(NODES):
-        values[k] = yield from value((x + node * spacing).astype(x.dtype))
+        values[k] = yield from value((x + node * spacing).astype(x.dtype, copy=False))
     return values
 
 
@@ -42,11 +42,12 @@ def deviation(values: Array) -> float:
     Noise has taken over at the first order whose differences change sign, and agree in size with
     those of the next two orders.
     """
-    columns = [(operator * (values - values[0])).sum(axis=1) for operator in OPERATORS]
-    sizes = [math.sqrt((column**2).mean()) for column in columns]
+    differences = iter((OPERATORS * (values - values[0])).sum(axis=1).tolist())
+    columns = [list(islice(differences, count)) for count in range(NODES.size - 1, 0, -1)]
+    sizes = [math.hypot(*column) / math.sqrt(len(column)) for column in columns]
     for order, column in enumerate(columns[:-2]):
         near = sizes[order : order + 3]
-        if column.min() < 0 < column.max() and max(near) <= ALIKE * min(near):
+        if min(column) < 0 < max(column) and max(near) <= ALIKE * min(near):
             return sizes[order]
     return 0.0
 

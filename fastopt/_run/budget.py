@@ -223,7 +223,7 @@ class Budget:
         self.elapsed += seconds
         wanted = min(STRETCH, self.maxtime / 100, (self.deadline - self.elapsed) / 2)
         fits = int(steps * wanted / max(seconds, 1e-9))
-        self.stretch = max(1, min(fits, 8 * max(steps, self.stretch // 8), LONGEST_STRETCH))
+        self.stretch = max(1, min(fits, max(64 * steps, self.stretch), LONGEST_STRETCH))
 
     @property
     def due(self) -> int:

@@ -1,8 +1,15 @@
 """What a run remembers of its losses, in fixed memory."""
 
+cimport numpy as cnp
 from libc.math cimport NAN
 
 import numpy as np
+
+cnp.import_array()
+
+
+cdef copied(double* values, cnp.npy_intp count):
+    return cnp.PyArray_Copy(cnp.PyArray_SimpleNewFromData(1, &count, cnp.NPY_DOUBLE, values))
 
 
 cdef class History:
@@ -17,19 +24,17 @@ cdef class History:
     def arrays(self):
         """`step`, `fun` and `lr`."""
         saved = self.save()
-        step = np.minimum(np.arange(1, len(saved["values"]) + 1) << self.shift, self.count)
-        fun = saved["values"]
+        fun, stride = saved["values"], <long long>1 << self.shift
+        step = np.arange(stride, self.count + stride, stride)
+        step[len(step) - 1:] = self.count
         if self.averaged and self.count:
-            fun[:len(fun) - 1] /= <long long>1 << self.shift
+            fun[:len(fun) - 1] /= stride
             fun[len(fun) - 1] /= self.count - ((len(fun) - 1) << self.shift)
         return {"step": step, "fun": fun, "lr": saved["rates"]}
 
     def save(self):
-        cdef Py_ssize_t k, size = ((self.count - 1) >> self.shift) + 1
-        cdef double[:, ::1] table = np.empty((2, size))
-        for k in range(size):
-            table[0, k], table[1, k] = self.values[k], self.rates[k]
-        values, rates = np.asarray(table)
+        cdef Py_ssize_t size = ((self.count - 1) >> self.shift) + 1
+        values, rates = copied(self.values, size), copied(self.rates, size)
         counts = {"count": self.count, "shift": self.shift, "averaged": self.averaged}
         return {**counts, "values": values, "rates": rates}
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from types import NoneType
 from typing import Any
 
@@ -34,24 +35,38 @@ def with_options(
     ]
 
 
-def _settings(method: Any) -> list[str]:
+def _settings(method: Any) -> dict[str, Any]:
     """Its fields but `lr`; of a subclass's own, those that a state can hold."""
-    plain = str, int, float, tuple, NoneType
-    return [k for k, value in vars(method).items() if k != "lr" and isinstance(value, plain)]
+    held = str, int, float, tuple, NoneType
+    return {k: _plain(v) for k, v in vars(method).items() if k != "lr" and isinstance(v, held)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return float(value) if isinstance(value, float) else value
+
+
+@cache  # NumPy works it out anew each time, in Python
+def _name(dtype: Any) -> str:
+    return str(dtype.name)
 
 
 def identify(
     method: Any, clip_norm: float, leaves: Sequence[Leaf], arrays: Sequence[Leaf]
 ) -> dict[str, Any]:
-    """What a saved state must share with these steps. `arrays` hold the leaves and the bounds."""
+    """What a saved state must share with these steps, as it reads back from a file.
+
+    `arrays` hold the leaves and the bounds.
+    """
     sides = [side for array in arrays for side in array.box or ()]
     return {
         "method": type(method).__name__,
-        **{name: getattr(method, name) for name in _settings(method)},
-        "weight_decay": [leaf.weight_decay for leaf in leaves],
+        **_settings(method),
+        "weight_decay": [float(leaf.weight_decay) for leaf in leaves],
         "l1": [leaf.l1 for leaf in leaves],
         "clip_norm": clip_norm,
-        "shapes": [[leaf.path, leaf.shape] for leaf in leaves],
-        "dtypes": [leaf.dtype.name for leaf in leaves],
+        "shapes": [[leaf.path, list(leaf.shape)] for leaf in leaves],
+        "dtypes": [_name(leaf.dtype) for leaf in leaves],
         "bounds (checksums)": [zlib.crc32(side.ravel().data) for side in sides],
     }

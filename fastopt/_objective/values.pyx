@@ -1,38 +1,37 @@
 """What the objectives share that have only the values of `fun`."""
 
+from fastopt._objective.objective cimport Function, Objective
+
 import math
-from typing import Any
 
 from fastopt._input.arrays import as_loss
-from fastopt._input.box import Box
-from fastopt._objective.objective import BudgetSpent, Function, Objective
-from fastopt._objective.workers import Workers
-from fastopt._types import Array
+from fastopt._objective.objective import BudgetSpent
 
 
-class Values(Objective):
+cdef class Values(Objective):
     """`steps` are the difference steps that suit the noise in `fun`, once that has been measured.
 
     It is `adaptable` if it takes such steps. A `simultaneous` one moves all the variables at once.
     A `safe` point serves a stochastic run as its `refuge`.
     """
 
+    cdef readonly Function function
+    cdef public object box, steps, safe, workers
+    cdef readonly bint adaptable
+
     simultaneous = False
 
-    def __init__(self, function: Function, box: Box | None, adaptable: bool) -> None:
+    def __init__(self, Function function, box, adaptable):
         super().__init__(function.layout, function.feed)
         self.function, self.box, self.differenced = function, box, True
         self.adaptable = adaptable
-        self.steps: Array | None = None
-        self.safe: Array | None = None
-        self.workers: Workers | None = None
 
-    def adopt(self, steps: Array, lift: float) -> None:
+    def adopt(self, steps, lift):
         """Use these steps. On average, the values at their two ends are `lift` above the middle."""
         self.steps = steps
 
-    def value(self, x: Array, batch: Any = None) -> float:
-        self.function.choose(batch)
+    def value(self, x, batch=None):
+        self.function.select(batch)
         try:
             returned = self._call(x)
         except (ValueError, ArithmeticError):
@@ -42,9 +41,9 @@ class Values(Objective):
             self._call(safe)
             self.errors += 1
             return math.nan
-        return as_loss(returned)
+        return <double>returned if isinstance(returned, float) else as_loss(returned)
 
-    def _call(self, x: Array) -> Any:
+    cpdef _call(self, x):
         if self.nfev >= self.limit:
             raise BudgetSpent
         if self.tick:
@@ -54,24 +53,24 @@ class Values(Objective):
             return self.workers.take(x)
         return self.function.call(x)
 
-    def prepare(self, x: Array, probes: list[tuple[int, float]]) -> None:
+    def prepare(self, x, probes):
         """Have any workers evaluate x with each of these entries moved, on the current batch."""
         if self.workers and 1 < len(probes) <= self.limit - self.nfev:
             self.workers.prepare((_moved(x, *probe) for probe in probes), self.function.arguments)
 
-    def close(self) -> None:
+    def close(self):
         if self.workers:
             self.workers.close()
         super().close()
 
 
-def _moved(x: Array, i: int, coordinate: float) -> Array:
+def _moved(x, i, coordinate):
     x = x.copy()
     x[i] = coordinate
     return x
 
 
-def values_in(objective: Objective) -> Values | None:
+def values_in(objective):
     """The objective inside any wrappers, if it has only values."""
     while hasattr(objective, "inner"):
         objective = objective.inner
