@@ -220,6 +220,7 @@ lr_decay, initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, 
             problem.box,
             start.x,
             problem.automatic,
+            problem.calls_only_fun,
         )
         # Trial steps and probes go where fun may overflow, and the result reports what matters.
         with np.errstate(all="ignore"), running(objective):

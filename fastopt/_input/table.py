@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastopt._input.arrays import as_array
-from fastopt._kernels.gather import gather_rows
+from fastopt._kernels.gather import gather_dense, gather_rows
 from fastopt._types import Array
 
 
@@ -81,9 +81,7 @@ def _take(column: Any, rows: Array | range) -> Any:
         return _csr_rows(column, rows)
     if isinstance(rows, range):
         return np.array(column[rows.start : rows.stop], order="C")
-    if column.flags.c_contiguous and column.flags.aligned:  # else take() would copy all of it
-        return column.take(rows, axis=0)
-    return np.ascontiguousarray(column[rows])
+    return gather_dense(column, rows)
 
 
 def _is_typed_key(value: Any) -> bool:

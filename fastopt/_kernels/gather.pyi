@@ -1,5 +1,6 @@
 from fastopt._types import Array
 
+def gather_dense(source: Array, rows: Array) -> Array: ...
 def gather_rows(
     data: Array, indices: Array, indptr: Array, rows: Array
 ) -> tuple[Array, Array, Array]: ...

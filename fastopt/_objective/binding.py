@@ -87,8 +87,9 @@ def bind(
     box: Box | None,
     x0: Array,
     forgiving: bool,
+    is_alone: bool,
 ) -> Objective:
-    """This rank's objective. Only a gradient from values uses `seed` and the last two."""
+    """This rank's objective. Only a gradient from values uses `seed`, `x0` and `forgiving`."""
     if isinstance(fun, LowLevelCallable):
         return Native(LowLevel(fun), layout, feed)
     if isinstance(fun, Compiled):
@@ -97,9 +98,8 @@ def bind(
     if gradient.is_given:
         return Function(layout, feed, fun, honouring(gradient.function) or True, args)
     if gradient.library:
-        return Bridged(
-            layout, feed, libraries.bridge_to(gradient.library)(fun, layout, feed, args, box)
-        )
+        bridge = libraries.bridge_to(gradient.library)(fun, layout, feed, args, box)
+        return Bridged(layout, feed, bridge, is_alone)
     function = Function(layout, feed, fun, None, args)
     values = from_values(function, gradient.scheme, options, seed, box, x0, forgiving)
     if options.get("workers", 1) != 1:

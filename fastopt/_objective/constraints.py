@@ -164,14 +164,16 @@ class Derived(Given):
         self.plain = libraries.in_arrays_of(
             library, lambda x: stacked(fun(x, *self.bridge.constants))
         )
-        self.fun = lambda x, *args: self.plain(self.bridge.inside(x))
+        self.fun = lambda x, *args: self.plain(
+            layout.unflatten(self.bridge.inside(layout.flatten(x, "x")))
+        )
 
     def jacobian(self, x: Array, values: Array, units: Array, central: bool) -> Matrix:
         rows = (np.eye(1, values.size, k)[0] for k in range(values.size))
         return np.array([self.pull(x, values, units, central, row) for row in rows])
 
     def pull(self, x: Array, values: Array, units: Array, central: bool, weights: Array) -> Array:
-        return self.layout.flatten(self.bridge(self._form(x), weights)[1], "jac").astype(float)
+        return self.bridge(x.astype(self.layout.dtype), weights)[1].astype(float)
 
 
 class Constraints:

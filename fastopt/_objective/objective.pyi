@@ -55,6 +55,12 @@ class Objective:
 class Function(Objective):
     arguments: tuple[Any, ...]
     def __init__(
-        self, layout: Layout, feed: Feed, fun: Callable[..., Any], jac: Any, args: tuple[Any, ...]
+        self,
+        layout: Layout,
+        feed: Feed,
+        fun: Callable[..., Any],
+        jac: Any,
+        args: tuple[Any, ...],
+        flat: bool = False,
     ) -> None: ...
     def call(self, x: Array) -> Any: ...

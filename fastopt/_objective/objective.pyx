@@ -12,6 +12,7 @@ import numpy as np
 
 from fastopt._input.arrays import as_loss
 from fastopt._input.checks import UNLIMITED
+from fastopt._kernels.small import model_of
 
 cnp.import_array()
 
@@ -220,12 +221,17 @@ cdef class Objective:
 
 
 cdef class Function(Objective):
-    """The user's `fun` and `jac`. They get a copy of x, and may keep it or overwrite it."""
+    """The user's `fun` and `jac`. They get a copy of x, and may keep it or overwrite it.
 
-    def __init__(self, layout, feed, fun, jac, tuple args):
+    One that is `flat` works on the flat vector itself, and not on the user's form.
+    """
+
+    def __init__(self, layout, feed, fun, jac, tuple args, bint flat=False):
         super().__init__(layout, feed)
         self.fun, self.jac, self.args = fun, jac, args
-        if layout.shape is not None:  # what a gradient that needs no conversion looks like
+        if flat:
+            self.model = model_of((layout.size,), layout.dtype)
+        elif layout.shape is not None:  # what a gradient that needs no conversion looks like
             self.model = layout.models[0]
         self.arguments = None if feed.varies else feed.arguments(None) + args
 

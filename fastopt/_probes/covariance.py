@@ -7,11 +7,13 @@ the inverse Hessian is taken to be scale·(Σ + ridge)⁻¹, and both numbers ar
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from fastopt._probes.west import add_deviation
 from fastopt._types import Array
 from fastopt._vectors import dot, peak, scatter
 
@@ -58,19 +60,19 @@ class Moments:
         self.keep = size <= DENSE if keep is None else keep
         self.kept: list[tuple[Array, float]] = []
         self.sums = np.zeros((0 if self.keep else SIGNED_SUMS, size))
-        self.signs = np.random.default_rng(0)
 
     def add(self, g: Array, rows: float) -> None:
         """`g` is the mean gradient of so many rows."""
-        change, before = g - self.mean, self.rows
-        if self.keep and (change.any() or not before):
+        before, self.count, self.rows = self.rows, self.count + 1, self.rows + rows
+        signs = [] if self.keep else (self.signs.random(SIGNED_SUMS) < 0.5).tolist()
+        shares = rows / self.rows, math.sqrt(rows * before / self.rows)
+        differs = add_deviation(self.mean, self.squares, self.sums, signs, g, *shares)
+        if self.keep and (differs or not before):
             self.kept.append((np.array(g, float), rows))
-        self.count, self.rows = self.count + 1, before + rows
-        self.mean += change * (rows / self.rows)
-        change *= math.sqrt(rows * before / self.rows)
-        self.squares += change * change
-        for total in self.sums:
-            total += change if self.signs.random() < 0.5 else -change
+
+    @cached_property
+    def signs(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def covariance(self, spare: int = SPARE) -> Covariance:
         """It is dense if there were so many `spare` batches."""

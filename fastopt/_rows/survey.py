@@ -1,6 +1,7 @@
 """One pass that gives the mean loss, its gradient, and the covariance of the rows' gradients."""
 
 import math
+import statistics
 from array import array
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -51,7 +52,9 @@ def survey(
         losses.append(f)
         sizes.append(rows)
         total += rows
-        if random:
+        if random and pooled == 1:
+            moments.add(gradient[watched], rows)
+        elif random:
             pool += rows * gradient[watched]
             pool_rows += rows
             if count % pooled == 0:
@@ -72,9 +75,9 @@ def survey(
             math.nan, np.full_like(x, np.nan), 0, 0, math.nan, math.nan, math.nan, moments
         )
     values, weights = np.asarray(losses), np.asarray(sizes)
-    f = float(values[0] + np.average(values - values[0], weights=weights))
+    f = float(values[0] + (weights * (values - values[0])).sum() / total)
     spread = math.sqrt(np.sum(weights * (values - f) ** 2) / max(len(losses) - 1, 1))
-    median = float(np.median(values))
-    typical = NORMAL_MAD * float(np.median(np.sqrt(weights) * abs(values - median)))
+    median = statistics.median(losses)
+    typical = NORMAL_MAD * statistics.median((np.sqrt(weights) * abs(values - median)).tolist())
     g = g.astype(x.dtype, copy=False)
     return Survey(f, g, len(losses), total, spread, median, typical, moments)

@@ -49,6 +49,12 @@ class Problem:
         return self.method.lr is None
 
     @property
+    def calls_only_fun(self) -> bool:
+        """Whether the run calls no other code of the user's, which might change what `fun` does."""
+        others = self.callback, self.schedule, self.constraints, self.hessian
+        return not (any(others) or self.options.keys() & {"batches", "validation"})
+
+    @property
     def measures_inverse(self) -> bool:
         """Whether a success by the exact criterion comes with `hess_inv`."""
         return self.options.get("hess_inv", self.layout.size <= FEW_VARIABLES and not self.to_noise)

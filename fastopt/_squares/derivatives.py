@@ -59,7 +59,7 @@ def by_library(
         return fun(tree, *bridge.constants)
 
     def adopted(x: Array) -> Any:
-        return bridge.adopt(layout.flatten(bridge.inside(layout.unflatten(x)), "x"))
+        return bridge.adopt(bridge.inside(layout.flatten(layout.unflatten(x), "x")))
 
     def jacobian(x: Array) -> Array:
         found = bridge.jacobian(lambda at: bridge.stacked(flat(at)), adopted(x))

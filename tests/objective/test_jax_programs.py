@@ -53,3 +53,30 @@ def test_the_same_program_is_compiled_once_whatever_its_data():
     misses = programs._kept.cache_info().misses
     assert_allclose(fit(np.float32([1, 2, 3])), [1, 2, 3], rtol=1e-4)
     assert programs._kept.cache_info().misses == misses
+
+
+def test_a_repeated_call_traces_fun_once_and_follows_its_arguments():
+    traces = []
+
+    def fun(p, y):
+        traces.append(None)
+        return ((p["a"] - y) ** 2).sum() + (p["b"] ** 2).sum()
+
+    for centre in 1.0, 2.0, 3.0:
+        traces.clear()
+        res = fastopt.minimize(fun, {"a": np.zeros(3), "b": 1.0}, np.full(3, centre), jac="jax")
+        assert_allclose(res.x["a"], centre, rtol=1e-4)
+    assert len(traces) == 1
+
+
+def test_a_later_call_follows_an_array_that_changed_in_place():
+    centres = np.zeros(9, np.float32)
+    for centres[4] in 1, 2, 1:
+        res = fastopt.minimize(lambda x: ((x - centres) ** 2).sum(), np.ones(9), jac="jax")
+        assert_allclose(res.x, centres, atol=1e-4)
+
+
+def test_the_same_equations_on_leaves_in_another_order_are_another_program():
+    for x0 in {"a": 0.0, "b": 0.0}, {"b": 0.0, "a": 0.0}:
+        res = fastopt.minimize(lambda p: (p["a"] - 1) ** 2 + (p["b"] - 2) ** 2, x0, jac="jax")
+        assert_allclose([res.x["a"], res.x["b"]], [[1], [2]], rtol=1e-4)

@@ -44,13 +44,15 @@ def _is_numeric_table(item: Any) -> bool:
 
 
 class Bridge:
-    """`fun` as `jac=True` would have it: from NumPy's arrays to the value and NumPy's gradient.
+    """`fun` as `jac=True` would have it: from a flat x to the value and a flat gradient.
 
     The `constants` are the arguments that every call ends with. They are converted once. A library
     that works in float32 has a `remedy`, which says how to make it use float64.
+    `fun` `is_alone` if no other code of the user's runs between its calls.
     """
 
     remedy = ""
+    is_alone = False
 
     def __init__(
         self,
@@ -60,16 +62,15 @@ class Bridge:
         args: tuple[Any, ...],
         box: Box | None,
     ) -> None:
-        self.fun, self.form, self.varies = fun, layout.form, feed.varies
+        self.fun, self.layout, self.varies = fun, layout, feed.varies
         self.narrowing = Narrowing(feed, args, self.remedy) if self.remedy else None
         self.constants = mapped(self.convert, args if feed.varies else feed.arguments(None) + args)
 
-    def __call__(self, x: Tree, *batch: Any) -> tuple[Any, Tree]:
+    def __call__(self, x: Array, *batch: Any) -> tuple[Any, Array]:
         if self.narrowing and self.narrowing.is_watching:
             self.narrowing.watch(batch)
         batch = tuple([mapped(self.convert, item) for item in batch]) if self.varies else ()
-        value, gradients = self.differentiate(list(self.form.leaves(self.inside(x), "x")), batch)
-        return value, self.form.build(iter(gradients))
+        return self.differentiate(self.inside(x), batch)
 
     def is_stale(self) -> bool:
         """Whether `fun` has changed, and the calls have not followed it."""
@@ -77,7 +78,7 @@ class Bridge:
 
     def loss(self, leaves: Sequence[Any], *arguments: Any) -> Any:
         """The one number that `fun` returns."""
-        value = self.fun(self.form.build(iter(leaves)), *arguments)
+        value = self.fun(self.layout.form.build(iter(leaves)), *arguments)
         shape = getattr(value, "shape", ())
         if math.prod(shape) != 1:
             raise ValueError(f"fun must return one number, not an array of shape {tuple(shape)}")
@@ -107,7 +108,7 @@ class Bridge:
         """Of a function from one of the library's vectors to another."""
         raise NotImplementedError
 
-    def inside(self, x: Tree) -> Tree:
+    def inside(self, x: Array) -> Array:
         """x, moved so that the library's rounding leaves it within the bounds."""
         return x
 
@@ -117,17 +118,17 @@ class Bridge:
     def adopt_sparse(self, matrix: Any) -> Any:
         raise NotImplementedError
 
-    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
-        """The value and each leaf's gradient, which for a complex one is ∂f/∂re + i·∂f/∂im."""
+    def differentiate(self, x: Array, batch: tuple[Any, ...]) -> tuple[Any, Array]:
+        """The value, and the gradient as a vector just like x."""
         raise NotImplementedError
 
 
 class Bridged(Function):
     """The objective that calls a bridge."""
 
-    def __init__(self, layout: Layout, feed: Feed, bridge: Bridge) -> None:
-        super().__init__(layout, feed, bridge, True, ())
-        self.bridge = bridge
+    def __init__(self, layout: Layout, feed: Feed, bridge: Bridge, is_alone: bool) -> None:
+        super().__init__(layout, feed, bridge, True, (), flat=True)
+        self.bridge, bridge.is_alone = bridge, is_alone
 
     def is_stale(self) -> bool:
         return self.bridge.is_stale()

@@ -70,9 +70,10 @@ class Autograd(Bridge):
     def adopt_sparse(self, matrix: Any) -> Any:
         return SparseMatrix(matrix)
 
-    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+    def differentiate(self, x: Array, batch: tuple[Any, ...]) -> tuple[Any, Array]:
+        leaves = self.layout.split(x)
         pull_back, value = autograd.make_vjp(self.loss)(leaves, *batch, *self.constants)
-        return value, [np.conj(g) for g in pull_back(np.ones_like(value))]
+        return value, self.layout.join([*map(np.conj, pull_back(np.ones_like(value)))], "jac")
 
 
 BRIDGE = Autograd

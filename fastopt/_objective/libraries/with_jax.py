@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,14 +12,17 @@ from jax.experimental.sparse import BCOO
 
 from fastopt._input.bounds import rounded
 from fastopt._input.box import Box
-from fastopt._input.layout import Layout
+from fastopt._input.layout import Layout, Leaf
 from fastopt._objective.feeds import Feed
 from fastopt._objective.libraries.bridge import Bridge, listed, mapped
-from fastopt._objective.libraries.jax_programs import compiled, fingerprint
-from fastopt._types import Array, Tree
+from fastopt._objective.libraries.jax_programs import Trace, compiled, traced
+from fastopt._types import Array
 
 GROWTH = 4  # of the count of calls, from one comparison of traces to the next
 LONGEST_WAIT = 1024  # calls between two of them
+FIRST_ALONE = 64  # calls before the first, where no other code of the user's runs
+CHANGING = "it reads Python state that changes, such as NumPy's random numbers"
+POLLS = 500  # of an answer, before waiting for it: to be woken takes longer than a small program
 X64 = "call jax.config.update('jax_enable_x64', True)"
 
 
@@ -41,18 +45,18 @@ class Jax(Bridge):
         self.remedy = X64 if real == np.float32 else ""
         super().__init__(fun, layout, feed, args, box)
         layout.precision = max(layout.precision, float(np.finfo(real).eps))
-        self.layout, self.box = layout, box and real < layout.dtype and rounded(box, real)
+        self.box = box and real < layout.dtype and rounded(box, real)
         self.arrays: list[Any] = []
         mapped(self._collect, self.constants)
-        self.eager = jax.value_and_grad(self._parts, has_aux=True)
+        self.buffers = jax.tree.leaves(self.arrays)
         self.jitted = not jax.config.jax_disable_jit
         self.programs: dict[Any, Callable[..., Any]] = {}  # by the shapes and types of a call
         self.calls = self.due = 0
-        self.specimen: Any = None  # the shapes and types of the first call
+        self.specimen: Any = None  # the shapes and types of the first call's arguments
         self.fingerprint: list[Any] = []
 
-    def inside(self, x: Tree) -> Tree:
-        return self.layout.unflatten(self.layout.flatten(x, "x").clip(*self.box)) if self.box else x
+    def inside(self, x: Array) -> Array:
+        return x.clip(*self.box) if self.box else x
 
     @staticmethod
     def stacked(values: Any) -> Any:
@@ -63,14 +67,15 @@ class Jax(Bridge):
         return jax.jacfwd(function)(x)
 
     def is_stale(self) -> bool:
-        return bool(self.jitted and self.calls > 1 and self._trace() != self.fingerprint)
+        return self.jitted and self.calls > 1 and not self.is_alone and self._has_changed()
 
     @staticmethod
     def adopt(array: Array) -> Any:
         return jnp.asarray(array)
 
     def convert(self, array: Any) -> Any:
-        return array if isinstance(array, jax.Array) else super().convert(array)
+        is_own = type(array) is not np.ndarray and isinstance(array, jax.Array)
+        return array if is_own else super().convert(array)
 
     def adopt_data(self, array: Array) -> Any:
         if array.dtype.kind in "iu" and array.itemsize == 8 and array.size:
@@ -90,18 +95,17 @@ class Jax(Bridge):
         places = np.pad(np.column_stack(entries.coords), (padding, (0, 0)))
         return BCOO((values, places), shape=entries.shape)
 
-    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+    def differentiate(self, x: Array, batch: tuple[Any, ...]) -> tuple[Any, Array]:
         answer = obstacle = None
         if self.jitted:
             try:
-                obstacle = self._change(leaves, batch) if self.calls == self.due else None
-                answer = None if obstacle else self._run(leaves, batch)
+                answer = self._run(x, batch)
+                obstacle = CHANGING if answer is None else None
             except Exception as error:  # if the jit is not to blame, it is raised again below
                 obstacle = f"tracing it raised {type(error).__name__}"
             self.calls += 1
-        if not answer:
-            found = self.eager(*mapped(self._placed, (leaves, batch)), self.arrays)
-            answer = [found[0][1], *found[1]]
+        if answer is None:
+            answer = self._gradient(*mapped(self._placed, (x, batch)), self.arrays)
         if obstacle:
             self.jitted = False
             warnings.warn(
@@ -109,45 +113,65 @@ class Jax(Bridge):
                 "Under `with jax.disable_jit()` it does so from the start, with no warning.",
                 stacklevel=1,
             )
-        value, *gradients = map(np.asarray, answer)
-        return value.item(), [g.conj() if g.dtype.kind == "c" else g for g in gradients]
+        for _ in range(POLLS):
+            if answer[0].is_ready():
+                break
+        packed = np.asarray(answer[0])
+        real, imaginary = packed[-2:].tolist()
+        return complex(real, imaginary) if imaginary else real, np.asarray(packed[:-2], x.dtype)
 
-    def _run(self, leaves: list[Array], batch: tuple[Any, ...]) -> list[Any]:
-        """The value, and then the gradients."""
-        flat, nesting = jax.tree_util.tree_flatten((leaves, batch, self.arrays))
-        key = nesting, *[(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in flat]
-        if not (program := self.programs.get(key)):
-            program = self.programs[key] = compiled(self._program, leaves, batch, self.arrays)
-        return list(program(*flat))
+    def _run(self, x: Array, batch: tuple[Any, ...]) -> Any:
+        """What `_gradient` gives, from a compiled program; or None if `fun` has changed."""
+        if self.calls and self.calls == self.due:
+            self.due = min(GROWTH * self.calls, self.calls + LONGEST_WAIT)
+            if self._has_changed():
+                return None
+        rows, nesting = jax.tree_util.tree_flatten(batch)
+        key = nesting, *[(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in rows]
+        program = self.programs.get(key) or self._program(key, x, batch)
+        return program and program(x, *rows, *self.buffers)
 
-    def _parts(self, leaves: Any, batch: Any, arrays: list[Any]) -> tuple[Any, Any]:
-        """The real part of the loss, and all of it."""
+    def _program(self, key: Any, x: Array, batch: tuple[Any, ...]) -> Callable[..., Any] | None:
+        """For batches of a new shape. One that was compiled before has shown `fun` to be steady."""
+        arguments = self.layout.split(x), batch, self.arrays
+        trace, types = self._trace(arguments)
+        if not self.calls:
+            self.specimen = jax.tree.unflatten(jax.tree.structure(arguments), types)
+            self.fingerprint, self.due = trace.fingerprint, FIRST_ALONE if self.is_alone else 1
+            if not trace.gradient and self._has_changed():
+                return None
+        if not trace.gradient:
+            trace.gradient = compiled(
+                partial(self._gradient, is_traced=True), x, batch, self.arrays
+            )
+        self.programs[key] = trace.gradient
+        return trace.gradient
+
+    def _has_changed(self) -> bool:
+        return self._trace(self.specimen)[0].fingerprint != self.fingerprint
+
+    def _trace(self, arguments: Any) -> tuple[Trace, Any]:
+        return traced(self._traced_loss, arguments, self.layout.dtype)
+
+    def _loss(self, leaves: Any, batch: Any, arrays: list[Any]) -> Any:
         rest = iter(arrays)
         constants = mapped(lambda old: next(rest) if _is_numeric(old) else old, self.constants)
-        value = self.loss(leaves, *batch, *constants)
-        return jnp.real(value) * 1.0, value
+        return self.loss(leaves, *batch, *constants)
 
-    def _traced(self, *arguments: Any) -> tuple[Any, Any]:
+    def _traced_loss(self, *arguments: Any) -> Any:
         with jax.ensure_compile_time_eval():  # so a key that fun splits and keeps stays usable
-            return self._parts(*arguments)
+            return self._loss(*arguments)
 
-    def _program(self, *arguments: Any) -> Any:
-        (_, value), gradients = jax.value_and_grad(self._traced, has_aux=True)(*arguments)
-        return value, gradients
+    def _gradient(self, x: Any, *rest: Any, is_traced: bool = False) -> list[Any]:
+        """One vector: the gradient, and the value's two parts. JAX spends time on each array."""
 
-    def _change(self, leaves: list[Array], batch: tuple[Any, ...]) -> str | None:
-        """What is wrong, if `fun` no longer gives the program that it first did."""
-        self.due = min(GROWTH * self.calls or 1, self.calls + LONGEST_WAIT)
-        if not self.calls:
-            self.specimen = jax.eval_shape(lambda *given: given, leaves, batch)
-            self.fingerprint = self._trace()
-        if self._trace() == self.fingerprint:
-            return None
-        return "it reads Python state that changes, such as NumPy's random numbers"
+        def real_part(leaves: list[Any]) -> tuple[Any, Any]:
+            value = (self._traced_loss if is_traced else self._loss)(leaves, *rest)
+            return jnp.real(value) * 1.0, value
 
-    def _trace(self) -> list[Any]:
-        anew = jax.make_jaxpr(lambda *given: self._traced(*given))  # JAX caches by function
-        return fingerprint(anew(*self.specimen, self.arrays))
+        leaves = [_leaf(x[leaf.place], leaf) for leaf in self.layout.leaves]
+        (_, value), gradients = jax.value_and_grad(real_part, has_aux=True)(leaves)
+        return [jnp.hstack([*map(_entries, gradients), jnp.real(value), jnp.imag(value)])]
 
     def _collect(self, array: Any) -> Any:
         if _is_numeric(array):
@@ -156,7 +180,21 @@ class Jax(Bridge):
 
     @staticmethod
     def _placed(array: Any) -> Any:
-        return jax.device_put(array) if _is_numeric(array) else array
+        is_foreign = _is_numeric(array) and not isinstance(array, jax.Array)
+        return jax.device_put(array) if is_foreign else array
+
+
+def _leaf(entries: Any, leaf: Leaf) -> Any:
+    if leaf.dtype.kind == "c":
+        entries = jax.lax.complex(entries[::2], entries[1::2])
+    return entries.reshape(leaf.shape).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+
+def _entries(gradient: Any) -> Any:
+    """JAX's complex gradient is the conjugate of ours."""
+    if jnp.iscomplexobj(gradient):
+        gradient = jnp.stack([gradient.real, -gradient.imag], axis=-1)
+    return gradient.ravel()
 
 
 def _is_numeric(array: Any) -> bool:

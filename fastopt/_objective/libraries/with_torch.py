@@ -58,7 +58,8 @@ class Torch(Bridge):
         values = values if values.is_complex() else values.to(self.real)
         return torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=False)
 
-    def differentiate(self, leaves: list[Array], batch: tuple[Any, ...]) -> tuple[Any, list[Array]]:
+    def differentiate(self, x: Array, batch: tuple[Any, ...]) -> tuple[Any, Array]:
+        leaves = self.layout.split(x)
         tensors = [torch.from_numpy(leaf).requires_grad_() for leaf in leaves]
         with torch.enable_grad():
             value = self.loss(tensors, *batch, *self.constants)
@@ -75,10 +76,11 @@ class Torch(Bridge):
                 "torch.func.functional_call(module, x, inputs)."
             )
         self.first = False
-        return value, [
+        gradients = [
             np.zeros_like(leaf) if g is None else g.to_dense().numpy(force=True)
             for leaf, g in zip(leaves, found, strict=True)
         ]
+        return value, self.layout.join(gradients, "jac")
 
     def _cast(self, tensor: Any) -> Any:
         if tensor.dtype is self.real:
