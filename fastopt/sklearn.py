@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
@@ -19,21 +20,23 @@ from fastopt._input import checks
 from fastopt._input.arrays import as_numbers
 from fastopt._input.options import CHECKS, Options
 from fastopt._input.precision import survives_float32
-from fastopt._input.table import as_column
+from fastopt._input.table import Transient, as_column
 from fastopt._linear import inputs
 from fastopt._linear.blas import serial_blas
 from fastopt._methods import Method, configure
 from fastopt._minimize import minimize
+from fastopt._objective.objective import Objective
 from fastopt._stream import saved
 from fastopt._stream.batch import Batch
 from fastopt._stream.prior import Regression
-from fastopt._stream.start import Opening, after_fit
+from fastopt._stream.start import Fitted, Opening, after_fit
 from fastopt._stream.stream import Stream
 from fastopt._types import Array
 from fastopt.objectives import Linear
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
+FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -63,9 +66,25 @@ def _precision(X: Any, y: Array) -> str:
     return "float32" if X.dtype == np.float32 and survives_float32(y) else "float64"
 
 
+def _is_clean_target(y: Any, rows: int) -> bool:
+    is_plain = type(y) is np.ndarray and y.shape == (rows,) and y.dtype.kind in "biuf"
+    return is_plain and bool(np.isfinite(y).all())
+
+
+@dataclass(frozen=True)
+class _Bound(Linear):
+    """It keeps the objectives that it has been compiled to."""
+
+    objectives: list[Objective] = field(default_factory=list)
+
+    def _compile(self, *args: Any) -> Objective:
+        self.objectives.append(super()._compile(*args))
+        return self.objectives[-1]
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     _losses: ClassVar[tuple[str, ...]]
-    _stream: Opening | Stream
+    _stream: Opening | Fitted | Stream
 
     def __init__(
         self,
@@ -118,12 +137,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
         checks.one_of(*self._losses)("loss", self.loss)
         numeric = isinstance(self, RegressorMixin)
-        X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=numeric, reset=reset)
+        if not (self._takes_as_it_is(X, reset) and _is_clean_target(y, len(X))):
+            X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=numeric, reset=reset)
+        self.n_features_in_ = X.shape[1]
         if weights is not None:
             weights = as_numbers(weights, "sample_weight")
             weights = inputs.sample_weights(weights if weights.ndim else np.full(len(y), weights))
             check_consistent_length(y, weights)
         return X, y, weights
+
+    def _takes_as_it_is(self, X: Any, reset: bool) -> bool:
+        """Whether `validate_data` could object only to a NaN. It takes longer than a small fit."""
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in FLOATS
+        fits = is_plain and (reset or X.shape[1] == self.n_features_in_)
+        return fits and "feature_names_in_" not in vars(self)
 
     def _model(self, classes: int) -> Regression:
         """A regressor has no classes, and two need only one column of weights."""
@@ -147,19 +174,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             "gtol": self.tol and CHECKS["tol"]("tol", self.tol),
         }
         options |= {"method": self.method, "l1": model.l1, "hess_inv": False}
-        objective, is_joint = Linear(model.loss, model.l2, model.intercept), model.loss == "softmax"
+        objective, is_joint = _Bound(model.loss, model.l2, model.intercept), model.loss == "softmax"
         start = np.zeros((model.width + model.intercept, *[classes] * is_joint))
         results = []
         with serial_blas():
             for labels in [y] if is_joint or classes <= 2 else (y == k for k in range(classes)):
-                data = (X, labels) if weights is None else (X, labels, weights)
+                data = Transient((X, labels) if weights is None else (X, labels, weights))
                 results.append(res := minimize(objective, start, data=data, **options))
                 if not res.success:
                     message = f"The fit did not converge. {self._cause(res, converges)}"
                     warnings.warn(message, ConvergenceWarning, stacklevel=4)
             x, jac = (np.column_stack([res[name] for res in results]) for name in ("x", "jac"))
             with np.errstate(all="ignore"):
-                stream = after_fit(model, Batch.of(X, y, weights), x, jac)
+                gram = getattr(objective.objectives[0], "gram", None)
+                stream = after_fit(model, Batch.of(X, y, weights), x, jac, gram)
         self._keep(stream, _precision(X, y))
         self._publish(x[: model.width], x[model.width :].sum(axis=0))
         self.n_iter_ = max(map(_iterations, results))
@@ -190,19 +218,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = 1
         return self
 
-    def _keep(self, stream: Opening | Stream, dtype: str) -> None:
+    def _keep(self, stream: Opening | Fitted | Stream, dtype: str) -> None:
         self._stream, self._dtype = stream, dtype
         for name in "coef_", "intercept_":
             self.__dict__.pop(name, None)
 
     def _publish(self, w: Array, intercept: Array) -> None:
-        dtype = "float64" if self._stream.is_far else self._dtype
+        dtype = "float64" if self._dtype == "float64" or self._stream.is_far else "float32"
         coef, intercept = w.T.astype(dtype, order="C"), intercept.astype(dtype)
         if isinstance(self, RegressorMixin):
             coef, intercept = coef[0], intercept[0]
         self.__dict__.update({"coef_": coef, "intercept_": intercept} | vars(self))
 
     def _margins(self, X: Any) -> Array:
+        if "coef_" in vars(self) and self._takes_as_it_is(X, False) and self.coef_.all():
+            with np.errstate(all="ignore"):
+                margins = X @ self.coef_.T + self.intercept_
+            if np.isfinite(margins).all():  # and so is X, since no weight is 0
+                return np.asarray(margins)
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse=("csr", "csc"), reset=False)
         return np.asarray(X @ self.coef_.T + self.intercept_)
@@ -270,8 +303,10 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from the start. It warns with `ConvergenceWarning` if it does not converge."""
         X, y, weights = self._read(X, y, sample_weight, reset=True)
-        check_classification_targets(y)
-        classes = np.unique(y)
+        is_few = y.dtype.kind in "biu" and 2 * len(classes := np.unique(y)) <= len(y)
+        if not is_few:
+            check_classification_targets(y)
+            classes = np.unique(y)
         self._fit(X, *self._encode(classes, y, weights), len(classes)).classes_ = classes
         return self
 

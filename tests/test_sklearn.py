@@ -1,5 +1,7 @@
 """The estimators, against scikit-learn's checks and its own solvers."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -151,3 +153,28 @@ def test_c_is_one_over_l2_times_the_sum_of_the_weights():
     assert_allclose(
         LinearClassifier(l2=0.01).fit(X, y, weights).coef_, peer.fit(X, y, weights).coef_, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("rows", [200, 9000])
+def test_a_stream_after_a_fit_owes_nothing_to_the_arrays_of_that_fit(rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows + 50, 10))
+    y = X @ rng.normal(size=10) + rng.normal(size=rows + 50)
+    first = X[:rows].copy(), y[:rows].copy()
+    model = LinearRegressor().fit(*first)
+    for array in first:
+        array[:] = np.nan
+    for resumed in pickle.loads(pickle.dumps(model)), model:
+        resumed.partial_fit(X[rows:], y[rows:])
+        assert_allclose(resumed.coef_, LinearRegressor().fit(X, y).coef_, rtol=1e-9)
+
+
+@pytest.mark.parametrize("l1", [0, 10])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("call", ["fit", "partial_fit", "predict"])
+def test_a_plain_array_that_is_not_finite_is_refused(call, bad, l1):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model, y = LinearRegressor(l1=l1).fit(X, X[:, 0]), X[:, 0].copy()
+    X[7, 1] = bad
+    with pytest.raises(ValueError, match=r"X (holds|contains) (NaN|infinity)"):
+        getattr(model, call)(*[X, y][: 1 + (call != "predict")])

@@ -89,6 +89,10 @@ def _is_typed_key(value: Any) -> bool:
     return type(getattr(value, "dtype", None)).__name__ == "KeyTy"
 
 
+class Transient(tuple[Any, ...]):
+    """The `data` of a run that will never be resumed, and so needs no checksums."""
+
+
 class Table:
     """Checked `data`. A dict holds several `columns`, and is one argument of `fun`."""
 

@@ -102,6 +102,8 @@ def check_labels(y: Array, loss: str, classes: int) -> None:
         if low < 0:
             raise ValueError(f"the poisson loss needs counts of at least 0, but y holds {low:g}")
         return
+    if y.dtype.kind in "biu" and 0 <= low <= high < max(classes, 2):
+        return
     allowed = [-1, 1] if low < 0 and classes <= 2 else np.arange(max(classes, 2))
     for start in range(0, len(y), BLOCK):
         block = y[start : start + BLOCK]

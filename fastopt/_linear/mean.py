@@ -12,6 +12,7 @@ from fastopt._objective.ranks import Solo
 from fastopt._types import Array
 
 TAILED = "logistic", "softmax", "poisson"  # these can fall for ever
+ONCE = 40  # products with a vector, that a Hessian may cost if one will do for the whole run
 STILL = 1e-3  # of a margin, or of 1 if that is more
 
 
@@ -53,9 +54,12 @@ class MeanLoss:
             rows += np.random.default_rng(0).integers(thinning, size=len(rows))
         self.passes = passes = Passes(model, threads, rows, shift)
         self.shape = passes.shape
-        self.last_gram: tuple[Array, Array] | None = None  # with the features that it is over
+        self.is_quadratic = model.spec.loss == "squared"
         counts = np.array([passes.count, passes.entries, passes.pairs])
         self.rows, self.entries, self.pairs = ranks.add_up(counts).tolist()
+        self.keeps_gram = self.is_quadratic and self.shape[0] ** 2 <= self.entries
+        self.is_one_step = self.keeps_gram and self.price(self.shape[0]) <= ONCE
+        self.last_gram: tuple[Array | None, Array] | None = None  # with its mask of the features
 
     def price(self, width: int) -> float:
         """About the time of a Hessian on so many features, with its factor, in products with it.
@@ -64,7 +68,7 @@ class MeanLoss:
         """
         classes, is_dense = self.shape[1], isinstance(self.model.X, np.ndarray)
         size, grams = width * classes, max(classes * (classes - 1) // 2, 1)
-        pairs = min(self.pairs, self.rows * width**2 / 2) / (9 if is_dense else 4)
+        pairs = min(self.pairs, self.rows * width**2 / 2) / (6 if is_dense else 4)
         product = self.entries * (1 + (classes - 1) / (8 if is_dense else 4)) + 10 * size + 3e4
         return float((grams * (self.entries + pairs + 1e4) + size**3 / 150 + 5 * size**2) / product)
 
@@ -83,13 +87,19 @@ class MeanLoss:
         return Curvature(self, by_row)
 
     def gram(self, by_row: Array, kept: Array | None) -> Array:
-        """A new array. The squared loss has one Hessian everywhere, so its last is kept."""
-        if self.model.spec.loss != "squared" or self.shape[0] ** 2 > self.entries:
+        """A new array. The squared loss has one Hessian everywhere, so that is kept.
+
+        It is formed whole, whatever features are wanted, if it is to solve in one step.
+        """
+        if not self.keeps_gram:
             return self.ranks.add_up(self.passes.gram(by_row, kept))
-        features = np.arange(self.shape[0])[slice(None) if kept is None else kept]
-        if self.last_gram is None or not np.array_equal(self.last_gram[0], features):
-            self.last_gram = features, self.ranks.add_up(self.passes.gram(by_row, kept))
-        return self.last_gram[1].copy()
+        wanted = None if self.is_one_step else kept
+        known = self.last_gram
+        if not (known and (known[0] is None or (wanted is not None and all(known[0] == wanted)))):
+            known = self.last_gram = wanted, self.ranks.add_up(self.passes.gram(by_row, wanted))
+        if known[0] is None and self.thinning == 1:
+            self.model.gram = known[1], self.shift
+        return known[1].copy() if kept is None or known[0] is not None else known[1][kept][:, kept]
 
     def bend(self, point: Point) -> Array:
         """The curvature along each class's intercept."""

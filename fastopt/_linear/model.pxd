@@ -5,6 +5,7 @@ from fastopt._objective.rowwise cimport Rowwise
 cdef class Model(Rowwise):
     cdef Task p
     cdef readonly object spec, X
+    cdef public object gram
     cdef list held
     cdef Py_ssize_t block
     cdef char* margins

@@ -10,6 +10,7 @@ LOSSES: dict[str, int]
 class Model(Rowwise):
     spec: Any
     X: Any
+    gram: tuple[Array, Array | None] | None
     def __init__(
         self,
         spec: Any,

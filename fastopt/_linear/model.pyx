@@ -65,7 +65,10 @@ cdef int add_up(Model m, real* w, real* g) except -1 nogil:
 
 
 cdef class Model(Rowwise):
-    """A `Linear` objective, bound to checked arrays."""
+    """A `Linear` objective, bound to checked arrays.
+
+    `gram` is the mean Gram matrix of its rows less a shift, and that shift, if a run formed it.
+    """
 
     def __init__(self, spec, X, y, weights, double mean_weight, layout, feed):
         super().__init__(layout, feed, PASS_ROWS)

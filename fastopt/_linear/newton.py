@@ -6,11 +6,12 @@ decrement), as long as the step hardly changes the rows' margins.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastopt._input.tolerances import TOL
+from fastopt._linear.dual import Dual
 from fastopt._linear.face import SUFFICIENT, Face
 from fastopt._linear.mean import MeanLoss, Point
 from fastopt._linear.penalty import Penalty
@@ -29,12 +30,6 @@ PATIENCE = 5  # steps without progress
 THINNING = 4, 16  # the first step comes from so many times fewer rows,
 ROWS_EACH = 40  # if that leaves so many for each variable
 FEWEST_ROWS = 2_000
-
-
-class Loss(Protocol):
-    def price(self, width: int) -> float: ...
-    def evaluate(self, x: Array) -> Point: ...
-    def curvature(self, point: Point, damping: float) -> Hessian: ...
 
 
 class Control(NamedTuple):
@@ -68,10 +63,7 @@ class Step(NamedTuple):
 
 
 class Newton:
-    """Every point is rounded to `dtype`. A fall of `tol` levels is negligible; with 0, none is.
-
-    It minimises `loss`, which is by default the `rows`' own.
-    """
+    """Every point is rounded to `dtype`. A fall of `tol` levels is negligible; with 0, none is."""
 
     def __init__(
         self,
@@ -79,11 +71,11 @@ class Newton:
         penalty: Penalty,
         dtype: np.dtype[Any],
         tol: float = TOL,
-        loss: Loss | None = None,
     ) -> None:
         self.rows, self.penalty, self.dtype, self.tol = rows, penalty, dtype, tol
-        self.loss, self.intercept = loss or rows, rows.model.spec.intercept
+        self.intercept = rows.model.spec.intercept
         self.precision = float(np.finfo(dtype).eps)
+        self.dual = Dual.of(rows, penalty)
 
     def value(self, point: Point) -> float:
         return point.f + self.penalty.value(point.x)
@@ -94,22 +86,22 @@ class Newton:
         From a start that is worse than 0 it goes there, since exp comes down one unit a step.
         """
         first, size = self.value(here), here.x.size
-        origin = np.clip(0 * here.x, *self.penalty.box or (0, 0))
-        if (origin != here.x).any() and self.value(point := self.loss.evaluate(origin)) < first:
+        origin = np.clip(0 * here.x, *self.penalty.box) if self.penalty.box else 0 * here.x
+        if (origin != here.x).any() and self.value(point := self.rows.evaluate(origin)) < first:
             return Step(point, 1, Control())
         thinning = min(int(self.rows.rows / max(ROWS_EACH * size, FEWEST_ROWS)), THINNING[1])
-        if thinning >= THINNING[0]:
+        if thinning >= THINNING[0] and not self.rows.is_one_step:
             sample = Newton(self.rows.thinned(thinning), self.penalty, self.dtype)
-            point = sample.loss.evaluate(here.x)
+            point = sample.rows.evaluate(here.x)
             start, step = sample.value(point), sample.first_step(point)
             while step.point and not step.verdict:
                 point = step.point
                 if step.control.least < size / sample.rows.rows * (start - sample.value(point)):
                     break
                 step = sample.step(point, start, step.control)
-            if self.value(point := self.loss.evaluate(point.x)) < first:
+            if self.value(point := self.rows.evaluate(point.x)) < first:
                 return Step(point, 1, Control(step.control.damping, step.control.direct))
-        return self.step(here, first, Control())
+        return self.step(here, first, Control(UNDAMPED if self.rows.is_one_step else 1))
 
     def step(self, here: Point, first: float, control: Control) -> Step:
         """`first` is the value at which the run began."""
@@ -144,7 +136,8 @@ class Newton:
     ) -> Plan:
         """Minimise the quadratic model, over only the features that have a free variable."""
         x, ridge, size = here.x, self.penalty.ridge, abs(self.value(here))
-        hessian = self.loss.curvature(here, control.damping)
+        hessian: Hessian
+        hessian = whole = self.rows.curvature(here, control.damping)
         if face:
             kept = np.asarray(face.free.any(axis=1))
             kept[-1] |= self.intercept or not kept.any()
@@ -156,11 +149,13 @@ class Newton:
             pull = abs(slope / x) / 2
             return np.where((pull > 0) & (pull < np.inf), pull, 1)
 
-        shared, price = SHARED * control.damping if face else 0, self.loss.price(len(x))
-        direct = (control.direct or price <= CHEAP) and x.size <= LARGEST
-        system = System(hessian, ridge, shared, price, direct, idle, self.intercept, self.rows.rows)
+        shared, price = SHARED * control.damping if face else 0, self.rows.price(len(x))
+        direct = (control.direct or price <= CHEAP or self.rows.is_one_step) and x.size <= LARGEST
+        system = (self.dual and self.dual.system(whole, ridge)) or System(
+            hessian, ridge, shared, price, direct, idle, self.intercept, self.rows.rows
+        )
         # The rounding of x leaves this much of f, for each unit of its precision squared.
-        grain = float(np.einsum("ij,ij,ij->", system.diagonal, x, x))
+        grain = inner(system.diagonal * x, x)
         blur = 100 * EPS * size + EPS * math.sqrt(size * grain)
         floor = self.precision**2 * grain + (blur if self.dtype != float else 0)
         goal = Goal(level, self.tol and max(self.tol, EPS) * level + floor)
@@ -202,7 +197,7 @@ class Newton:
             move = (x := place(length)) - here.x
             if not (before := inner(slope, move)) < 0:
                 break
-            point = self.loss.evaluate(x)
+            point = self.rows.evaluate(x)
             bend = inner(point.g, move) - inner(here.g, move) + self.penalty.bend(move)
             change = self.value(point) - f
             if abs(change) <= blur:
@@ -229,7 +224,7 @@ class Newton:
     ) -> tuple[Point, float]:
         """Once, or for as long as f falls if the whole step has `left` nearly all of the slope."""
         length, factor = 1.0, 1 + 3 * min(left, 1)
-        while self.value(further := self.loss.evaluate(place(length * factor))) < self.value(point):
+        while self.value(further := self.rows.evaluate(place(length * factor))) < self.value(point):
             point, length = further, length * factor
             if left <= STEEP:
                 break

@@ -4,6 +4,8 @@ Conjugate gradients go first, unless the Hessian is cheap. Once they have cost a
 it is formed. So a run takes at most about twice as long as the better of the two.
 """
 
+import math
+import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -22,6 +24,7 @@ HIDDEN = 1e8  # the most by which a preconditioner is taken to overstate any cur
 DEEPER = 4  # times the products of a last solve may go to seeking what is hidden even so
 SCALED = 0.1  # with more columns than rows, so many for each row get a scale of their own
 FORCING = 0.1  # the most of the squared residual that a solve leaves
+TINY = sys.float_info.min
 
 Preconditioner = Callable[[Array], Array]
 
@@ -119,8 +122,8 @@ class System:
 
     def _add_ridge(self, variances: Array) -> None:
         self.ridge = self.given + self.damping * variances + JITTER / HIDDEN * self.diagonal
-        if not (self.ridge > np.finfo(float).tiny).all():
-            self.ridge = np.where(self.ridge > np.finfo(float).tiny, self.ridge, self.idle())
+        if not self.ridge.min(initial=1) > TINY:
+            self.ridge = np.where(self.ridge > TINY, self.ridge, self.idle())
 
     def _most_hidden(self, classes: int) -> float:
         """The most that the preconditioner overstates a curvature, of which the ridge is a floor.
@@ -142,11 +145,13 @@ class System:
     def solve(self, slope: Array, free: Array | None, goal: Goal) -> tuple[Array, float]:
         """Newton's step over the `free` variables, and a bound on the fall that it misses."""
         residual = -slope if free is None else np.where(free, -slope, 0)
-        precondition, jitter = self._factor(free) if self.direct else (self._centring(free), None)
+        precondition, jitter = (
+            self._factor(free) if self.direct else (self._preconditioner(free), None)
+        )
         way = precondition(residual)
         square, most = inner(residual, way), self._most_hidden(slope.shape[1])
         hidden, deepest = min(most, HIDDEN), goal.tolerance / min(most, HIDDEN**2)
-        share = min(FORCING, np.sqrt(max(square, 0) / (goal.level or 1)))
+        share = min(FORCING, math.sqrt(max(square, 0) / (goal.level or 1)))
         enough = max(share * square, goal.tolerance / hidden)
         if jitter is not None:
             left = inner(jitter * way, precondition(jitter * way))
@@ -176,7 +181,7 @@ class System:
     def _factor(self, free: Array | None) -> tuple[Preconditioner, Array]:
         """The inverse of the matrix, with a jitter on its diagonal; and that jitter."""
         places = slice(None) if free is None else np.flatnonzero(free)
-        for share in JITTER * 100.0 ** np.arange(7):
+        for share in (JITTER * 100.0**k for k in range(7)):
             part = self.matrix.copy() if free is None else self.matrix[places][:, places]
             part.flat[:: len(part) + 1] *= 1 + share
             factor, failed = dpotrf(part.T, lower=True, clean=False, overwrite_a=True)
@@ -191,7 +196,7 @@ class System:
 
         return precondition, share * self.diagonal
 
-    def _centring(self, free: Array | None) -> Preconditioner:
+    def _preconditioner(self, free: Array | None) -> Preconditioner:
         """The inverse of the summary, by Sherman and Morrison's formula."""
         inverse = 1 / self.spreads if free is None else free / self.spreads
         pulled = self.means[:, None] * inverse

@@ -18,7 +18,7 @@ from fastopt._input.constraints import read_constraints
 from fastopt._input.gradient import Gradient
 from fastopt._input.layout import Layout, Leaf
 from fastopt._input.options import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Options
-from fastopt._input.table import Table
+from fastopt._input.table import Table, Transient
 from fastopt._input.tolerances import Tolerances
 from fastopt._loop import finishing
 from fastopt._methods import Method
@@ -115,6 +115,7 @@ def read_problem(
     }
     if start.state is not None:
         check_identity(start.state, identity, start.source)
+    remembered = table.columns if table and not isinstance(options["data"], Transient) else ()
     problem = Problem(
         layout=layout,
         leaves=tuple(binding.refine(fun, leaves)),
@@ -136,9 +137,7 @@ def read_problem(
         reach=begun["reach"] if "reach" in begun else peak(start.x),
         seed=seed,
         identity=MappingProxyType(identity),
-        checksums=tuple(
-            ranks.gather(tuple(map(checksums.of_column, table.columns if table else ())))
-        ),
+        checksums=tuple(ranks.gather(tuple(map(checksums.of_column, remembered)))),
     )
     if ranks.size > 1:
         _check_ranks_agree(problem, isinstance(fun, binding.Compiled))

@@ -7,6 +7,7 @@
 import itertools
 import secrets
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,18 @@ def seed_from(rng: Any) -> int:
     """The one number that fixes a run's batches. As in SciPy, a Generator is advanced."""
     if rng is None:
         return secrets.randbits(63)
+    return (_seed_of if type(rng) is int else _drawn)(rng)
+
+
+def _drawn(rng: Any) -> int:
     try:
         bits = getattr(rng, "_bit_generator", rng)  # NumPy 2.0 takes no RandomState itself
         return int(np.random.default_rng(bits).integers(2**63))
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from None
+
+
+_seed_of = lru_cache(_drawn)  # a generator is slow to make
 
 
 class Feed:

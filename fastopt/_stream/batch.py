@@ -1,11 +1,13 @@
 """The rows of one call."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastopt._types import Array
+from fastopt._vectors import peak
 
 BLOCK = 1 << 20  # entries at a time, in a number of rows between these two
 BLOCK_ROWS = 32, 4096
@@ -29,7 +31,10 @@ class Batch(NamedTuple):
     def check_range(self) -> None:
         entries = self.X if isinstance(self.X, np.ndarray) else self.X.data
         for name, array in ("X", entries), ("y", self.y), ("sample_weight", self.weights):
-            if max(float(array.max(initial=0)), -float(array.min(initial=0))) > LARGEST:
+            largest = peak(array) if array.size else 0
+            if not math.isfinite(largest):
+                raise ValueError(f"{name} holds NaN or infinity")
+            if largest > LARGEST:
                 raise ValueError(f"{name} has an entry beyond {LARGEST:g}, too large for a stream")
 
     def rows(self, chosen: slice | Array) -> "Batch":

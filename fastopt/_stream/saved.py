@@ -13,14 +13,16 @@ from fastopt._stream.basis import FEWEST, Basis
 from fastopt._stream.batch import Batch
 from fastopt._stream.prior import Regression
 from fastopt._stream.rows import Rows
-from fastopt._stream.start import Opening
+from fastopt._stream.start import Fitted, Opening
 from fastopt._stream.stream import FILTERED, Stream
 
 VERSION = 1
 WHOLE = 256  # up to so many variables, 0.2.0 kept the Hessian
 
 
-def save(stream: Opening | Stream) -> dict[str, Any]:
+def save(stream: Opening | Fitted | Stream) -> dict[str, Any]:
+    if isinstance(stream, Fitted):  # so that no row of the user's goes into a pickle
+        stream = stream.begin()
     saved = {"version": VERSION, "model": stream.model._asdict()}
     if isinstance(stream, Opening):
         assert stream.held
