@@ -20,7 +20,7 @@ from .timing import interleave
 LOOPED = 1_000  # of the fits that a loop is timed on
 
 
-def _ours(curves: Array) -> dict[str, Callable[..., Any]]:
+def with_fastopt(curves: Array) -> dict[str, Callable[..., Any]]:
     fit = partial(fastopt.minimize_many, x0=np.tile(decays.START, (len(curves), 1)), data=curves)
     return {
         "fastopt, NumPy": partial(fit, decays.many, jac=True),
@@ -38,7 +38,7 @@ def _least_squares(curves: Array) -> Array:
     return np.array([fit(args=(y,)).x for y in curves])
 
 
-def _optimistix(curves: Array, solver: str) -> Callable[[], Array]:
+def with_optimistix(curves: Array, solver: str) -> Callable[[], Array]:
     """Compiled before it is timed."""
     import jax
     import optimistix
@@ -61,12 +61,12 @@ def fits(settings: Settings, report: Report) -> None:
     """Every solver has exact derivatives. SciPy's loops are fastest with one BLAS thread."""
     (count,) = settings.choose(settings.sizes, [10_000], [2_000])
     curves, looped = decays.curves(count), min(count, LOOPED)
-    ours = _ours(curves)
+    ours = with_fastopt(curves)
     loops = {"loop of L-BFGS-B": _lbfgsb, "loop of least_squares": _least_squares}
     calls = {name: lambda fit=fit: fit().x for name, fit in ours.items()}
     with report.skipping("optimistix"):
         for solver in "BFGS", "LevenbergMarquardt":
-            calls[f"optimistix, {solver}"] = _optimistix(curves, solver)
+            calls[f"optimistix, {solver}"] = with_optimistix(curves, solver)
     with threadpool_limits(1, "blas"):
         found = {name: loop(curves) for name, loop in loops.items()}
         found |= {name: call() for name, call in calls.items()}
@@ -94,7 +94,7 @@ def empty(settings: Settings, report: Report) -> None:
     (count,) = settings.choose(settings.sizes, [10_000], [2_000])
     real, noise = decays.curves(count), np.random.default_rng(1).normal(size=(count, 16))
     kinds = {"a decay": real, "zeros": 0 * real, "noise alone": 0.05 * noise}
-    calls = {kind: _ours(curves)["fastopt, NumPy"] for kind, curves in kinds.items()}
+    calls = {kind: with_fastopt(curves)["fastopt, NumPy"] for kind, curves in kinds.items()}
     times, rows = interleave(calls, settings.repeats(3), warm=False), []
     for kind, call in calls.items():
         res = call()
@@ -107,7 +107,7 @@ def empty(settings: Settings, report: Report) -> None:
 
 def scaling(settings: Settings, report: Report) -> None:
     sizes = settings.choose(settings.sizes, [10**4, 10**5, 10**6], [10**3, 10**4])
-    fits = {size: _ours(decays.curves(size)) for size in sizes}
+    fits = {size: with_fastopt(decays.curves(size)) for size in sizes}
     rows = []
     for name in fits[sizes[0]]:
         calls = {power(size): fits[size][name] for size in sizes}

@@ -1,44 +1,17 @@
 """Every public way in, on a small and a large input, beside the strongest peer."""
 
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import geometric_mean
 
-import numpy as np
-from scipy import optimize
-
-import fastopt
-
-from ..curves import single_calls
 from ..report import Report
 from ..settings import Settings
 from ..timing import interleave
-from . import calls, estimators, training
+from . import calls, estimators, others, training
 from .contest import Contest
 
 Source = Callable[[], Iterator[Contest]]
-
-
-def _others() -> Iterator[Contest]:
-    for points in 30, 30_000:
-        ours, theirs = (single_calls(points, library) for library in (fastopt, optimize))
-        for name in "curve_fit", "least_squares":
-            yield Contest(f"`{name}`", f"{points:,} points", ours[name], {"SciPy's": theirs[name]})
-    ours, theirs = (
-        partial(
-            library.minimize, lambda x: (x @ x, 2 * x), np.zeros(2), jac=True, method="L-BFGS-B"
-        )
-        for library in (fastopt, optimize)
-    )
-    yield Contest("A call that starts at its minimum", "2 variables", ours, {"L-BFGS-B": theirs})
-    ours, theirs = (
-        partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
-        for name in ("fastopt", "scipy.optimize")
-    )
-    yield Contest("`import fastopt`", "a new process", ours, {"`import scipy.optimize`": theirs})
 
 
 def _compare(title: str, sources: list[Source], settings: Settings, report: Report) -> list[float]:
@@ -69,8 +42,20 @@ def _group(title: str, sources: list[Source], settings: Settings, report: Report
 PARTS = {
     "calls": partial(_group, "Small calls", [calls.plain, calls.nested, calls.repeated_jax]),
     "training": partial(
-        _group, "Training", [training.on_arrays, training.by_jax, training.by_torch]
+        _group,
+        "Training",
+        [
+            training.on_arrays,
+            training.single_rows,
+            training.by_jax,
+            training.by_torch,
+            training.by_autograd,
+        ],
     ),
     "estimators": partial(_group, "Estimators", [estimators.fits]),
-    "others": partial(_compare, "Others", [_others]),
+    "others": partial(
+        _compare,
+        "Others",
+        [others.fixed_costs, others.least_squares, others.many_problems, others.steps],
+    ),
 }

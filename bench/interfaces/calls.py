@@ -49,7 +49,7 @@ def _scipys(fun: Function, n: int, lowest: float, methods: str, **given: Any) ->
     first = np.ravel(fun(np.zeros(n))[0] if given.get("jac") else fun(np.zeros(n)))[0]
     peers = {
         method: lambda tol, method=method: optimize.minimize(
-            fun, np.zeros(n), method=method, tol=tol, **given
+            fun, np.zeros(n), method=method, tol=tol, options={"maxiter": 10_000}, **given
         )
         for method in methods.split()
     }

@@ -12,6 +12,7 @@ from scipy import sparse
 
 import fastopt
 
+from ..linear.logistic import Task
 from ..problems.problem import Array
 from .contest import Contest
 
@@ -83,6 +84,20 @@ def on_arrays() -> Iterator[Contest]:
         yield Contest("`Optimizer` and `minibatches`", size, partial(_own_loop, X, y, 3), peer)
 
 
+def single_rows() -> Iterator[Contest]:
+    rng = np.random.default_rng(0)
+    for rows, columns in SHAPES:
+        X = sparse.csr_matrix(sparse.random(rows, 100 * columns, 0.002, random_state=rng))
+        task = Task(X, np.sign(X @ rng.normal(size=100 * columns) + rng.logistic(size=rows)))
+        ours = partial(task.fastopt, 10, method="sgd", batch_size=1, lr=LR)
+        peer = {
+            "`SGDClassifier`": partial(task.sgd_classifier, 10, learning_rate="constant", eta0=LR)
+        }
+        yield Contest(
+            "Ten epochs of `Linear` by single CSR rows", f"{rows:,} × {X.shape[1]:,}", ours, peer
+        )
+
+
 def _networks(tanh: Callable[[Any], Any]) -> Iterator[tuple[str, Any, Any, Any, int]]:
     """A description, the loss, its start, the data and the epochs."""
 
@@ -137,4 +152,23 @@ def by_torch() -> Iterator[Contest]:
         peer = {"PyTorch's fused Adam": partial(loop, *problem)}
         yield Contest(
             '`jac="torch"` on a network', size, partial(_train, *problem, jac="torch"), peer
+        )
+
+
+def by_autograd() -> Iterator[Contest]:
+    import autograd
+    from autograd.misc import optimizers
+
+    def loop(loss: Any, start: Any, data: Any, epochs: int) -> Any:
+        batches, gradient = list(_batches(len(data[1]), epochs)), autograd.grad(loss)
+
+        def on_batch(p: Any, step: int) -> Any:
+            return gradient(p, *(part[batches[step]] for part in data))
+
+        return optimizers.adam(on_batch, start, num_iters=len(batches), step_size=LR)
+
+    for size, *problem in _networks(autograd.numpy.tanh):
+        ours = partial(_train, *problem, jac="autograd")
+        yield Contest(
+            '`jac="autograd"` on a network', size, ours, {"its own Adam": partial(loop, *problem)}
         )
