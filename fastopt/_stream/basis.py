@@ -47,8 +47,10 @@ class Columns(NamedTuple):
         absent[absent < SUMMING] = 0
         sizes = np.sqrt(squares / weights + absent * means**2)
         varies = sizes > ROUNDING * abs(means)
-        unknown = np.maximum(abs(means), np.median(sizes[varies]) if varies.any() else 1)
-        return cls(1 - absent, (1 - absent) * means, np.where(varies, sizes, unknown), varies)
+        if not varies.all():
+            unknown = np.maximum(abs(means), np.median(sizes[varies]) if varies.any() else 1)
+            sizes = np.where(varies, sizes, unknown)
+        return cls(1 - absent, (1 - absent) * means, sizes, varies)
 
 
 class Basis(NamedTuple):

@@ -2,8 +2,8 @@
 
 The rows so far are a quadratic, and the weights have a normal distribution. Each row updates both
 (`kalman.pyx`). Whenever the rows have grown by `GROWTH`, the basis is chosen again, and the penalty
-and the prior are brought up to date. Weights count in a `unit`, which makes their sum Kish's
-effective number of rows.
+and the prior are brought up to date. Least squares on few columns needs no filter. Weights count in
+a `unit`, which makes their sum Kish's effective number of rows.
 """
 
 import copy
@@ -101,7 +101,10 @@ class Stream:
             if is_due or model != self.model or abs(standard).max() > OUTGROWN:
                 stream._renew(rows, weights)
                 standard = stream.basis.standardised(rows)
-            stream.filter(rows, standard, y, weights)
+            if model.is_exact:
+                stream._add_squares(standard, y, weights / stream.unit)
+            else:
+                stream.filter(rows, standard, y, weights)
         return stream
 
     def estimate(self) -> tuple[Array, Array]:
@@ -155,6 +158,20 @@ class Stream:
         missing = coordinates[:, : basis.rank] - basis.coordinates(self.w[basis.head].T)
         self.w[basis.head] += basis.weights(missing).T
         self.bias = coordinates[:, -1] if basis.intercept else self.bias
+
+    def _add_squares(self, standard: Array, y: Array, weights: Array) -> None:
+        """Least squares adds up, so the weights may wait. Their gradient goes with l1's."""
+        basis, k, roots = self.basis, self.basis.rank, np.sqrt(weights)
+        Z = np.ones((len(y), k + basis.intercept))
+        Z[:, :k] = standard
+        Z *= roots[:, None]
+        g = (roots * (standard @ basis.coordinates(self.w[basis.head, 0]) + self.bias - y)) @ Z
+        curvature = self.curvature[0]
+        curvature += Z.T @ Z
+        move = -g[k:] / curvature.diagonal()[k:]  # of any intercept, to where it has no slope
+        pull = np.zeros_like(self.w)
+        pull[basis.head, 0] = (g[:k] + move @ curvature[k:, :k]) * basis.scale
+        self.bias, self.subgradient = self.bias + move.sum(), self.subgradient - pull
 
     def renew_basis(self, rank: int, rows: Rows, weights: Array) -> None:
         """For the columns as they now stand, with these rows, which are not yet filtered."""
@@ -225,6 +242,9 @@ class Stream:
         least, k = self._minimum(self.prior), self.basis.rank
         self.w, self.bias, self.ridge = least.w, least.bias, self._ridge(self.prior)
         self.subgradient = -least.g - self.ridge[:, None] * self.w if self.model.l1 else 0.0
+        if self.model.is_exact:
+            self.covariance = np.empty(0)
+            return
         precision = symmetric(self.curvature)
         precision[:, :k, :k] += self.basis.restricted(self.ridge[self.basis.head])
         self.covariance = np.linalg.inv(precision)
