@@ -149,7 +149,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _takes_as_it_is(self, X: Any, reset: bool) -> bool:
         """Whether `validate_data` could object only to a NaN. It takes longer than a small fit."""
         is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in FLOATS
-        fits = is_plain and (reset or X.shape[1] == self.n_features_in_)
+        fits = is_plain and (reset or X.shape[1] == vars(self).get("n_features_in_"))
         return fits and "feature_names_in_" not in vars(self)
 
     def _model(self, classes: int) -> Regression:
@@ -186,8 +186,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                     warnings.warn(message, ConvergenceWarning, stacklevel=4)
             x, jac = (np.column_stack([res[name] for res in results]) for name in ("x", "jac"))
             with np.errstate(all="ignore"):
-                gram = getattr(objective.objectives[0], "gram", None)
-                stream = after_fit(model, Batch.of(X, y, weights), x, jac, gram)
+                batch, gram = (
+                    Batch.of(X, y, weights),
+                    getattr(objective.objectives[0], "gram", None),
+                )
+                # Rows with no weight may have set its shift, far from the others.
+                stream = after_fit(model, batch, x, jac, gram if len(batch.y) == len(y) else None)
         self._keep(stream, _precision(X, y))
         self._publish(x[: model.width], x[model.width :].sum(axis=0))
         self.n_iter_ = max(map(_iterations, results))
@@ -206,7 +210,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         stream = Opening(model) if is_new else self._stream
         if (model.loss, model.intercept) != (stream.model.loss, stream.model.intercept):
             raise ValueError("loss or fit_intercept has changed since the last call; use fit")
-        batch = Batch.of(as_column(X, "X"), inputs.vector(y, "y"), weights)
+        batch = Batch.of(inputs.features(as_column(X, "X"), None), inputs.vector(y, "y"), weights)
         batch.check_range()
         inputs.check_labels(batch.y, model.loss, classes)
         if not (len(batch.y) or is_new):
@@ -231,9 +235,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.update({"coef_": coef, "intercept_": intercept} | vars(self))
 
     def _margins(self, X: Any) -> Array:
-        if "coef_" in vars(self) and self._takes_as_it_is(X, False) and self.coef_.all():
+        coef = vars(self).get("coef_")
+        if type(coef) is np.ndarray and self._takes_as_it_is(X, False) and coef.all():
             with np.errstate(all="ignore"):
-                margins = X @ self.coef_.T + self.intercept_
+                margins = X @ coef.T + self.intercept_
             if np.isfinite(margins).all():  # and so is X, since no weight is 0
                 return np.asarray(margins)
         check_is_fitted(self)

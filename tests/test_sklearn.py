@@ -178,3 +178,26 @@ def test_a_plain_array_that_is_not_finite_is_refused(call, bad, l1):
     X[7, 1] = bad
     with pytest.raises(ValueError, match=r"X (holds|contains) (NaN|infinity)"):
         getattr(model, call)(*[X, y][: 1 + (call != "predict")])
+
+
+def test_far_rows_of_no_weight_do_not_spoil_a_later_stream():
+    rng, weights = np.random.default_rng(0), 1.0 * (np.arange(2000) % 3 > 0)
+    X = rng.normal(size=(2000, 4))
+    y = X @ [1, 2, 3, 4] + X[:, 0] * (np.arange(2000) >= 1000)
+    whole = LinearRegressor().fit(X, y, weights)
+    X[weights == 0, 0] = 1e8
+    model = LinearRegressor().fit(X[:1000], y[:1000], weights[:1000])
+    model.partial_fit(X[1000:], y[1000:], weights[1000:])
+    assert_allclose(model.coef_, whole.coef_, rtol=1e-5)
+    X[0, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(X, y, weights)
+
+
+def test_weights_that_the_user_assigns_predict():
+    model = LinearRegressor()
+    model.coef_, model.intercept_ = np.ones(3), 1.0
+    assert_array_equal(model.predict(np.eye(3)), 2)
+    model = LinearClassifier().fit(np.eye(2), [0, 1])
+    model.coef_ = sparse.csr_matrix(model.coef_)
+    assert_array_equal(model.predict(np.eye(2)), [0, 1])

@@ -1,6 +1,5 @@
 """The rows of one call."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -31,10 +30,7 @@ class Batch(NamedTuple):
     def check_range(self) -> None:
         entries = self.X if isinstance(self.X, np.ndarray) else self.X.data
         for name, array in ("X", entries), ("y", self.y), ("sample_weight", self.weights):
-            largest = peak(array) if array.size else 0
-            if not math.isfinite(largest):
-                raise ValueError(f"{name} holds NaN or infinity")
-            if largest > LARGEST:
+            if array.size and peak(array) > LARGEST:
                 raise ValueError(f"{name} has an entry beyond {LARGEST:g}, too large for a stream")
 
     def rows(self, chosen: slice | Array) -> "Batch":

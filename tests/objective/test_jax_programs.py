@@ -1,5 +1,9 @@
 """A second call reuses a compiled program only if it is the same."""
 
+import gc
+import itertools
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -80,3 +84,67 @@ def test_the_same_equations_on_leaves_in_another_order_are_another_program():
     for x0 in {"a": 0.0, "b": 0.0}, {"b": 0.0, "a": 0.0}:
         res = fastopt.minimize(lambda p: (p["a"] - 1) ** 2 + (p["b"] - 2) ** 2, x0, jac="jax")
         assert_allclose([res.x["a"], res.x["b"]], [[1], [2]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", range(100, 116))
+def test_no_program_keeps_an_array_of_an_earlier_call(size):
+    def fit(y):
+        return fastopt.minimize(lambda x: ((x - y) ** 2).sum(), np.zeros(size), jac="jax").x
+
+    fit(y := np.ones(size, np.float32))
+    y[:] = 5
+    assert_allclose(fit(np.ones(size, np.float32)), 1, rtol=1e-4)
+    gone = weakref.ref(y)
+    del y
+    gc.collect()
+    assert gone() is None
+
+
+@pytest.mark.filterwarnings("ignore:From call")
+def test_a_fun_that_changes_spoils_no_other():
+    centres = itertools.chain([1.5, 1.5], itertools.repeat(7.0))
+    fastopt.minimize(lambda x: ((x - next(centres)) ** 2).sum(), np.zeros(2), jac="jax", maxiter=5)
+    res = fastopt.minimize(lambda x: ((x - 1.5) ** 2).sum(), np.zeros(2), jac="jax")
+    assert_allclose(res.x, 1.5, rtol=1e-4)
+
+
+def test_a_fun_that_was_steady_only_by_chance_is_found_out():
+    def fit(centres):
+        return fastopt.minimize(lambda x: ((x - next(centres)) ** 2).sum(), 0, jac="jax", maxiter=9)
+
+    for centre in 2.25, 4.25:
+        fit(itertools.repeat(centre))
+    with pytest.warns(UserWarning, match="Python state"):
+        for _ in range(programs.RECHECKED):
+            fit(itertools.cycle([2.25, 4.25]))
+    assert not programs.steady
+
+
+@jax.custom_vjp
+def scaled_backwards(x):
+    return x
+
+
+scaled_backwards.defvjp(lambda x: (x, None), lambda _, g: (g * STATE["factor"],))
+
+
+def add_square(total, x):
+    return total + scaled_backwards(x) ** 2, None
+
+
+def test_a_backward_rule_inside_a_loop_is_followed():
+    def fun(x):
+        return jax.lax.scan(add_square, 0.0, x)[0]
+
+    for STATE["factor"] in 1, 1, 2:
+        res = fastopt.minimize(fun, np.ones(2), jac="jax", method="gd", lr=0.1, maxiter=1, gtol=0)
+        assert_allclose(res.x, 1 - 0.2 * STATE["factor"], rtol=1e-6)
+
+
+def test_mixed_precisions_need_no_promotion():
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
+        x0 = {"a": np.zeros(2, np.float32), "b": np.zeros(2)}
+        res = fastopt.minimize(
+            lambda p: ((p["a"].astype(float) - 1) ** 2 + (p["b"] - 2) ** 2).sum(), x0, jac="jax"
+        )
+    assert_allclose([res.x["a"], res.x["b"]], [[1, 1], [2, 2]], rtol=1e-4)

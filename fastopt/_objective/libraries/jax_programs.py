@@ -1,9 +1,10 @@
 """JAX's traced programs: how two are told apart, and those that have been compiled already."""
 
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
@@ -11,62 +12,84 @@ import jax.numpy as jnp
 import numpy as np
 
 KEPT = 32  # programs
-MOST_HELD = 1 << 20  # bytes of the arrays that a function closes over, in a trace that is kept
+RECHECKED = 16  # runs
 SPELLED = 16  # bytes, up to which an array stands for itself
-
-
-@dataclass(eq=False)
-class Trace:
-    """What a function did when it was traced, and the compiled `gradient` that went with that."""
-
-    fingerprint: list[Any]
-    gradient: Callable[..., Any] | None = None
+LATE = re.compile("custom_vjp|callback")  # these run Python code that the equations do not hold
 
 
 @dataclass(frozen=True)
-class _Equations:
+class Equations:
     """Equal ones have the very same rules for their derivatives, which their text cannot show."""
 
     primitives: tuple[Any, ...]
     details: list[Any] = field(hash=False)
-    closed: Any = field(compare=False)
 
 
-def traced(function: Callable[..., Any], arguments: Any, tag: Any) -> tuple[Trace, Any]:
-    """`function` as it is now, and the types of its arguments' leaves.
+class Trace:
+    """What `function` does now. Its equations equal no others that have another `tag`."""
 
-    If it has made the same equations before, under the same `tag`, that earlier trace is returned.
-    """
-    closed = _jaxpr(function, arguments)
-    jaxpr, is_small = closed.jaxpr, sum(a.nbytes for a in closed.consts) <= MOST_HELD
-    numbers = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+    def __init__(self, function: Callable[..., Any], arguments: Any, tag: Any) -> None:
+        self.closed = closed = _jaxpr(function, arguments)
+        self.checksums = list(_checksums(closed.consts))
+        jaxpr = closed.jaxpr
+        numbers = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
-    def named(atoms: Any) -> list[Any]:
-        return [
-            (atom.aval, *_checksums([atom.val])) if hasattr(atom, "val") else numbers[atom]
-            for atom in atoms
-        ]
+        def named(atoms: Any) -> list[Any]:
+            return [
+                (atom.aval, *_checksums([atom.val])) if hasattr(atom, "val") else numbers[atom]
+                for atom in atoms
+            ]
 
-    details = [tag, [variable.aval for variable in numbers], *_checksums(closed.consts)]
-    for equation in jaxpr.eqns:
-        details += named(equation.invars), equation.params
-        for variable in equation.outvars:
-            numbers[variable] = len(numbers)
-    primitives = tuple([equation.primitive for equation in jaxpr.eqns])
-    equations = _Equations(primitives, [*details, named(jaxpr.outvars)], closed)
-    return (_remembered if is_small else _described)(equations), closed.in_avals
+        details = [tag, len(jaxpr.constvars), [variable.aval for variable in numbers]]
+        for equation in jaxpr.eqns:
+            details += named(equation.invars), equation.params
+            for variable in equation.outvars:
+                numbers[variable] = len(numbers)
+        primitives = tuple([equation.primitive for equation in jaxpr.eqns])
+        self.equations = Equations(primitives, [*details, named(jaxpr.outvars)])
+
+    @cached_property
+    def text(self) -> tuple[Any, ...]:
+        return _text(self.closed.jaxpr)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether its equations alone determine its gradient."""
+        return not LATE.search(self.text[0])
+
+    def agrees_with(self, other: "Trace") -> bool:
+        alike = self.equations == other.equations or self.text == other.text
+        return alike and self.checksums == other.checksums
+
+
+@dataclass
+class Steady:
+    """The compiled gradient of a function that gave the same equations all through a run."""
+
+    gradient: Callable[..., Any]
+    runs: int = 0
+
+    def vouches(self) -> bool:
+        """For one more run. Now and then it does not, since it may have been steady by chance."""
+        self.runs += 1
+        return self.runs % RECHECKED > 0
+
+
+steady: dict[Equations, Steady] = {}
+
+
+def keep(programs: Mapping[Equations, Steady]) -> None:
+    steady.update(programs)
+    for oldest in list(steady)[:-KEPT]:
+        steady.pop(oldest, None)
 
 
 def _jaxpr(function: Callable[..., Any], arguments: Any) -> Any:
     return jax.make_jaxpr(lambda *given: function(*given))(*arguments)  # JAX caches by function
 
 
-def _described(equations: _Equations) -> Trace:
-    closed = equations.closed
-    return Trace([str(closed), *_checksums(closed.consts), *_inner_checksums(closed.jaxpr)])
-
-
-_remembered = lru_cache(KEPT)(_described)
+def _text(jaxpr: Any) -> tuple[Any, ...]:
+    return str(jaxpr), *_inner_checksums(jaxpr)
 
 
 def _checksums(arrays: list[Any]) -> Iterator[int | bytes]:
@@ -91,8 +114,7 @@ def _inner_checksums(jaxpr: Any) -> Iterator[int | bytes]:
 class _Program:
     """Equal ones compute the same, from their constants and arguments."""
 
-    text: str
-    checksums: tuple[int | bytes, ...]
+    text: tuple[Any, ...]
     jaxpr: Any = field(compare=False)
 
 
@@ -110,6 +132,6 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any
     The arrays that it closes over are passed in. One that calls back into Python is not kept.
     """
     closed = _jaxpr(function, arguments)
-    program = _Program(str(closed.jaxpr), tuple(_inner_checksums(closed.jaxpr)), closed.jaxpr)
-    jitted = (_jit if "callback" in program.text else _kept)(program)
+    program = _Program(_text(closed.jaxpr), closed.jaxpr)
+    jitted = (_jit if "callback" in program.text[0] else _kept)(program)
     return partial(jitted, jax.device_put(closed.consts))

@@ -15,12 +15,19 @@ from fastopt._input.box import Box
 from fastopt._input.layout import Layout, Leaf
 from fastopt._objective.feeds import Feed
 from fastopt._objective.libraries.bridge import Bridge, listed, mapped
-from fastopt._objective.libraries.jax_programs import Trace, compiled, traced
+from fastopt._objective.libraries.jax_programs import (
+    Equations,
+    Steady,
+    Trace,
+    compiled,
+    keep,
+    steady,
+)
 from fastopt._types import Array
 
 GROWTH = 4  # of the count of calls, from one comparison of traces to the next
 LONGEST_WAIT = 1024  # calls between two of them
-FIRST_ALONE = 64  # calls before the first, where no other code of the user's runs
+FIRST_TRUSTED = 64  # calls before the first of them, for a `fun` that is trusted
 CHANGING = "it reads Python state that changes, such as NumPy's random numbers"
 POLLS = 500  # of an answer, before waiting for it: to be woken takes longer than a small program
 X64 = "call jax.config.update('jax_enable_x64', True)"
@@ -30,6 +37,7 @@ class Jax(Bridge):
     """A jit would freeze whatever `fun` reads from Python, such as NumPy's random numbers. So
     `fun` is traced again now and then, and is `jitted` only while it gives the same program.
 
+    It `is_trusted`, and traced less often, if it is alone and has been steady in an earlier run.
     The `arrays` among the constants are the jit's arguments, so that it holds no copy of them.
     """
 
@@ -53,7 +61,9 @@ class Jax(Bridge):
         self.programs: dict[Any, Callable[..., Any]] = {}  # by the shapes and types of a call
         self.calls = self.due = 0
         self.specimen: Any = None  # the shapes and types of the first call's arguments
-        self.fingerprint: list[Any] = []
+        self.first: Trace
+        self.is_trusted = self.repeats = False  # the last: whether its equations are equal too
+        self.reusable: dict[Equations, Steady] = {}
 
     def inside(self, x: Array) -> Array:
         return x.clip(*self.box) if self.box else x
@@ -67,7 +77,12 @@ class Jax(Bridge):
         return jax.jacfwd(function)(x)
 
     def is_stale(self) -> bool:
-        return self.jitted and self.calls > 1 and not self.is_alone and self._has_changed()
+        if not (self.jitted and self.calls > 1):
+            return False
+        if not self.is_trusted and self._has_changed():
+            return True
+        keep(self.reusable)
+        return False
 
     @staticmethod
     def adopt(array: Array) -> Any:
@@ -105,7 +120,7 @@ class Jax(Bridge):
                 obstacle = f"tracing it raised {type(error).__name__}"
             self.calls += 1
         if answer is None:
-            answer = self._gradient(*mapped(self._placed, (x, batch)), self.arrays)
+            answer = self._gradient(self._loss, *mapped(self._placed, (x, batch)), self.arrays)
         if obstacle:
             self.jitted = False
             warnings.warn(
@@ -132,26 +147,39 @@ class Jax(Bridge):
         return program and program(x, *rows, *self.buffers)
 
     def _program(self, key: Any, x: Array, batch: tuple[Any, ...]) -> Callable[..., Any] | None:
-        """For batches of a new shape. One that was compiled before has shown `fun` to be steady."""
+        """For batches of a new shape."""
         arguments = self.layout.split(x), batch, self.arrays
-        trace, types = self._trace(arguments)
+        trace = self._trace(arguments)
+        known = steady.get(trace.equations)
         if not self.calls:
-            self.specimen = jax.tree.unflatten(jax.tree.structure(arguments), types)
-            self.fingerprint, self.due = trace.fingerprint, FIRST_ALONE if self.is_alone else 1
-            if not trace.gradient and self._has_changed():
+            self.specimen = jax.tree.unflatten(jax.tree.structure(arguments), trace.closed.in_avals)
+            self.first, self.is_trusted = trace, bool(known and self.is_alone and known.vouches())
+            self.due, self.repeats = FIRST_TRUSTED if self.is_trusted else 1, bool(known)
+            # The text is taken now, before `fun` can change any array that it is of.
+            if not self.is_trusted and trace.text and self._has_changed():
                 return None
-        if not trace.gradient:
-            trace.gradient = compiled(
-                partial(self._gradient, is_traced=True), x, batch, self.arrays
-            )
-        self.programs[key] = trace.gradient
-        return trace.gradient
+        consts = jax.device_put(trace.closed.consts) if trace.closed.consts else []
+        if known or (self.repeats and trace.is_complete):
+            loss = partial(_evaluate, trace.closed.jaxpr)
+            gradient = partial(self._gradient, loss)
+            known = known or Steady(compiled(gradient, x, consts, batch, self.arrays))
+            self.reusable[trace.equations] = known
+            self.programs[key] = partial(_with_consts, known.gradient, consts)
+        else:
+            gradient = partial(self._gradient, self._traced_loss)
+            self.programs[key] = compiled(gradient, x, batch, self.arrays)
+        return self.programs[key]
 
     def _has_changed(self) -> bool:
-        return self._trace(self.specimen)[0].fingerprint != self.fingerprint
+        """If so, its other programs may have passed for steady by chance, so none is trusted."""
+        trace = self._trace(self.specimen)
+        self.repeats = trace.equations == self.first.equations
+        if not (agrees := trace.agrees_with(self.first)):
+            steady.clear()
+        return not agrees
 
-    def _trace(self, arguments: Any) -> tuple[Trace, Any]:
-        return traced(self._traced_loss, arguments, self.layout.dtype)
+    def _trace(self, arguments: Any) -> Trace:
+        return Trace(self._traced_loss, arguments, self.layout.dtype)
 
     def _loss(self, leaves: Any, batch: Any, arrays: list[Any]) -> Any:
         rest = iter(arrays)
@@ -162,16 +190,18 @@ class Jax(Bridge):
         with jax.ensure_compile_time_eval():  # so a key that fun splits and keeps stays usable
             return self._loss(*arguments)
 
-    def _gradient(self, x: Any, *rest: Any, is_traced: bool = False) -> list[Any]:
+    def _gradient(self, loss: Callable[..., Any], x: Any, *rest: Any) -> list[Any]:
         """One vector: the gradient, and the value's two parts. JAX spends time on each array."""
 
         def real_part(leaves: list[Any]) -> tuple[Any, Any]:
-            value = (self._traced_loss if is_traced else self._loss)(leaves, *rest)
+            value = loss(leaves, *rest)
             return jnp.real(value) * 1.0, value
 
         leaves = [_leaf(x[leaf.place], leaf) for leaf in self.layout.leaves]
-        (_, value), gradients = jax.value_and_grad(real_part, has_aux=True)(leaves)
-        return [jnp.hstack([*map(_entries, gradients), jnp.real(value), jnp.imag(value)])]
+        (real, value), gradients = jax.value_and_grad(real_part, has_aux=True)(leaves)
+        dtype = max(x.dtype, real.dtype, key=lambda dtype: dtype.itemsize)
+        parts = [*map(_entries, gradients), real, jnp.imag(value)]
+        return [jnp.hstack([jnp.asarray(part, dtype) for part in parts])]
 
     def _collect(self, array: Any) -> Any:
         if _is_numeric(array):
@@ -182,6 +212,14 @@ class Jax(Bridge):
     def _placed(array: Any) -> Any:
         is_foreign = _is_numeric(array) and not isinstance(array, jax.Array)
         return jax.device_put(array) if is_foreign else array
+
+
+def _evaluate(jaxpr: Any, leaves: list[Any], consts: list[Any], *rest: Any) -> Any:
+    return jax.core.eval_jaxpr(jaxpr, consts, *jax.tree.leaves((leaves, rest)))[0]
+
+
+def _with_consts(program: Callable[..., Any], consts: list[Any], x: Array, *rest: Any) -> Any:
+    return program(x, *consts, *rest)
 
 
 def _leaf(entries: Any, leaf: Leaf) -> Any:
