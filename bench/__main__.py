@@ -17,6 +17,7 @@ sections, and their parts for --only:
   constraints  cutest, times, large          beside SLSQP and trust-constr
   interfaces   calls, training, estimators, others
                                              every way in, beside the strongest peer
+  threads      scaling                       the threaded jobs, on 1, 2, 4, … threads
   mpi          speedup, exchange             two ranks on this machine
   convergence  defaults, exact, units, cutest, invariance, nist, fields, dense, hopping,
                minibatch, known, raw, rows, fits, verdicts, networks, patience, bowls, spsa
@@ -44,6 +45,7 @@ SECTIONS = (
     "gradients",
     "constraints",
     "interfaces",
+    "threads",
     "mpi",
     "convergence",
 )
