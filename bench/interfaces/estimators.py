@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from threadpoolctl import ThreadpoolController
 
 from ..problems.problem import Array
 from .contest import GAP, Contest, loosest
@@ -36,6 +37,8 @@ def _fitting(
     lowest = objective(ours.fit(X, y))
     peers = {name: lambda tol, make=make: make(tol=tol).fit(X, y) for name, make in makers.items()}
     accurate = loosest(peers, lambda model: objective(model) - lowest <= GAP * (y.var() / 2))
+    serially = ThreadpoolController().wrap(limits=1)  # which is often the faster
+    accurate |= {f"{name}, on one thread": serially(peer) for name, peer in accurate.items()}
     return Contest(call, "{:,} × {:,}".format(*X.shape), partial(ours.fit, X, y), accurate)
 
 
