@@ -223,7 +223,11 @@ cdef class Driver(Stored):
         self.run.modelled = True
         if self.run.fixed or self.progress.is_stuck(step):
             return self.test(True)
-        return self.test(False) if self.progress.is_due(step) else self.search_along(step, TRIALS)
+        # Whatever the test, forward differences have no more to give once the step is negligible.
+        cdef bint looks = self.evaluation.is_forward() or not self.progress.endless
+        if looks and self.progress.is_due(step):
+            return self.test(False)
+        return self.search_along(step, TRIALS)
 
     cdef Request search_along(self, Step step, int trials) noexcept nogil:
         if not -INFINITY < step.slope < 0:

@@ -21,7 +21,7 @@ cdef int PRODUCTS = 100  # conjugate gradients may always take this many
 cdef class Progress(Stored):
     """`tol` is the share of the level that is a negligible fall.
 
-    An `endless` run has a test of its own, so it is tested here only once it is stuck.
+    An `endless` run has a test of its own, so it is tested only once it is stuck.
     """
 
     def __init__(self, Iterate here, double tol, bint endless):
@@ -122,7 +122,7 @@ cdef class Progress(Stored):
     cdef bint is_due(self, Step step) noexcept nogil:
         """Whether the model's step is negligible."""
         cdef double fall = -step.slope / 2 * self.state.caution
-        if self.endless or fall > self.tol * self.here.level() + self.here.noise():
+        if fall > self.tol * self.here.level() + self.here.noise():
             return False
         if step.reach * sqrt(self.state.caution) > self.radius():
             return False

@@ -106,7 +106,10 @@ cdef bint judge(Stencil* s, double bend) noexcept nogil:
         jitter, factor = DEVIATIONS * s.noise * height, 4
     cdef bint bent = s.guided and bend > max(BENT * height, 100 * jitter)
     # Near a minimum every change is small, and a longer forward step would only add its bias.
-    cdef double least = 2 if s.guided and not s.central and s.level < INFINITY else 100
+    # It is still needed where an offset in f has taken the digits.
+    cdef double least = 100
+    if s.guided and not s.central and s.level < INFINITY:
+        least = min(2 * (height / s.level) ** 2, least)
     cdef bint noticed = s.change > least * s.rounding * fabs(s.f) + jitter or not isfinite(s.slope)
     if bent and 400 * s.rounding * fabs(s.x[s.i]) < s.h <= s.first:
         s.h /= factor
