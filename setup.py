@@ -1,6 +1,7 @@
 """Builds the Cython modules, and the SIMD loops once for each instruction set."""
 
 import os
+import sys
 import sysconfig
 import tempfile
 import zlib
@@ -29,7 +30,11 @@ FLAGS = (
     "-O3 -g0 -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing -fno-wrapv",
     "/O2 /fp:precise",
 )
-OPENMP = ("-fopenmp", "/openmp")
+# Apple's clang has OpenMP, but not its library. Homebrew, conda and MacPorts put that here.
+HOMEBREW = [os.environ.get("HOMEBREW_PREFIX", "/opt/homebrew"), "/usr/local"]
+PREFIXES = [*(f"{brew}/opt/libomp" for brew in HOMEBREW), sys.base_prefix]
+LIBOMP = [(f"{prefix}/include", f"{prefix}/lib") for prefix in PREFIXES]
+LIBOMP.append(("/opt/local/include/libomp", "/opt/local/lib/libomp"))
 THREADED = "fastopt._kernels.threads"
 
 CHECKED = bool(os.environ.get("FASTOPT_BOUNDSCHECK"))
@@ -50,27 +55,46 @@ class Build(build_ext):
 
     def build_extensions(self) -> None:
         msvc = self.compiler.compiler_type == "msvc"
+        mingw = not msvc and "mingw" in self.compiler.compiler_type + self.compiler.compiler_so[0]
         for extension in self.extensions:
             isa = extension.name.rpartition("_")[2]
             extension.extra_compile_args = FLAGS[msvc].split()
             for flag in INSTRUCTION_SETS.get(isa, ("", ""))[msvc].split():
                 extension.extra_compile_args += ["-Xarch_x86_64", flag] if UNIVERSAL else [flag]
-            if extension.name == THREADED and self.links_with(OPENMP[msvc]):
-                extension.extra_compile_args.append(OPENMP[msvc])
-                extension.extra_link_args = [] if msvc else [OPENMP[msvc]]
+            if mingw and isa in ("avx2", "avx512"):  # GCC cannot align Windows' stack for these
+                extension.extra_compile_args.append("-Wa,-muse-unaligned-vector-move")
+            if extension.name == THREADED:
+                compiling, extension.extra_link_args = self.openmp(msvc)
+                extension.extra_compile_args += compiling
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
 
-    def links_with(self, flag: str) -> bool:
-        """Whether a small OpenMP program builds with `flag`."""
+    def openmp(self, msvc: bool) -> tuple[list[str], list[str]]:
+        """The first flags that work, for compiling and for linking."""
+        ways = [(["/openmp"], []) if msvc else (["-fopenmp"], ["-fopenmp"])]
+        ways += [
+            (
+                ["-Xpreprocessor", "-fopenmp", f"-I{headers}"],
+                [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lomp"],
+            )
+            for headers, lib in LIBOMP
+            if not msvc and Path(headers, "omp.h").exists()
+        ]
+        for flags in ways:
+            if self.builds_with(*flags):
+                return flags
+        self.warn("no OpenMP: fastopt will step on one thread")
+        return [], []
+
+    def builds_with(self, compiling: list[str], linking: list[str]) -> bool:
+        """Whether a small OpenMP program does."""
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
             source.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
             try:
-                objects = self.compiler.compile([str(source)], folder, extra_postargs=[flag])
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=[flag])
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=compiling)
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=linking)
             except (CompileError, LinkError):
-                self.warn("no OpenMP: fastopt will step on one thread")
                 return False
         return True
 
