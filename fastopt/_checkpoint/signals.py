@@ -9,7 +9,8 @@ from types import FrameType
 
 from fastopt._checkpoint.action import Action
 
-SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+# Windows has SIGBREAK in place of SIGHUP: for Ctrl-Break, and when its console is closed.
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 class Disposition:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,20 @@ def test_a_signal_saves_and_then_ends_the_process(run, fun, lr, name, path):
     assert list(path.parent.iterdir()) == [path]
     assert fastopt.load(path).nfev == 15
     assert_same_run(run(checkpoint=path, resume=True, **options), run(**options), counts=False)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGBREAK" if os.name == "nt" else "SIGHUP"])
+def test_so_it_does_in_a_new_interpreter_on_any_system(name, path):
+    code = f"""if True:
+        import signal, sys, fastopt
+        def callback(intermediate_result):
+            if intermediate_result.nit == 7:
+                signal.raise_signal(signal.{name})
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        fastopt.minimize(lambda x: x @ x, 1, lr=0.01, callback=callback, checkpoint=sys.argv[1])
+    """
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode not in (0, 1)
+    assert fastopt.load(path).nit == 7
 
 
 @posix
