@@ -24,9 +24,9 @@ pip_install() {
     "$python" -m pip install --quiet --no-compile "$@"
 }
 
-# The list of requirements under a key of pyproject.toml.
+# The requirements under the keys of pyproject.toml that match a pattern.
 requirements() {
-    grep "^$1 = " "$source/pyproject.toml" | grep -o '[A-Za-z]*>=[0-9.]*'
+    grep "^\($1\) = " "$source/pyproject.toml" | grep -o '"[^"]*"' | tr -d '"'
 }
 
 # Build the sdist or the wheel, as the argument says, and print its path.

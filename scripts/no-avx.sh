@@ -8,4 +8,4 @@ environment
 install_wheel
 expect isa "'baseline'" "${emulator[@]}"
 example "${emulator[@]}"
-PYTEST_ADDOPTS=${PYTEST_ADDOPTS:-tests/test_rules.py} suite "${emulator[@]}"
+PYTEST_ADDOPTS=${PYTEST_ADDOPTS:-tests/kernels/test_rules.py} suite "${emulator[@]}"
