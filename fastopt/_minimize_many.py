@@ -39,10 +39,11 @@ def minimize_many(
         More arguments for `fun` and `jac`, which all the problems share.
     jac : callable, True, or {None, "2-point", "3-point", "cs"}
         The ``(m, n)`` gradients; True if `fun` returns ``(values, gradients)``; otherwise finite
-        differences.
+        differences, of which each probe is one call for all the problems.
     bounds : (low, high) pairs, or scipy.optimize.Bounds
         Shared, as in `minimize`. For each problem, they are a `Bounds` of ``(k, n)`` arrays, a
         ``(k, n, 2)`` array, or `n` pairs in which a limit may be an array of `k`.
+        One-dimensional limits in a `Bounds` always go by variable. Crossed limits are an error.
     data : array, or tuple of arrays
         Each has a row for each problem. A memmap is read a block at a time.
 
@@ -51,13 +52,17 @@ def minimize_many(
     maxiter, maxfev : int
         Each problem's budget of steps and of evaluations. With no budget, 20,000 steps.
     maxtime : float
-        The whole call's budget of seconds.
+        The whole call's budget of seconds, which is checked between calls of `fun`.
+    method : {"lbfgs", "bfgs"}, default "lbfgs"
+        They differ only above 200 variables.
     gtol, tol, l1, memory, diff_scheme
         As in `minimize`.
     hess_inv : bool, default False
-        Measure the inverse Hessian of each problem that converges.
+        Measure the inverse Hessian of each problem that converges, up to 2³⁰ entries in all. It is
+        NaN for the others, where the Hessian is singular, and where a budget left no room.
     batch_size : int, default 512
-        The most problems that `fun` gets at once.
+        The most problems that a Python `fun` gets at once. Raise it if a call has a large fixed
+        cost, and lower it if the rows are large.
     threads : int
         A cap on the threads. It does not change the result.
     disp : bool

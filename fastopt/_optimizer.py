@@ -114,9 +114,9 @@ class Optimizer:
         out is the method's published default. With ``lr="auto"`` the rate is found from the
         gradients; it does best under a decaying `schedule`.
     schedule : str or callable, optional
-        A factor on `lr`; see `fastopt.schedules`.
+        A factor on `lr`: any of `fastopt.schedules` but ``plateau``.
     maxiter : int, optional
-        The length of a ``"linear"`` or ``"cosine"`` schedule.
+        The length of a ``"linear"`` or ``"cosine"`` schedule. It stops nothing.
     bounds, clip_norm, l1, threads
         As in `minimize`, but a start outside the bounds is clipped only when it is stepped.
     state : State, optional
@@ -233,7 +233,8 @@ class Optimizer:
     def lr(self) -> Nested:
         """The learning rate, before any schedule. Assign a number, a whole dict by key or "auto".
 
-        An automatic rate shows as that of the next step, and as 0 before the first.
+        An automatic rate shows as that of the next step, and as 0 before the first. "auto" starts
+        a new search.
         """
         if control := self._in_place.control:
             return control.distance.rate

@@ -85,7 +85,7 @@ class constant(Schedule):
 
 @dataclass(frozen=True)
 class linear(Schedule):
-    """Falls evenly from 1, to reach 0 just after the last step."""
+    """``1 − step/length``. The run's length comes from its budget."""
 
     needs_length = True
 
@@ -95,7 +95,7 @@ class linear(Schedule):
 
 @dataclass(frozen=True)
 class cosine(Schedule):
-    """Falls along half a cosine wave from 1, to reach 0 just after the last step."""
+    """``(1 + cos(π·step/length)) / 2``."""
 
     needs_length = True
 
@@ -106,7 +106,7 @@ class cosine(Schedule):
 
 @dataclass(frozen=True)
 class step(Schedule):
-    """Multiplies the rate by `factor` each time that `every` steps have passed."""
+    """``factor ** (step // every)``."""
 
     every: int
     factor: float = 0.1
@@ -118,7 +118,7 @@ class step(Schedule):
 
 @dataclass(frozen=True)
 class exponential(Schedule):
-    """Falls smoothly, by `factor` over `every` steps."""
+    """``factor ** (step / every)``."""
 
     factor: float
     every: int = 1

@@ -3,7 +3,7 @@
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user-static, and `dpkg --add-architecture arm64`.
 source "$(dirname "$0")/common.sh"
 
-version=$(apt-cache show python3:arm64 | grep -Pom1 '^Version: \K3\.\d+')
+version=$(apt-cache show --no-all-versions python3:arm64 | grep -Po '^Version: \K3\.\d+')
 system=$scratch/arm64
 apt-get download $(apt-cache depends --recurse --important {python,libpython}"$version"{,-dev}:arm64 \
     libgomp1:arm64 libstdc++6:arm64 | grep -E '^[a-z].*:arm64$')
@@ -11,10 +11,10 @@ for package in *.deb; do dpkg -x "$package" "$system"; done
 
 environment
 pip_install $(requirements requires)
-(cd "$source" && "$python" setup.py --quiet egg_info) # this runs Cython, which is slow to emulate
 pip_install --target "$system/usr/lib/python3/dist-packages" --python-version "$version" \
     --only-binary :all: --platform=manylinux_2_{17,24,26,27,28,31,34}_aarch64 \
     --platform manylinux2014_aarch64 $(requirements 'requires\|dependencies\|test') pytest-xdist
+(cd "$source" && "$python" setup.py --quiet egg_info) # this runs Cython, which is slow to emulate
 
 # The tests start new interpreters, so this one names itself as the executable.
 python=$system/usr/bin/python

@@ -14,12 +14,15 @@ pip_install --target "$packages" --python-version 3.12 --only-binary :all: --pla
 
 cd "$source"
 CC=x86_64-w64-mingw32-gcc LDSHARED="x86_64-w64-mingw32-gcc -shared -static" SETUPTOOLS_EXT_SUFFIX=.pyd \
-    CPPFLAGS="-DMS_WIN64 -I$system/include -I$packages/numpy/_core/include" \
+    CPPFLAGS="-I$system/include -I$packages/numpy/_core/include" \
     "$python" setup.py --quiet build_ext --inplace --library-dirs "$system/libs" --libraries python312
 
-# Wine's own C runtime lacks functions that NumPy calls.
+# Wine lacks functions that NumPy calls in the C runtime, and that Python's _wmi calls.
+rm "$system/DLLs/_wmi.pyd"
 export WINEPREFIX=$scratch/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
 export WINEPATH=$system/Library/bin PYTHONPATH=$source PYTHONUTF8=1
+winecfg -v win10
 python=$system/python.exe
-example wine
-wine "$python" -m pytest --quiet
+piped() { : | wine "$@" 2>&1 | cat; } # under Wine, Python cannot use a file as its output
+example piped
+piped "$python" -m pytest --quiet

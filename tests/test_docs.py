@@ -17,12 +17,12 @@ import pytest
 from matplotlib import pyplot
 
 import fastopt
-from fastopt._input.options import MethodOptions, OptimizerOptions, Options
+from fastopt._input.options import ManyOptions, MethodOptions, OptimizerOptions, Options
 from fastopt._methods import METHODS
 from fastopt._run.endings import Ending
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md"]
 MODULES = [
     module.name
     for module in pkgutil.walk_packages(fastopt.__path__, "fastopt.")
@@ -72,15 +72,26 @@ def test_a_docstring_example_gives_what_it_shows(docstring):
     assert not failed
 
 
-def test_the_reference_has_a_row_for_every_option_field_status_and_schedule():
-    rows = " ".join(re.findall(r"^\| (.*?) \|", read("docs/reference.md"), re.M))
-    names = {*Options.__annotations__, *OptimizerOptions.__annotations__}
-    names -= MethodOptions.__annotations__.keys() - {"lr", "weight_decay"}  # in methods.md
-    names |= inspect.signature(fastopt.minimize).parameters.keys() - {"more"}
-    names |= fastopt.minimize(lambda x: x @ x, 1.0).keys()
-    names |= {str(ending.status) for ending in Ending}
-    names |= set(fastopt.schedules.__all__) - {"Schedule"}
-    assert not names - set(re.findall(r"\w+", rows))
+def entries(function):
+    """The names that have an entry in its docstring."""
+    heads = re.findall(r"^(?:    )?(\w+(?:, \w+)*)(?: :.*)?\n +\S", inspect.getdoc(function), re.M)
+    return {name for head in heads for name in head.split(", ")}
+
+
+def test_every_option_and_field_has_an_entry_in_its_docstring():
+    names = {*Options.__annotations__, *inspect.signature(fastopt.minimize).parameters} - {"more"}
+    assert not (names | fastopt.minimize(lambda x: x @ x, 1.0).keys()) - entries(fastopt.minimize)
+    own = OptimizerOptions.__annotations__.keys() - MethodOptions.__annotations__.keys()
+    assert not own - entries(fastopt.Optimizer)
+    assert not ManyOptions.__annotations__.keys() - {"options"} - entries(fastopt.minimize_many)
+
+
+def test_the_reference_has_every_public_name_status_and_reason():
+    page = read("docs/reference.md")
+    assert not set(fastopt.__all__) - set(re.findall(r":: fastopt\.(\w+)", page))
+    rows = re.findall(r"^\| (\d+) \| (.*?) \|", page, re.M)
+    stated = {(int(status), word) for status, words in rows for word in re.findall(r"\w+", words)}
+    assert stated == {(ending.status, ending.reason) for ending in Ending}
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -106,4 +117,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in read("README.md")]
+    assert not [page.name for page in PAGES[1:] if f"{page.name})" not in read("README.md")]
