@@ -8,6 +8,7 @@ from fastopt._kernels.spans cimport ADDED, SUMS
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 
 cdef extern from *:
@@ -41,7 +42,9 @@ cdef double REST = 50    # times as long as was lost
 def _forked_before_import():
     """Linux flags a process that has forked but not run a new program (PF_FORKNOEXEC)."""
     stat = Path("/proc/self/stat")
-    return stat.exists() and int(stat.read_bytes().rpartition(b")")[2].split()[6]) & 0x40
+    if sys.platform != "linux" or not stat.exists():
+        return False
+    return int(stat.read_bytes().rpartition(b")")[2].split()[6]) & 0x40
 
 
 def _pause():
