@@ -58,7 +58,7 @@ class Run:
         self.termination = Termination()
         self.last: State | None = None  # from before the closing evaluations: a resume repeats them
         self.kept = Kept.read(start)
-        began = time.monotonic()
+        began = time.perf_counter()
         self._assemble(start, run_on(problem, objective, start, self.kept.stage))
         self.budget.clock = began
 

@@ -1,7 +1,7 @@
 """Two ways to keep many lanes busy: in step for a vectorised `fun`, apart for a compiled one."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic
+from cpython.time cimport perf_counter
 from libc.string cimport memcpy, memset
 
 from fastopt._kernels.threads cimport Team
@@ -166,7 +166,7 @@ cdef class Apart(Lanes):
     def run(self, double seconds):
         """Work for about that long. Returns how many of the block's problems are left."""
         cdef Py_ssize_t k, left = 0, lanes = len(self.lanes)
-        self.deadline = monotonic() + seconds
+        self.deadline = perf_counter() + seconds
         with nogil:
             self.team.deal(run_some, <void*>self, lanes)
         if self.fatal is not None:
@@ -184,7 +184,7 @@ cdef class Apart(Lanes):
         trap.arm(True)
         while lane.problem >= 0 or following < stop:
             if not unwatched:  # reading the clock takes as long as a cheap `fun` does
-                then, now = now, monotonic()
+                then, now = now, perf_counter()
                 unwatched = UNWATCHED if now - then < BRIEF else 1
             if now >= self.deadline:
                 break

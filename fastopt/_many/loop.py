@@ -27,7 +27,7 @@ def run(
     fun: Vectorised | LowLevel, rows: Array | None, x: Array, settings: Settings
 ) -> OptimizeResult:
     """A compiled `fun` gets `rows`. An exception leaves with the run so far as its `result`."""
-    deadline, answers = time.monotonic() + settings.maxtime, Answers(x, settings.hess_inv)
+    deadline, answers = time.perf_counter() + settings.maxtime, Answers(x, settings.hess_inv)
     lanes: Lanes
     caller: Vectorised | Apart
     if isinstance(fun, Vectorised):
@@ -47,7 +47,7 @@ def run(
             for finished in work:
                 if bar is not None:
                     bar.update(finished - bar.n)
-                if time.monotonic() >= deadline:
+                if time.perf_counter() >= deadline:
                     break
         res = result(Ending.MAXTIME)
         if caller.error and not np.isfinite(res.fun).any():  # no problem was to blame
@@ -77,5 +77,5 @@ def _stretches(lanes: Apart, rows: Array | None, problems: int, deadline: float)
         lanes.load(left, block)
         while left:
             with Hook(lanes.traps):
-                left = lanes.run(min(STRETCH, deadline - time.monotonic()))
+                left = lanes.run(min(STRETCH, deadline - time.perf_counter()))
             yield lanes.admitted - left

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic
+from cpython.time cimport perf_counter
 from libc.math cimport isfinite
 
 from fastopt._kernels.address cimport address
@@ -115,7 +115,7 @@ cdef class Native(Rowwise):
 
     cdef int look_up(self) except -1 nogil:
         """Let Python handle its signals now and then. A call may take nanoseconds, or minutes."""
-        cdef double now = monotonic()
+        cdef double now = perf_counter()
         self.countdown, self.looked = QUICK_CALLS if now - self.looked < QUICK else 1, now
         if now - self.paused > PAUSE:
             self.paused = now

@@ -80,7 +80,7 @@ class Budget:
         self.aside_before: int | None = None  # a measurement that is under way
         self.elapsed = 0.0
         self.stretch = 1
-        self.clock = time.monotonic()
+        self.clock = time.perf_counter()
 
     def save(self) -> dict[str, Any]:
         aside = self.aside if self.aside_before is None else self.aside_before
@@ -153,7 +153,7 @@ class Budget:
 
     def lap(self) -> float:
         """The seconds since the last lap."""
-        before, self.clock = self.clock, time.monotonic()
+        before, self.clock = self.clock, time.perf_counter()
         return self.clock - before
 
     def probe(self, x: Array, batch: Any = None) -> tuple[float, Array]:

@@ -75,7 +75,7 @@ def test_it_is_saved_when_an_exception_ends_the_run(run, fun, error, path):
 @pytest.mark.parametrize(("every", "steps"), [(None, 60), (25, 25)])
 def test_it_is_saved_every_so_many_seconds(every, steps, path, monkeypatch):
     seen = []
-    monkeypatch.setattr(time, "monotonic", lambda: len(seen))
+    monkeypatch.setattr(time, "perf_counter", lambda: len(seen))
 
     def look(x):
         seen.append(path.read_bytes() if path.exists() else None)

@@ -174,7 +174,7 @@ def test_a_large_run_with_an_lr_pays_for_the_criterion_only_near_the_minimum(opt
 
 def test_maxtime_holds_inside_a_test_of_convergence(monkeypatch):
     fun = Spy(lambda x: (x @ x, 2 * x))
-    monkeypatch.setattr("time.monotonic", lambda: len(fun.calls))
+    monkeypatch.setattr("time.perf_counter", lambda: len(fun.calls))
     res = descend(fun, np.zeros(150), method="lbfgs", maxtime=20)
     assert res.status == 1
     assert len(fun.calls) < 25
@@ -183,7 +183,7 @@ def test_maxtime_holds_inside_a_test_of_convergence(monkeypatch):
 @pytest.mark.parametrize("options", [{"x0": np.ones(40)}, {"data": np.zeros(40), "batch_size": 1}])
 def test_and_inside_an_evaluation_of_many_calls(options, monkeypatch):
     fun = Spy(lambda x, *batch: x @ x)
-    monkeypatch.setattr("time.monotonic", lambda: len(fun.calls))
+    monkeypatch.setattr("time.perf_counter", lambda: len(fun.calls))
     assert descend(fun, jac=None, method="lbfgs", maxtime=250, **options).status == 1
     assert len(fun.calls) <= 251
 

@@ -74,7 +74,7 @@ def test_maxfev_is_hard(run, fun, more, lr):
 @KINDS
 def test_maxtime_is_hard(run, fun, lr, monkeypatch):
     spy = Spy(fun)
-    monkeypatch.setattr(time, "monotonic", lambda: len(spy.calls) / 100)
+    monkeypatch.setattr(time, "perf_counter", lambda: len(spy.calls) / 100)
     res = run(spy, lr=lr, maxtime=0.5, tol=0, polish=False)
     assert res.status == 1
     assert "maxtime" in res.message

@@ -285,7 +285,7 @@ def test_maxfev_closes_on_a_sample_and_says_so(order, fun, lr):
 @pytest.mark.parametrize("source", ["data", "small batches", "list", "function"])
 def test_so_does_maxtime(source, lr, monkeypatch):
     spy = Spy(squares)
-    monkeypatch.setattr(time, "monotonic", lambda: len(spy.calls) / 1000)
+    monkeypatch.setattr(time, "perf_counter", lambda: len(spy.calls) / 1000)
     res = train(spy, source, lr=lr, maxiter=None, maxtime=0.2)
     assert 150 <= len(spy.calls) <= 202
     assert ("sample" in res.message) == (source != "function")
