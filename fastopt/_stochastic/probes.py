@@ -92,9 +92,10 @@ def saturating_steps(probes: Probes, x: Array, first: float, scale: Array | floa
     def vanished(moved: Array, length: float) -> tuple[Array, Array]:
         """The entries that fall far more than the largest does, and those that reach exactly 0."""
         way = np.copysign(np.linspace(0.5, 1, x.size, dtype=x.dtype), g) * moved  # with no ties
-        there = abs(probes.after(x, np.multiply(way, length * scale, out=way), k, decay=False))
+        there = probes.after(x, np.multiply(way, length * scale, out=way), k, decay=False)
+        np.abs(there, out=there)
         least = VANISHED * (min(peak(there) / (peak(g) or 1), 1) or 1)
-        return moved & (there < least * abs(g)), there == 0
+        return moved & (there < np.multiply(np.abs(g, out=way), least, out=way)), there == 0
 
     def either_way(moved: Array, length: float) -> Array:
         return np.asarray(vanished(moved, length)[0] | vanished(moved, -length)[0])
