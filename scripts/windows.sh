@@ -20,7 +20,7 @@ CC=x86_64-w64-mingw32-gcc LDSHARED="x86_64-w64-mingw32-gcc -shared -static" SETU
 # Wine lacks functions that NumPy calls in the C runtime, and that Python's _wmi calls.
 rm "$system/DLLs/_wmi.pyd"
 export WINEPREFIX=$scratch/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
-export WINEPATH=$system/Library/bin PYTHONPATH=$source PYTHONUTF8=1
+export WINEPATH=$system/Library/bin PYTHONPATH=Z:$source PYTHONUTF8=1
 winecfg -v win10
 python=$system/python.exe
 piped() { : | wine "$@" 2>&1 | cat; } # under Wine, Python cannot use a file as its output

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 import fastopt
@@ -17,6 +18,7 @@ from tests.data.make_format1 import ROWS, STOP, X, Y, squares
 from tests.problems import Spy, bowl, stop_at, value_of
 
 FOLDER = Path(__file__).parent
+SAME_LIBM = pytest.mark.skipif(sys.platform != "linux", reason="the files hold glibc's last bits")
 NESTED = {"w": [np.zeros(2)], 7: np.zeros(1, np.float32)}
 PIECES = [(X[k::5], Y[k::5]) for k in range(5)]
 SPARSE = {"data": (sparse.csr_array(X), Y + 1), "x0": np.zeros(4), **ROWS}

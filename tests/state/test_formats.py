@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import fastopt
 from fastopt._state import FORMAT
 from tests.data import make_format1, released, released_exact
-from tests.data.released import FOLDER, RUNS, STOP, run
+from tests.data.released import FOLDER, RUNS, SAME_LIBM, STOP, run
 from tests.problems import Spy, assert_same_run, bowl, descend, fit, squares, stop_at
 
 FORMATS = pytest.mark.parametrize("number", range(1, FORMAT + 1))
@@ -28,6 +28,14 @@ def copy_of(name, folder):
     return shutil.copy(FOLDER / name, folder)
 
 
+@FORMATS
+@pytest.mark.parametrize("name", [name for name in RUNS if "lr" in RUNS[name]])
+def test_a_pickled_state_with_an_lr_resumes_to_rounding_on_any_system(name, number):
+    resumed, whole = run(name, state=kept(number)[name].state), run(name)
+    assert_allclose(resumed.history.fun, whole.history.fun, rtol=1e-5)
+
+
+@SAME_LIBM
 @FORMATS
 @pytest.mark.parametrize("name", [name for name in RUNS if "lr" in RUNS[name]])
 def test_a_pickled_state_with_an_lr_resumes_bit_for_bit(name, number):
@@ -90,6 +98,7 @@ def test_a_restarted_controller_keeps_the_place_in_the_epoch():
     assert_equal(seen[resumed], seen[whole][9:])
 
 
+@SAME_LIBM
 @FORMATS
 def test_a_pickled_optimizer_or_its_state_continues_bit_for_bit(number):
     saved, (expected, twin) = kept(number), released.optimizer()
@@ -102,6 +111,7 @@ def test_a_pickled_optimizer_or_its_state_continues_bit_for_bit(number):
         assert pair[1].lr == twin.lr
 
 
+@SAME_LIBM
 @FORMATS
 def test_a_file_resumes_and_loads(number, tmp_path):
     path, part = copy_of(f"format{number}-by-key.npz", tmp_path), released.stopped("by key")

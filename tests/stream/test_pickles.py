@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
+from tests.data.released import SAME_LIBM
 from tests.data.released_estimators import CASES, PATH, ROWS, SEEN, linear_run, table
 
 KEYS = (
@@ -38,6 +39,7 @@ def test_a_released_estimator_predicts_and_streams_on(name, released):
         assert_allclose(model.coef_, whole.coef_, rtol=1e-5)
 
 
+@SAME_LIBM  # the rows are drawn again, and must be those that the state saw
 @pytest.mark.parametrize("name", ["finished", "stopped"])
 def test_a_released_linear_result_resumes(name, released):
     res = linear_run(state=released[name].state)
