@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Build a wheel, repair it for manylinux, and use it where there is no compiler, beside the OpenMP
-# runtimes that scikit-learn and PyTorch bring. Needs patchelf.
+# runtimes that scikit-learn and PyTorch bring. Needs patchelf 0.14.5 or later.
 source "$(dirname "$0")/common.sh"
 
 environment
