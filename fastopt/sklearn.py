@@ -259,10 +259,11 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         With more than two classes, the first is softmax, and the second one class against the rest.
     l2, l1 : float
         Neither penalises the intercept. `LogisticRegression`'s C is ``1 / (l2·W)``, where W is
-        the sum of the rows' weights.
+        the sum of the rows' weights, or their count.
     fit_intercept : bool
     method : str or fastopt.Method
-        The default converges to the optimum. Any other runs on minibatches.
+        The default converges to the optimum. Any other runs on minibatches: for 200 steps before
+        the finish, or for all of `max_iter`.
     tol : float, optional
         Stop once no entry of the gradient is above it, and not by the default test.
     max_iter : int, optional
@@ -270,6 +271,7 @@ class LinearClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     random_state : int or numpy.random.RandomState, optional
         Fixes the minibatches.
     class_weight : dict or "balanced", optional
+        It multiplies any `sample_weight`.
 
     Attributes
     ----------
@@ -383,9 +385,10 @@ class LinearRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     Parameters
     ----------
     loss : {"squared", "huber", "poisson"}
-        As in `fastopt.objectives.Linear`. With the last, it predicts the mean count.
+        As in `fastopt.objectives.Linear`. Huber's `delta` is 1. With the last, it predicts the
+        mean count.
     l2, l1, fit_intercept, method, tol, max_iter, random_state
-        As in `LinearClassifier`. With ``l2=0``, `l1` is the alpha of `Lasso`.
+        As in `LinearClassifier`. `Ridge`'s alpha is ``l2·W``. With ``l2=0``, `Lasso`'s is `l1`.
 
     Attributes
     ----------
