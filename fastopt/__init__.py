@@ -31,7 +31,7 @@ from fastopt._minimize_many import minimize_many
 from fastopt._optimizer import Optimizer
 from fastopt._state import State
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BFGS",
