@@ -131,9 +131,9 @@ class Curves:
 
     def take(self, array: Array, rows: range) -> Array:
         if array.ndim == 1:
-            return np.broadcast_to(np.asarray(array, float), (len(rows), array.size))
+            return np.broadcast_to(np.require(array, float, ["A", "E"]), (len(rows), array.size))
         if array.ndim == 2:
-            return np.ascontiguousarray(array[rows.start : rows.stop], float)
+            return np.require(array[rows.start : rows.stop], float, ["C", "A", "E"])
         return np.ascontiguousarray(array[np.unravel_index(rows, self.shape)], float)
 
     def start_of(self, row: int) -> Array:

@@ -98,7 +98,7 @@ class Curve:
                 f"sigma has shape {sigma.shape}, but for ydata of shape {y.shape} it must be a "
                 f"number, or have shape {(m,)} or {(m, m)}"
             )
-        self.xdata, self.y = xdata, np.ascontiguousarray(y, float)
+        self.xdata, self.y = xdata, np.require(y, float, ["C", "A", "E"])
         if known is not None and not (known := known & ~np.isnan(y)).all():
             self._omit(known)
             if sigma is not None and sigma.size > 1:
