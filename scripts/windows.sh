@@ -13,9 +13,12 @@ pip_install --target "$packages" --python-version 3.12 --only-binary :all: --pla
     $(requirements 'dependencies\|test') colorama tzdata
 
 cd "$source"
-CC=x86_64-w64-mingw32-gcc LDSHARED="x86_64-w64-mingw32-gcc -shared -static" SETUPTOOLS_EXT_SUFFIX=.pyd \
+CC=x86_64-w64-mingw32-gcc LDSHARED="x86_64-w64-mingw32-gcc -shared" SETUPTOOLS_EXT_SUFFIX=.pyd \
     CPPFLAGS="-I$system/include -I$packages/numpy/_core/include" \
     "$python" setup.py --quiet build_ext --inplace --library-dirs "$system/libs" --libraries python312
+for runtime in libgomp-1 libgcc_s_seh-1 libwinpthread-1; do
+    cp "$(x86_64-w64-mingw32-gcc -print-file-name=$runtime.dll)" "$system"
+done
 
 # Wine lacks functions that NumPy calls in the C runtime, and that Python's _wmi calls.
 rm "$system/DLLs/_wmi.pyd"

@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -45,7 +46,7 @@ def eager_threads():
 
 def os_threads():
     """How many threads this process has, where the system tells."""
-    return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else None
+    return len(os.listdir("/proc/self/task")) if sys.platform == "linux" else None
 
 
 def outcomes(dtype):
