@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport fabs
-from libc.string cimport memcmp, memmove
+from libc.string cimport memmove
 
 from fastopt._kernels.scalars cimport real
 
@@ -76,13 +76,9 @@ def model_of(shape, cnp.dtype dtype):
 
 cdef bint is_like(array, cnp.ndarray model) noexcept:
     """Whether it is a plain, contiguous array of the model's shape and type."""
-    cdef int ndim = cnp.PyArray_NDIM(model)
     return (
         cnp.PyArray_CheckExact(array)
         and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(model)
         and cnp.PyArray_ISCARRAY_RO(array)
-        and cnp.PyArray_NDIM(array) == ndim
-        and not memcmp(
-            cnp.PyArray_DIMS(array), cnp.PyArray_DIMS(model), ndim * sizeof(cnp.npy_intp)
-        )
+        and cnp.PyArray_SAMESHAPE(array, model)
     )
