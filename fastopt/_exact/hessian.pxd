@@ -25,6 +25,8 @@ cdef class Hessian(Curvature):
     cdef bint probe_column(self) noexcept nogil
     cdef bint take_column(self) noexcept nogil
     cdef bint is_lost_in_rounding(self) noexcept nogil
+    cdef bint is_unresolved(self, Py_ssize_t i) noexcept nogil
+    cdef double difference_error(self, Py_ssize_t i) noexcept nogil
     cdef void symmetrise(self) noexcept nogil
     cdef void decompose(self) noexcept nogil
     cdef bint next_eigenvector(self) noexcept nogil

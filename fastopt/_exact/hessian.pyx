@@ -10,10 +10,11 @@ from libc.math cimport INFINITY, cbrt, copysign, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from fastopt._exact.bfgs cimport DenseBFGS
-from fastopt._exact.curvature cimport Tolerance
+from fastopt._exact.curvature cimport FAINT, Tolerance
 from fastopt._exact.iterate cimport Step
 from fastopt._exact.linalg cimport add_multiple, diagonalise, equilibrate, inner
 from fastopt._kernels.jobs cimport inward, room
+from fastopt._objective.rounding cimport DEVIATIONS
 
 import numpy as np
 
@@ -99,11 +100,20 @@ cdef class Hessian(Curvature):
         for j in range(n):
             error += fabs(self.matrix[i * n + j] * self.here.v.x[j])
         error = self.here.input_precision() * error + accuracy * fabs(self.here.v.g[i])
-        if self.here.differenced:  # differences inherit f's rounding
-            error += accuracy * fabs(self.here.at.f) / self.here.unit(i)
+        error += self.difference_error(i)
         # A probe of the usual length leaves a relative error near the root of the accuracy.
         cdef double change = fabs(self.matrix[i * n + i]) * self.steps[i]
         return error >= change * sqrt(sqrt(accuracy) * sqrt(sqrt(accuracy)))
+
+    cdef bint is_unresolved(self, Py_ssize_t i) noexcept nogil:
+        """Whether the slope, and its change over the longest probe, may be only errors of f."""
+        cdef double change = fabs(self.matrix[i * self.here.n + i]) * self.steps[i]
+        return max(fabs(self.here.v.slope[i]), change) < DEVIATIONS * self.difference_error(i)
+
+    cdef double difference_error(self, Py_ssize_t i) noexcept nogil:
+        """What a slope inherits from the errors of f, if it is a difference."""
+        cdef double error = self.here.at.accuracy * fabs(self.here.at.f) / self.here.unit(i)
+        return error if self.here.differenced else 0
 
     cdef void symmetrise(self) noexcept nogil:
         """Each mixed derivative was measured twice. Weigh the two by their rounding errors."""
@@ -134,11 +144,13 @@ cdef class Hessian(Curvature):
         cdef bint blank
         self.state.drift = 0
         for i in range(n):
-            blank, scales[i] = True, self.here.unit(i)
+            blank = True
             for j in range(n):
                 blank &= a[i * n + j] == 0
             self.classify(i, a[i * n + i], blank)
-            self.work[i] = blank
+            if not self.is_idle(i) and self.is_unresolved(i):
+                self.influence[i], self.found.idle = FAINT, True
+            self.work[i], scales[i] = blank, self.here.unit(i)
         for i in range(n):
             slope = fabs(self.here.v.slope[i])
             for j in range(n):

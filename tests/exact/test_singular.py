@@ -203,6 +203,15 @@ def test_nothing_runs_away_inside_a_box(limit, seed, jac, method):
     assert res.fun < optimize.minimize(fun, res.x, jac=True, bounds=bounds, tol=0).fun + 1e-3
 
 
+def test_a_curvature_that_is_only_the_error_of_differences_does_not_stall_a_run():
+    """Two length scales end so long that f ignores them, and the inverse of K makes f rough."""
+    runs = [
+        minimize(gaussian_process(seed, 3), np.zeros(5), None, bounds=(-30, 30), method=method)
+        for seed, method in [(19, "lbfgs"), (54, "adam"), (81, "lbfgs"), (87, "lbfgs")]
+    ]
+    assert [res.reason for res in runs] == ["converged"] * 4
+
+
 @JACS
 @pytest.mark.parametrize("bounds", [None, (0, None)])
 @pytest.mark.parametrize("offset", [False, True])
