@@ -45,6 +45,7 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
     "auto_pickle": False,
+    "freethreading_compatible": True,
 }
 SHARED = "fastopt._kernels.cython_support"  # Cython's memoryview code, compiled once for all
 GENERATED = Path("build", "checked" if CHECKED else "cython")

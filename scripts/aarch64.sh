@@ -28,4 +28,4 @@ cd "$source"
 CPPFLAGS="-idirafter $system/usr/include" "$python" setup.py --quiet build_ext --inplace
 export PYTHONPATH=$source
 example
-"$python" -m pytest --quiet
+"$python" -m pytest --quiet -k "not running_out_of_memory" # QEMU ignores a limit on memory

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import daqp
 import numpy as np
 
 from fastopt._input.box import Box
@@ -42,6 +41,8 @@ class Program(NamedTuple):
 
     def solve(self, start: Array | None = None) -> tuple[Array, Array] | None:
         """The step and the multipliers, or None. Those of a like program make a warm `start`."""
+        import daqp  # not before it is needed: it turns a free-threaded Python's GIL back on
+
         kinds = np.where(self.lower == self.upper, EQUALITY, 0).astype(np.intc)
         settings = SETTINGS if start is None else {**SETTINGS, "dual_start": -start}
         limits = np.minimum(self.upper, 1e30), np.maximum(self.lower, -1e30)

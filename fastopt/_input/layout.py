@@ -10,7 +10,7 @@ from fastopt._input.arrays import as_gradient, as_numbers
 from fastopt._input.box import Box
 from fastopt._input.form import Form
 from fastopt._input.rows import Rows
-from fastopt._kernels.small import join, model_of, views
+from fastopt._kernels.small import join, template_of, views
 from fastopt._types import Array, Tree
 
 
@@ -56,7 +56,7 @@ def describe(form: Form, arrays: list[Array]) -> list[Leaf]:
 class Layout:
     """The form, shapes and types of `x0`. With mixed precisions the flat vector is float64.
 
-    `models` has an array like each leaf, if the leaves are all just pieces of that vector.
+    `templates` has an array like each leaf, if the leaves are all just pieces of that vector.
     """
 
     def __init__(self, x0: Tree, finite: bool = True) -> None:
@@ -76,7 +76,7 @@ class Layout:
         self.dtype, self.precision = _common_type(dtypes)
         self.is_complex = "c" in [dtype.kind for dtype in dtypes]
         is_uniform = dtypes == {self.dtype}
-        self.models = [model_of(a.shape, a.dtype) for a in self.leaves] if is_uniform else None
+        self.templates = [template_of(a.shape, a.dtype) for a in self.leaves if is_uniform]
         # The shape, if the user's form is just the flat vector reshaped.
         self.shape = self.leaves[0].shape if not (self.form.kind or self.is_complex) else None
 
@@ -100,8 +100,8 @@ class Layout:
 
     def split(self, flat: Array) -> list[Array]:
         """The same, as a list of the leaves."""
-        if self.models and flat.dtype == self.dtype:
-            return views(flat, self.models)
+        if self.templates and flat.dtype == self.dtype:
+            return views(flat, self.templates)
         if flat.dtype.kind == "c":  # a complex step from real parameters
             return [self._view(flat, leaf) for leaf in self.leaves]
         return [self._view(flat, leaf).astype(leaf.dtype, copy=False) for leaf in self.leaves]
@@ -117,7 +117,7 @@ class Layout:
     def join(self, given: Sequence[Any], name: str, out: Array | None = None) -> Array:
         """The same, from a list of the leaves."""
         out = np.empty(self.size, self.dtype) if out is None else out
-        if self.models and join(given, self.models, out):
+        if self.templates and join(given, self.templates, out):
             return out
         for leaf, value in zip(self.leaves, given, strict=True):
             view = self._view(out, leaf)

@@ -1,4 +1,4 @@
 cimport numpy as cnp
 
 
-cdef bint is_like(array, cnp.ndarray model) noexcept
+cdef bint is_like(array, cnp.ndarray template) noexcept

@@ -37,29 +37,29 @@ def peak(values):
     return max(float(array.max()), -float(array.min()))
 
 
-def views(cnp.ndarray flat, list models):
-    """`flat`, cut into arrays of the models' shapes."""
+def views(cnp.ndarray flat, list templates):
+    """`flat`, cut into arrays of the templates' shapes."""
     cdef cnp.PyArray_Dims shape
-    cdef cnp.ndarray model
+    cdef cnp.ndarray template
     cdef Py_ssize_t stop = 0
     cdef list parts = []
-    for model in models:
-        start, stop = stop, stop + cnp.PyArray_SIZE(model)
-        shape.ptr, shape.len = cnp.PyArray_DIMS(model), cnp.PyArray_NDIM(model)
-        part = flat if len(models) == 1 else (<object>flat)[start:stop]
+    for template in templates:
+        start, stop = stop, stop + cnp.PyArray_SIZE(template)
+        shape.ptr, shape.len = cnp.PyArray_DIMS(template), cnp.PyArray_NDIM(template)
+        part = flat if len(templates) == 1 else (<object>flat)[start:stop]
         parts.append(cnp.PyArray_Newshape(part, &shape, cnp.NPY_CORDER))
     return parts
 
 
-def join(arrays, list models, cnp.ndarray flat):
-    """Copy the arrays into `flat`, if each is just like its model. Returns whether they were."""
+def join(arrays, list templates, cnp.ndarray flat):
+    """Copy the arrays into `flat`, if each is just like its template. Returns whether they were."""
     cdef char* place = cnp.PyArray_BYTES(flat)
     cdef char* end = place + cnp.PyArray_NBYTES(flat)
     cdef size_t size
     cdef Py_ssize_t k
-    for k in range(len(models)):
+    for k in range(len(templates)):
         array = arrays[k]
-        if not (is_like(array, models[k]) and cnp.PyArray_ISCARRAY(flat)):
+        if not (is_like(array, templates[k]) and cnp.PyArray_ISCARRAY(flat)):
             return False
         size = cnp.PyArray_NBYTES(array)
         if cnp.PyArray_TYPE(array) != cnp.PyArray_TYPE(flat) or place + size > end:
@@ -69,16 +69,16 @@ def join(arrays, list models, cnp.ndarray flat):
     return True
 
 
-def model_of(shape, cnp.dtype dtype):
+def template_of(shape, cnp.dtype dtype):
     """An array of this shape and type that takes no memory, and is never read."""
     return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=(0,) * len(shape))
 
 
-cdef bint is_like(array, cnp.ndarray model) noexcept:
-    """Whether it is a plain, contiguous array of the model's shape and type."""
+cdef bint is_like(array, cnp.ndarray template) noexcept:
+    """Whether it is a plain, contiguous array of the template's shape and type."""
     return (
         cnp.PyArray_CheckExact(array)
-        and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(model)
+        and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(template)
         and cnp.PyArray_ISCARRAY_RO(array)
-        and cnp.PyArray_SAMESHAPE(array, model)
+        and cnp.PyArray_SAMESHAPE(array, template)
     )

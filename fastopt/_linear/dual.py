@@ -14,6 +14,8 @@ from fastopt._linear.system import JITTER, LARGEST, Preconditioner, System
 from fastopt._types import Array
 
 USUAL = 80  # products with a vector, that conjugate gradients take in a whole run
+KERNEL_SPEED = 18  # forming XXᵀ costs one such product for each so many rows,
+FACTOR_SPEED = 150  # and a factorisation rows²/width of them, over this
 STEPS = 8  # of Newton's method, unless the loss is quadratic
 PIECED = "squared_hinge", "huber"  # on these, inexact steps are slow to find each row's piece
 
@@ -33,8 +35,9 @@ class Dual:
         is_whole = loss.ranks.size == loss.thinning == loss.shape[1] == 1 and loss.shift is None
         ridge = penalty.ridge[:width]
         is_uniform = ridge.min() == ridge.max() > 0 and not penalty.ridge[width:].any()
-        factors = (2 if loss.is_quadratic else STEPS) * rows**2 / 150 / width
-        pays = rows <= LARGEST and (rows / 18 + factors <= USUAL or loss.model.spec.loss in PIECED)
+        factors = (2 if loss.is_quadratic else STEPS) * rows**2 / FACTOR_SPEED / width
+        is_cheap = rows / KERNEL_SPEED + factors <= USUAL
+        pays = rows <= LARGEST and (is_cheap or loss.model.spec.loss in PIECED)
         return (
             cls(loss, ridge.max())
             if is_whole and is_uniform and pays and penalty.is_smooth

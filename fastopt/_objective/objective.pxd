@@ -36,7 +36,7 @@ cdef class Function(Objective):
     cdef object fun, jac
     cdef tuple args
     cdef readonly tuple arguments
-    cdef cnp.ndarray copy, model
+    cdef cnp.ndarray copy, template
     cdef const char* copied  # the point that `copy` holds already, or NULL
     cdef bint adopted
 

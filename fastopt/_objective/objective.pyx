@@ -12,7 +12,7 @@ import numpy as np
 
 from fastopt._input.arrays import as_loss
 from fastopt._input.checks import UNLIMITED
-from fastopt._kernels.small import model_of
+from fastopt._kernels.small import template_of
 
 cnp.import_array()
 
@@ -230,9 +230,9 @@ cdef class Function(Objective):
         super().__init__(layout, feed)
         self.fun, self.jac, self.args = fun, jac, args
         if flat:
-            self.model = model_of((layout.size,), layout.dtype)
+            self.template = template_of((layout.size,), layout.dtype)
         elif layout.shape is not None:  # what a gradient that needs no conversion looks like
-            self.model = layout.models[0]
+            self.template = layout.templates[0]
         self.arguments = None if feed.varies else feed.arguments(None) + args
 
     def value(self, x, batch=None):
@@ -249,7 +249,7 @@ cdef class Function(Objective):
         """Whatever `fun` returns at a flat `x`, which may be complex for a complex step."""
         self.afford()
         self.nfev += 1
-        if self.model is None:
+        if self.template is None:
             return self.fun(self.layout.export(x), *self.arguments)
         return self.fun(self.shaped(cnp.PyArray_NewCopy(x, cnp.NPY_CORDER)), *self.arguments)
 
@@ -291,7 +291,7 @@ cdef class Function(Objective):
         return 0
 
     cdef bint clean(self, gradient) except -1:
-        return self.model is not None and is_like(gradient, self.model)
+        return self.template is not None and is_like(gradient, self.template)
 
     cdef bint is_free(self) noexcept nogil:
         """Whether there is a copy that the user has not kept. Steps on `fun` hold the GIL."""
@@ -310,9 +310,11 @@ cdef class Function(Objective):
         elif x != self.copied:
             memcpy(cnp.PyArray_DATA(self.copy), x, cnp.PyArray_NBYTES(self.copy))
         self.copied = NULL
-        return self.layout.unflatten(self.copy) if self.model is None else self.shaped(self.copy)
+        if self.template is None:
+            return self.layout.unflatten(self.copy)
+        return self.shaped(self.copy)
 
     cdef object shaped(self, cnp.ndarray flat):
         cdef cnp.PyArray_Dims shape
-        shape.ptr, shape.len = cnp.PyArray_DIMS(self.model), cnp.PyArray_NDIM(self.model)
+        shape.ptr, shape.len = cnp.PyArray_DIMS(self.template), cnp.PyArray_NDIM(self.template)
         return cnp.PyArray_Newshape(flat, &shape, cnp.NPY_CORDER)

@@ -1,10 +1,10 @@
 """The step on a user's own arrays, wherever they lie in memory."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport isfinite
-from libc.string cimport memcmp
 
 from fastopt._kernels.address cimport address, shifted
 from fastopt._kernels.prefetch cimport prefetch_range
@@ -78,11 +78,12 @@ cdef class InPlace:
         cdef Parameters p = self.parameters
         cdef Py_ssize_t k
         cdef bint checks = self.check_finite or isfinite(self.direction.clip_norm)
-        if self.reading:  # the GIL guards these flags, so a step seldom pays for the lock
-            with self.reader:
+        with cython.critical_section(self):  # under the GIL it is free, which a lock is not
+            if self.reading:
+                with self.reader:
+                    self.begin()
+            else:
                 self.begin()
-        else:
-            self.begin()
         try:
             if self.distance is not None:
                 self.seen = []
@@ -104,8 +105,10 @@ cdef class InPlace:
             p.spans, p.count = p.own, p.own_count
             if self.held:
                 self.held, self.borrowed = [], []
-            self.stepping = 0
+            with cython.critical_section(self):
+                self.stepping = 0
 
+    @cython.critical_section
     def snapshot(self):
         """A copy of the state's parts, taken between two steps of any other thread."""
         if self.stepping == <unsigned long>PyThread_get_thread_ident():
@@ -208,13 +211,9 @@ cdef class InPlace:
         if not cnp.PyArray_CheckExact(gradient):
             return False
         cdef cnp.ndarray g = <cnp.ndarray>gradient
-        cdef int ndim = cnp.PyArray_NDIM(array)
         return (
             cnp.PyArray_TYPE(g) == cnp.PyArray_TYPE(array)
-            and cnp.PyArray_NDIM(g) == ndim
-            and (ndim == 0 or not memcmp(
-                cnp.PyArray_DIMS(g), cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp)
-            ))
+            and cnp.PyArray_SAMESHAPE(g, array)
             and (
                 cnp.PyArray_ISCARRAY_RO(g) if cnp.PyArray_IS_C_CONTIGUOUS(array)
                 else cnp.PyArray_ISFARRAY_RO(g)

@@ -155,9 +155,10 @@ class Jax(Bridge):
             self.specimen = jax.tree.unflatten(jax.tree.structure(arguments), trace.closed.in_avals)
             self.first, self.is_trusted = trace, bool(known and self.is_alone and known.vouches())
             self.due, self.repeats = FIRST_TRUSTED if self.is_trusted else 1, bool(known)
-            # The text is taken now, before `fun` can change any array that it is of.
-            if not self.is_trusted and trace.text and self._has_changed():
-                return None
+            if not self.is_trusted:
+                _ = trace.text  # cached now, before `fun` can change any array that it is of
+                if self._has_changed():
+                    return None
         consts = jax.device_put(trace.closed.consts) if trace.closed.consts else []
         if known or (self.repeats and trace.is_complete):
             loss = partial(_evaluate, trace.closed.jaxpr)
