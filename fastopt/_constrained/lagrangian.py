@@ -17,7 +17,7 @@ from fastopt._exact.driver import Driver, Request
 from fastopt._input.box import room
 from fastopt._objective.rounding import ROUNDINGS
 from fastopt._types import Array
-from fastopt._vectors import peak
+from fastopt._vectors import peak, scatter
 
 STIFFNESS = 30  # of the penalty, over that of f
 GROWTH = 10  # of the penalty, unless the residual has shrunk
@@ -32,16 +32,17 @@ DIVERGED = 1e4  # times its row's scale: a violation that shows the penalty to b
 PROJECTIONS = 5
 COLLAPSED = 1e-2  # if x ends at under this share of its first size, the run restarts there
 RESTARTS = 3  # the most for that reason
-NUDGE = 1e-2  # of the sizes, off a start at which the violation is stationary
+NUDGE = 1e-2  # of the sizes, off a point that may be stationary only by symmetry
 
 
 class AugmentedLagrangian(ConstrainedSteps):
     """The penalty is `stiffness` times the residuals' square in a `metric`, which has grown by
     `growth`. `mark` is the augmented function's value at step `marked`, and `before` the residual
     at the last update. `reach` is the largest entry of x at the latest start, in its size.
+    `lift` is what a nudge added to f.
     """
 
-    version = 1
+    version = 2
     saved = (
         *ConstrainedSteps.saved,
         "reach",
@@ -51,11 +52,12 @@ class AugmentedLagrangian(ConstrainedSteps):
         "before",
         "mark",
         "marked",
+        "lift",
     )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.stiffness, self.reach, self.beginnings = 0.0, 0.0, 0
+        self.stiffness, self.reach, self.beginnings, self.lift = 0.0, 0.0, 0, 0.0
         self.metric: Metric
         self.growth, self.before, self.mark, self.marked = 1.0, math.inf, math.inf, 0
         self.central, regulariser = True, self.regulariser
@@ -83,7 +85,7 @@ class AugmentedLagrangian(ConstrainedSteps):
             elif self._has_diverged():
                 self._go_back()
             elif self.driver.is_testing and not (self.nit or self.nudges or self.was_feasible):
-                self._nudge()
+                self._nudge(self.nudged(NUDGE))
             elif self.driver.is_testing and self._is_worth_updating(0):
                 self._update()
             elif self.driver.request == Request.DONE:
@@ -93,6 +95,10 @@ class AugmentedLagrangian(ConstrainedSteps):
             self.objective.under_way = False
             if self.verdict:
                 return
+
+    @property
+    def level(self) -> float:
+        return max(super().level, min(self.lift, 1))
 
     def inverse_hessian(self) -> Array | None:
         J = sparse.csr_array(self._jacobian(self.here)).toarray()
@@ -140,10 +146,24 @@ class AugmentedLagrangian(ConstrainedSteps):
             self._begin_at(self.evaluate(self.x0.astype(float), self.sizes))
             self.growth *= GROWTH**2
 
-    def _nudge(self) -> None:
-        if math.isfinite((point := self.evaluate(self.nudged(NUDGE), self.sizes)).f):
+    def _nudge(self, x: Array) -> None:
+        if math.isfinite((point := self.evaluate(x, self.sizes)).f):
+            self.lift = point.f - self.f
             self._begin_at(point)
         self.nudges += 1
+
+    def _inward(self, multipliers: Array) -> Array:
+        """A move off the inequalities that are exactly at a limit, with no multiplier.
+
+        The penalty begins there, and its curvature on one side can hide a fall on the other.
+        """
+        lower, upper = self.constraints.lower, self.constraints.upper
+        signs = (1.0 * (self.values == lower) - (self.values == upper)) * (multipliers == 0)
+        if not signs.any():
+            return np.zeros(self.x.size)
+        weights = signs * abs(scatter(signs.size, 0)) / self.scales
+        way: Array = self.sizes**2 * self.moves * (weights @ self._jacobian(self.here))
+        return way
 
     def _begin_at(self, point: Point) -> None:
         self.move_to(point, 0)
@@ -235,6 +255,8 @@ class AugmentedLagrangian(ConstrainedSteps):
         if self.beginnings < RESTARTS and 0 < peak(here.x / self.sizes) < COLLAPSED * self.reach:
             self.beginnings, self.growth = self.beginnings + 1, 1
             return self._begin_at(here)
+        if verdict == "CONVERGED" and not self.nudges and peak(way := self._inward(multipliers)):
+            return self._nudge(self.placed(here.x + NUDGE * way / peak(way / self.sizes)))
         point = self._projected(here, multipliers != 0) if verdict == "CONVERGED" else here
         if not math.isfinite(point.f) or self._shortfalls(point).max(initial=0) > self.leeway:
             if verdict in ("CONVERGED", "STALLED"):

@@ -9,7 +9,6 @@ PROMISED = 1e-2  # noise gaps, that a success is within
 MARGIN = 10  # on that, for the error of the model's estimate
 STEADY = 5  # steps for which a diagonal's estimate must hold; a matrix's needs two fewer
 SETTLING = 30  # the most that it may shrink by over those
-FAINTEST = 1e-4  # of the promise, at which it need not
 MOST_PASSES = 100
 TRIAL = 19  # passes, after which the finish must be on course; the method's count as two at most
 LENIENT = 5  # noise gaps at most, and the rows for each variable that earn one
@@ -37,7 +36,7 @@ def has_settled(looks: list[Look], promised: float, dense: bool) -> bool:
         return last <= allowed / MARGIN or max(latest[2 - STEADY :]) <= allowed
     steady = max(latest) <= min(allowed, PROMISED / MARGIN**2)
     slow = latest[0] / SETTLING < last <= min(latest)
-    return last <= FAINTEST * PROMISED or (steady and slow)
+    return steady and slow
 
 
 def has_levelled(looks: list[Look], promised: float) -> bool:

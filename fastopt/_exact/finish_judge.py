@@ -82,7 +82,8 @@ class FinishJudge(ExactJudge):
         driver, to_noise = self.descent.driver, self.problem.to_noise
         if not driver.is_testing:
             self.whitened.follow()
-        if not (to_noise or (driver.is_due and not self.problem.measures_inverse)):
+        replaces_hessian = self.whitened.is_dense and not self.problem.measures_inverse
+        if not (to_noise or (driver.is_due and replaces_hessian)):
             return None
         look = [self.rows.passes, self._penalised, *self.whitened.estimate(self.whitened.noise)]
         new["looks"] = [*self.looks, look]

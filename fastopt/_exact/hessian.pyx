@@ -106,9 +106,11 @@ cdef class Hessian(Curvature):
         return error >= change * sqrt(sqrt(accuracy) * sqrt(sqrt(accuracy)))
 
     cdef bint is_unresolved(self, Py_ssize_t i) noexcept nogil:
-        """Whether the slope, and its change over the longest probe, may be only errors of f."""
+        """Whether the slope and its change may be only errors of f, too small to hide much."""
         cdef double change = fabs(self.matrix[i * self.here.n + i]) * self.steps[i]
-        return max(fabs(self.here.v.slope[i]), change) < DEVIATIONS * self.difference_error(i)
+        cdef double error = DEVIATIONS * self.difference_error(i)
+        cdef bint is_small = error * self.here.extent(i) < NEAR * self.here.level()
+        return is_small and max(fabs(self.here.v.slope[i]), change) < error
 
     cdef double difference_error(self, Py_ssize_t i) noexcept nogil:
         """What a slope inherits from the errors of f, if it is a difference."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastopt._exact.finish import Polished
 from fastopt._input.box import widths
-from fastopt._probes.covariance import DENSE, Covariance, Root, near_twins, redundant_way
+from fastopt._probes.covariance import DENSE, Covariance, Root, redundant_way, whiten_suspects
 from fastopt._rows.full_batch import FullBatch
 from fastopt._rows.probe import BATCHES, Calibration, Probe, pooling
 from fastopt._rows.survey import Survey
@@ -74,7 +74,7 @@ class Whitened(Saved):
             self._measure(step)
 
     def last_survey(self) -> Survey:
-        """The one that a verdict rests on. It keeps enough samples for a search for twins."""
+        """The one that a verdict rests on. It keeps enough samples for `whiten_suspects`."""
         size = self.descent.x.size
         if self.is_dense or size > WATCHED:
             return self._survey(FEWEST_SAMPLES)
@@ -104,7 +104,7 @@ class Whitened(Saved):
     def has_blind_spot(self, covariance: Covariance) -> bool:
         """Whether the loss may fall in a direction that the model's estimate does not count.
 
-        That is one which it took to be redundant, or in which two variables nearly agree.
+        That is one which it took to be redundant, or in which a few variables nearly cancel.
         """
         if self.is_lossy:
             return True
@@ -112,9 +112,7 @@ class Whitened(Saved):
         slope, free = descent.regulariser.residual(descent.x, descent.g), descent.driver.free
         white = self.unresolved @ slope
         if not self.is_dense and len(covariance.samples) > FEWEST_SAMPLES:
-            twins = np.flatnonzero(free)[near_twins(covariance.only(free), FEWEST_SAMPLES)]
-            if twins.size:
-                white = Root(covariance.only(twins)._replace(dense=True)).whiten(slope[twins])
+            white = whiten_suspects(covariance.only(free), slope[free], FEWEST_SAMPLES)
         probe, x0 = self.probe(), descent.x if descent.x0 is None else descent.x0
         if not total * np.sum(white**2) <= 1 or probe.ignores_wrongly(covariance, free, x0):
             return True

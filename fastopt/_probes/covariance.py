@@ -154,25 +154,39 @@ def redundant_way(covariance: Covariance, free: Array) -> Array:
     return way
 
 
-def near_twins(covariance: Covariance, most: int) -> Array:
-    """Up to so many variables whose gradient is nearly, but not quite, a multiple of another's.
+def whiten_suspects(covariance: Covariance, slope: Array, most: int) -> Array:
+    """The slope in two groups of up to so many variables, each whitened by its own block of Σ.
 
-    Sorted by one projection of their samples, such variables lie close together.
+    A diagonal hides a near dependence. It is likeliest among near twins, and among the steepest
+    variables, since the steps remove the slope in every other direction first.
     """
     lengths = np.linalg.norm(covariance.samples, axis=0)
     # One that few samples move is in proportion to any other of the same rows.
     places = np.flatnonzero(abs(covariance.samples).max(axis=0) < lengths / math.sqrt(2))
-    units = covariance.samples[:, places] / lengths[places]
+    units, slope = covariance.samples[:, places] / lengths[places], slope[places] / lengths[places]
+    white = [np.empty(0)]
+    for group in _near_twins(units, covariance.rounding)[:most], np.argsort(-abs(slope))[:most]:
+        if group.size:
+            block = Covariance(np.ones(group.size), units[:, group], True, covariance.rounding)
+            white.append(Root(block).whiten(slope[group]))
+    return np.concatenate(white)
+
+
+def _near_twins(units: Array, rounding: float) -> Array:
+    """The columns of length 1 that are nearly, but not quite, another or its negative.
+
+    Sorted by one projection, such columns lie close together. The nearest come first.
+    """
     keys = scatter(len(units), 0) @ units
     order = np.argsort(abs(keys))
-    units, apart = (units * np.sign(keys))[:, order], np.full(places.size, math.inf)
+    units, apart = (units * np.sign(keys))[:, order], np.full(keys.size, math.inf)
     for k in range(1, NEIGHBOURS + 1):
         between = np.linalg.norm(units[:, k:] - units[:, :-k], axis=0)
-        between[between <= covariance.rounding] = math.inf
+        between[between <= rounding] = math.inf
         for side in apart[k:], apart[:-k]:
             np.minimum(side, between, out=side)
-    nearest = np.argsort(apart)[:most]
-    return np.asarray(places[order][nearest[apart[nearest] < TWINS]])
+    nearest = np.argsort(apart)
+    return np.asarray(order[nearest[apart[nearest] < TWINS]])
 
 
 # Given a step from x: the step that the bounds allowed, and the change in one batch's gradient.

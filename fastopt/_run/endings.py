@@ -73,8 +73,8 @@ class Ending(Enum):
     )
     ROUNDED = (
         "stalled",
-        f"Progress has stalled in rounding, and {_UNMET} Centre any column whose mean is over 1e8 "
-        "times its spread, add a penalty, and if x0 is float32, make it float64.",
+        f"Progress has stalled in rounding, and {_UNMET} Centre any column whose mean is far "
+        "larger than its spread, add a penalty, and if x0 is float32, make it float64.",
     )
     WRONG_ENTRY = (
         "wrong_jac",

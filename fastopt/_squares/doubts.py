@@ -26,6 +26,7 @@ MISMATCH = 1e-3  # between `jac` and the change in the values, that shows it to 
 LOWER = 1 - 1e-6  # the share of a cost that a lower one is under
 RUNAWAY = 30  # times that a variable has grown, to a singular J, since the cost levelled off
 MISJUDGED = 1e10  # the most that its growth before then may exceed the guess by
+CANCELLING = 1e3  # the most that its terms may exceed a model by, if some are to be redundant
 NOISIEST = 1e-2  # share of the signal; more is taken for a feature of the model
 EPS = float(np.finfo(float).eps)
 SHARE = 4  # a run from a scan gets one in so many of the points that are left
@@ -61,6 +62,7 @@ def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
     for _ in range(ROUNDS):
         solver, reason = _review(problem, solver)
         if reason == "converged" and solver.verdict != Verdict.CONVERGED:
+            reason = "unverified" if _rank_is_in_doubt(problem, solver) else reason
             reason = "runaway" if _has_run_away(problem, solver.x, x0) else reason
         elif reason in ("stalled", "unverified") and solver.here.cost <= EPS**2 * start.cost:
             # A root at 0 has no rounding of its own to be compared with.
@@ -73,6 +75,14 @@ def settle(problem: Problem, solver: Solver, x0: Array, start: Point) -> Fitted:
 def _has_run_away(problem: Problem, x: Array, x0: Array) -> bool:
     guessed = np.where(x0, abs(x0), 1)
     return bool((abs(x) > RUNAWAY * abs(problem.anchor).clip(guessed, MISJUDGED * guessed)).any())
+
+
+def _rank_is_in_doubt(problem: Problem, solver: Solver) -> bool:
+    """Where a curve's terms cancel, J may be singular by rounding alone, far from any minimum."""
+    if problem.residuals.y is None or solver.verdict != Verdict.UNEXPLAINED:
+        return False
+    terms = norm(solver.x * solver.variables["norm"])
+    return bool(terms > CANCELLING * _signal(solver.here)) and solver.invert() is None
 
 
 def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:

@@ -70,6 +70,15 @@ def test_a_maximum_at_a_corner_is_left(size, is_constrained):
 
 
 @both
+@pytest.mark.parametrize(("first", "least"), [(-1, -1), (1, 0)], ids=["saddle", "minimum"])
+@pytest.mark.parametrize("limits", [(0, 1), (-1, 0)])
+def test_a_start_with_no_slope_on_inequalities_that_hold_nothing(limits, first, least):
+    d, rows = np.r_[first, np.ones(249)], LinearConstraint(np.eye(5, 250), *limits)
+    res = minimize(lambda x: (x @ (d * x), 2 * d * x), np.zeros(250), jac=True, constraints=rows)
+    assert res.success and res.fun == pytest.approx(least, abs=1e-8)
+
+
+@both
 def test_a_curved_constraint_that_holds_a_stiff_function():
     """Without a second-order correction, SQP's steps along it are tiny: the Maratos effect."""
     circle = {"type": "eq", "fun": lambda x: x @ x - 1, "jac": lambda x: 2 * x}

@@ -99,6 +99,18 @@ def test_two_columns_that_nearly_agree_are_told_apart(size, apart, way):
     assert_converged(train(*data, **way), *data)
 
 
+@pytest.mark.parametrize(
+    ("parts", "apart", "way"), [(3, 1e-4, {}), (30, 1e-3, {}), (30, 1e-6, {"method": "lbfgs"})]
+)
+def test_so_is_a_column_that_is_nearly_the_sum_of_others(parts, apart, way):
+    rng = np.random.default_rng(0)
+    X, hidden = rng.normal(size=(3000, 520)), rng.normal(size=3000)
+    X[:, 0] = X[:, 1 : parts + 1].sum(axis=1) + apart * hidden
+    y = X @ rng.normal(size=520) + hidden + rng.normal(size=3000)
+    res = train(X, y, **way)
+    assert res.fun == pytest.approx(squares(np.linalg.lstsq(X, y)[0], X, y)[0], rel=1e-3)
+
+
 @WAYS
 def test_a_curve_in_natural_units(way):
     def curve(p, dose, y):

@@ -282,3 +282,17 @@ def test_a_wrong_jac_does_not_give_the_errors_of_an_exact_fit():
     with pytest.warns(OptimizeWarning, match="jac"):
         found = curve_fit(decay, T, y, None, 1, True, jac=lambda *p: decay_jac(*p) * [1, 1.5, 1])
     assert_same_fit(found, scipys(y, absolute_sigma=True))
+
+
+@pytest.mark.parametrize("span", [100, 1000, 3000, 1e6])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_parabola_on_unix_times_is_fitted_or_refused(seed, span):
+    rng = np.random.default_rng(seed)
+    u = np.sort(rng.random(rng.choice([20, 100, 500])))
+    t, y = 1.7e9 + span * u, np.polyval(3 * rng.normal(size=3), u) + rng.normal(0, 0.05, u.size)
+    try:
+        p = curve_fit(lambda t, a, b, c: a * t * t + b * t + c, t, y)[0]
+    except RuntimeError:
+        assert span < 1e4
+    else:
+        assert np.sum((np.polyval(p, t) - y) ** 2) < 1.1 * np.polyfit(u, y, 2, full=True)[1][0]
