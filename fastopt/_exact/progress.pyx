@@ -14,6 +14,7 @@ cdef double KINK = 1e-6  # no smooth f's predicted fall shrinks so far while its
 cdef int PATIENCE = 10  # steps without progress, beyond those that a test costs, before one
 cdef double LONG_RUN = 200  # steps
 cdef double SETTLED = 1e-3  # of the fall over the second half of a long run, or a little more
+cdef double WARY = 30  # the first caution of a large problem, where a test that fails is costly
 cdef int PRODUCTS = 100  # conjugate gradients may always take this many
 
 
@@ -30,7 +31,7 @@ cdef class Progress(Stored):
 
     cdef void reset(self) noexcept nogil:
         memset(self.state, 0, sizeof(Record))
-        self.state.caution = 1
+        self.state.caution = 1 if self.here.n <= SMALL else WARY
         self.state.f = self.state.mark = self.state.steepness = INFINITY
 
     cdef double negligible(self, double least) noexcept nogil:
