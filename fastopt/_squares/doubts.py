@@ -78,11 +78,13 @@ def _has_run_away(problem: Problem, x: Array, x0: Array) -> bool:
 
 
 def _rank_is_in_doubt(problem: Problem, solver: Solver) -> bool:
-    """Where a curve's terms cancel, J may be singular by rounding alone, far from any minimum."""
-    if problem.residuals.y is None or solver.verdict != Verdict.UNEXPLAINED:
+    """Where a model's terms cancel, J may be singular by rounding alone, far from any minimum."""
+    if problem.is_sparse or solver.verdict != Verdict.UNEXPLAINED:
         return False
     terms = norm(solver.x * solver.variables["norm"])
-    return bool(terms > CANCELLING * _signal(solver.here)) and solver.invert() is None
+    model = norm(solver.jacobian.matrix @ solver.x * solver.here.gains)  # its linear part
+    cancel = terms > CANCELLING * math.hypot(model, _signal(solver.here))
+    return bool(cancel) and solver.invert() is None
 
 
 def _review(problem: Problem, solver: Solver) -> tuple[Solver, str | None]:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 from scipy.optimize import Bounds, OptimizeWarning
 
-from fastopt import curve_fit
+from fastopt import curve_fit, least_squares
 from tests.squares.models import (
     T,
     Y,
@@ -290,9 +290,12 @@ def test_a_parabola_on_unix_times_is_fitted_or_refused(seed, span):
     rng = np.random.default_rng(seed)
     u = np.sort(rng.random(rng.choice([20, 100, 500])))
     t, y = 1.7e9 + span * u, np.polyval(3 * rng.normal(size=3), u) + rng.normal(0, 0.05, u.size)
+    least = np.polyfit(u, y, 2, full=True)[1][0]
     try:
         p = curve_fit(lambda t, a, b, c: a * t * t + b * t + c, t, y)[0]
     except RuntimeError:
         assert span < 1e4
     else:
-        assert np.sum((np.polyval(p, t) - y) ** 2) < 1.1 * np.polyfit(u, y, 2, full=True)[1][0]
+        assert np.sum((np.polyval(p, t) - y) ** 2) < 1.1 * least
+    res = least_squares(lambda p: p[0] * t * t + p[1] * t + p[2] - y, np.ones(3))
+    assert 2 * res.cost < 1.1 * least if res.success else span < 1e4
