@@ -42,7 +42,7 @@ def least_squares(
     ----------
     fun : callable
         ``fun(x, *args, **kwargs)`` returns the `m` residuals.
-    x0 : array_like of shape (n,), or nested dicts, lists and tuples of arrays
+    x0 : array_like of shape (n,), or nested dicts, lists, tuples and dataclasses of arrays
         The start. `fun` gets its form, in float64. It is never changed.
     jac : callable or {"2-point", "3-point", "cs", "jax", "torch", "autograd"}
         A function returns an ``(m, n)`` array, sparse matrix or `LinearOperator`. Forward

@@ -68,8 +68,9 @@ def minimize(  # type: ignore[misc]  # `tol` is an option too
     constraints : dict, LinearConstraint, NonlinearConstraint, or a list of them
         As in SciPy. SQP or an augmented Lagrangian then takes every step, on all of `data`.
     tol : float, optional
-        In an exact run, the share of `fun` that is a negligible fall (1e-10); its root is the
-        negligible share of `x`. In a stochastic run, or if it is 0, it sets `gtol`.
+        An exact run has converged once Newton's step would lower `fun` by less than this share
+        (1e-10), and move `x` by less than its square root. In a stochastic run, or if it is 0, it
+        sets `gtol`.
     callback : callable, optional
         Called after each step as ``callback(xk)``. If its one parameter is named
         `intermediate_result`, it gets `x`, `fun`, `nit` and `epoch`; in a stochastic run that
@@ -97,8 +98,8 @@ initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, 
     l1 : float, or dict by key, default 0
         Adds ``l1·|x|₁`` to the objective, and gives exact zeros.
     clip_norm : float
-        The greatest length of the whole gradient, without any frozen array's. `l1` shrinks with
-        it, so the minimum stays put.
+        The greatest length of the whole gradient, without any frozen array's. When a gradient is
+        clipped, `l1` is scaled by the same factor, so that the minimum does not move.
     diff_scheme : str
         Any of the names that `jac` takes, for calls through SciPy, which drops those. It is an
         error beside another `jac`.
@@ -125,9 +126,9 @@ initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, 
         Ranks that each hold a shard of `data`.
     epochs, maxiter, maxfev, maxtime
         Hard budgets in epochs, steps, calls of `fun` and seconds. The last two include the
-        verdict's calls. With none, the method has 20,000 steps; on minibatches of `data` it has 20
-        epochs, or as many more as make 2,000 steps; and an iterator that knows its length runs to
-        its end. The finish on minibatches has a budget of its own.
+        calls that test for convergence. With none, the method has 20,000 steps; on minibatches of
+        `data` it has 20 epochs, or as many more as make 2,000 steps; and an iterator that knows its
+        length runs to its end. The finish on minibatches has a budget of its own.
 
         An epoch is a pass over `data` or an iterable `batches`. In an exact run it is one step.
         Where batches come in no passes (a function, a one-shot iterator or a noisy `fun`), it is
@@ -137,7 +138,7 @@ initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, 
         the default test, so 0 runs the whole budget, or ``lbfgs`` and ``bfgs`` until they stall.
     ftol, xtol : float
         End the run on so small a relative change in `fun` or `x`: over three steps in a row, or in
-        a stochastic run over an epoch.
+        a stochastic run over an epoch. Under SciPy's method names, they act as `tol`.
     validation : callable
         A loss as a function of `x`, called at `x0`, after each epoch and at the end. The `x` where
         it was lowest is returned, however the run ends. If that is `x0`, the run is no success.
@@ -172,7 +173,7 @@ initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, 
             Your function and its gradient at `x`, without the `l1` and `weight_decay` terms: over
             all of `data`, or one pass of an iterable `batches`. The message says if a budget
             allowed only a sample. With other `batches` or a noisy `fun`, they are means over the
-            verdict's fresh batches, or else over the last steps. For a noisy `fun` with no
+            batches of the closing test, or else over the last steps. For a noisy `fun` with no
             gradient, `fun` is a mean of fresh values.
         success, status, reason, message
             Whether the status is 0; the status and a stable word for the ending, for programs;
@@ -185,9 +186,10 @@ initial_accumulator_value, momentum_decay, ns_coefficients, ns_steps, adam_eps, 
         npolish
             How many of the steps were the quasi-Newton finish's.
         hess_inv
-            The inverse Hessian at `x`, where it was measured.
+            The inverse Hessian at `x`, where it was measured. Where it was not, the names "BFGS",
+            "bfgs" and "L-BFGS-B" give an estimate, and the message says so.
         distance
-            With `data`: an estimate of the standard errors from `x` to a minimum, or NaN.
+            With `data`: the estimated distance from `x` to a minimum, in standard errors, or NaN.
         multipliers, maxcv
             With constraints: their multipliers, and the largest violation.
         history

@@ -106,7 +106,7 @@ class Optimizer:
 
     Parameters
     ----------
-    params : array, or dict, list or tuple of arrays
+    params : array, or dict, list, tuple or dataclass of arrays
         Writable float32, float64 or complex arrays, in any memory layout; or PyTorch's tensors on
         the CPU, such as ``model.parameters()``.
     method : str or Method, default "adam"
