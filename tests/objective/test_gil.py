@@ -17,6 +17,10 @@ from fastopt._stochastic.estimates import Recent
 from fastopt.objectives import Linear
 from tests.problems import NAMES
 
+pytestmark = pytest.mark.skipif(
+    not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL to hold"
+)
+
 WHOLE = {"batch_size": 400}
 
 

@@ -280,7 +280,7 @@ def test_its_memory_is_as_documented():
         g = (x - rows.mean()) * scales
         return g @ (g / scales) / 2 + (rows.var() * scales).sum() / 2, g
 
-    x0, scales = np.zeros(20_000), np.linspace(1, 2, 20_000)
+    x0, scales = np.zeros(100_000), np.linspace(1, 2, 100_000)  # so that fixed costs are small
     assert peak_memory(descend, fun, x0, data=Y, rng=0) < 85 * x0.nbytes
 
 
