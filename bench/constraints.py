@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, stats
+from threadpoolctl import threadpool_limits
 
 import fastopt
 
@@ -112,7 +113,7 @@ def _race(given: dict[str, Any], dense: dict[str, Any], settings: Settings) -> l
         "trust-constr": partial(optimize.minimize, **given, method="trust-constr"),
     }
     results: dict[str, Any] = {}
-    with warnings.catch_warnings(action="ignore"):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         kept = {name: lambda name=name: results.update({name: fits[name]()}) for name in fits}
         times = interleave(kept, settings.repeats(3), warm=False)
     lowest = results["fastopt"].fun
@@ -129,7 +130,7 @@ def _race(given: dict[str, Any], dense: dict[str, Any], settings: Settings) -> l
 
 
 def times(settings: Settings, report: Report) -> None:
-    """Whole calls. SLSQP is given dense Jacobians, as it needs."""
+    """Whole calls, on one thread. SLSQP is given dense Jacobians, as it needs."""
     rows = []
     for size in settings.choose(settings.sizes, [20, 100, 500, 1000], [20, 100]):
         control = [large_constrained.control(size // 2, form).given for form in (size > 200, False)]
