@@ -25,7 +25,8 @@ END
 chmod +x "$python"
 
 cd "$source"
-CPPFLAGS="-idirafter $system/usr/include" "$python" setup.py --quiet build_ext --inplace
+export CPPFLAGS="-idirafter $system/usr/include" # a test compiles a module too
+"$python" setup.py --quiet build_ext --inplace
 export PYTHONPATH=$source
 example
 "$python" -m pytest --quiet -k "not running_out_of_memory" # QEMU ignores a limit on memory

@@ -132,6 +132,7 @@ def steps_after_the_gil_is_taken(descent):
 def test_every_method_steps_a_low_level_callable_without_the_gil(
     method, options, low_level_ripples
 ):
-    x0 = np.linspace(1, 2, 10_000)
-    tries = (unstarted(low_level_ripples, x0, method=method, **options) for _ in range(10))
+    # On a slow machine, only the smaller problem takes five steps between two looks for Ctrl-C.
+    starts = [np.linspace(1, 2, size) for size in (10_000, 500)] * 10
+    tries = (unstarted(low_level_ripples, x0, method=method, **options) for x0 in starts)
     assert any(steps_after_the_gil_is_taken(descent) >= 5 for descent in tries)

@@ -1,5 +1,6 @@
 """A run that stops, for any reason, continues from its state bit for bit."""
 
+import gc
 import pickle
 import signal
 import sys
@@ -185,11 +186,13 @@ def ctrl_c_at(moment):
                 signal.raise_signal(signal.SIGINT)
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # it would close an earlier run's generators, and Python ignores a signal there
     sys.setprofile(watch)
     try:
         yield places
     finally:
         sys.setprofile(None)
+        gc.enable()
         signal.signal(signal.SIGINT, handler)
 
 
