@@ -44,7 +44,10 @@ def table(name):
         y = rng.poisson(np.exp(1 + z[:, 0] / 2))
     else:
         y = 10 * z[:, 0] + 3 * rng.normal(size=len(z))
-    return (X + 20 * estimator.fit_intercept) * np.geomspace(1, 100, width), y
+    scales = np.geomspace(1, 100, width)
+    if width == 8:  # the last bit of this one depends on the CPU, and a state checksums its rows
+        scales[5] = 26.826957952797244
+    return (X + 20 * estimator.fit_intercept) * scales, y
 
 
 def linear_run(**options):
