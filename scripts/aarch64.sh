@@ -29,5 +29,4 @@ export CPPFLAGS="-idirafter $system/usr/include" # a test compiles a module too
 "$python" setup.py --quiet build_ext --inplace
 export PYTHONPATH=$source
 example
-# QEMU ignores a limit on memory, and its /proc/self/stat does not tell that a process was forked.
-"$python" -m pytest --quiet -k "not (running_out_of_memory or forked_child_may_be_the_first)"
+"$python" -m pytest --quiet -k "not running_out_of_memory" # QEMU ignores a limit on memory

@@ -61,6 +61,6 @@ expect() {
 
 # The tests, or those that PYTEST_ADDOPTS picks. They import from the clone, so the build goes there.
 suite() {
-    find "$(site_packages)" -maxdepth 1 \( -name fastopt -o -name fastopt.libs \) -exec cp -r {} "$source" \;
+    find "$(site_packages)" -maxdepth 1 \( -name fastopt -o -name fastopt.libs \) -exec cp -rt "$source" {} +
     (cd "$source" && "$@" "$python" -m pytest --quiet)
 }

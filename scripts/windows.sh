@@ -28,5 +28,4 @@ winecfg -v win10
 python=$system/python.exe
 piped() { : | wine "$@" 2>&1 | cat; } # under Wine, Python cannot use a file as its output
 example piped
-# MinGW's exp and log use the x87 unit, whose precision is higher in its threads than in Python's.
-piped "$python" -m pytest --quiet -k "not (change_no_bit_with_many_rows or fits_in_a_thread_pool)"
+piped "$python" -m pytest --quiet

@@ -45,7 +45,7 @@ def table(name):
     else:
         y = 10 * z[:, 0] + 3 * rng.normal(size=len(z))
     scales = np.geomspace(1, 100, width)
-    if width == 8:  # the last bit of this one depends on the CPU, and a state checksums its rows
+    if width == 8:  # the released states checksum these rows, and this scale varies with the CPU
         scales[5] = 26.826957952797244
     return (X + 20 * estimator.fit_intercept) * scales, y
 
